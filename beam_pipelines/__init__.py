@@ -1,0 +1,1 @@
+"""Turn image datasets into shuffled, sharded TFRecords with Apache Beam."""

@@ -1,0 +1,64 @@
+"""The protocol behind every input format."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from transforms.sample import Sample
+
+
+class Entry(NamedTuple):
+    """What a scan knows about a sample without decoding it."""
+
+    key: str
+    """Stable identity in the source. The plan makes keys unique where they collide."""
+    label: int | str | None = None
+    """An integer keeps its value; a name is ranked among all names."""
+    split: str | None = None
+    offset: int = 0
+    """Where `read` finds the sample, in the source's own terms: a byte offset, a row."""
+    size: int = 0
+    """Stored bytes, to share out work evenly."""
+    stamp: str = ""
+    """Changes when the sample does. Only sources without `files` need it."""
+    group: int | None = None
+    """Samples of one source with the same group stay adjacent, and are dropped together."""
+    fault: str | None = None
+    """Why the sample is known to be unreadable. It becomes a reject, and `read` is not asked for it."""
+
+
+class Source(abc.ABC):
+    """A dataset as its owner has it. Instances travel to workers, so they are small and can be pickled."""
+
+    files: Sequence[str] = ()
+    """The files whose sizes and times stand for all the content. If none, every attempt scans again."""
+    class_names: Sequence[str] | None = None
+    """Names of the integer labels, in id order."""
+    labels_are_folders: bool = False
+    """Labels are folder paths, to which --label_depth applies."""
+    seekable: bool = True
+    """False if reading late entries of a partition costs as much as reading all of it."""
+    notices: Sequence[str] = ()
+    """What the source inferred or left aside, for the user to see."""
+
+    @abc.abstractmethod
+    def partitions(self) -> Iterable[Any]:
+        """Small values, each naming a part that one worker can scan alone; the same on every machine."""
+
+    @abc.abstractmethod
+    def scan(self, partition: Any) -> Iterator[Entry]:
+        """The samples of a partition, in storage order."""
+
+    @abc.abstractmethod
+    def read(self, partition: Any, entries: Sequence[Entry]) -> Iterator[Sample]:
+        """One sample for each of `entries`, which are some of the partition's, in storage order.
+
+        The job sets the final key and label. Damage gives `Sample.rejected`; an error that may pass is
+        raised, and fails the job.
+        """
+
+    def may_cut(self, before: Entry, after: Entry) -> bool:
+        """Whether two neighbours can go to different workers without anything being read twice."""
+        return self.seekable

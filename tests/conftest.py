@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Before any library is imported: no test may look for cloud credentials or report anything.
+os.environ.update(
+    NO_GCE_CHECK="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    TF_CPP_MIN_LOG_LEVEL="3",
+)
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of real files, which is not part of the repository."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "corpus"
+    if not folder.is_dir():
+        pytest.skip("the corpus is not at ../shared/corpus")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tf():
+    """TensorFlow, the independent reader of what we write."""
+    import tensorflow
+
+    return tensorflow

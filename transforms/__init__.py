@@ -1,0 +1,1 @@
+"""What happens to one image: codecs, ops and their DoFns."""

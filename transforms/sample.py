@@ -1,0 +1,96 @@
+"""The one element type that every step takes and gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from transforms.picture import Picture
+
+
+class Drop(NamedTuple):
+    """Why a sample will not be written: it is unusable (a reject), or a user's rule filtered it."""
+
+    reason: str
+    rejected: bool
+
+
+class Origin(NamedTuple):
+    """The place in a file where `data` stands verbatim."""
+
+    path: str
+    offset: int
+    data: bytes
+
+
+@dataclass(eq=False)
+class Sample:
+    """One image and what is known about it.
+
+    Steps never change a sample: they return a new one through `replace`. A dropped sample keeps flowing,
+    untouched by later steps, so that the writer can account for it.
+    """
+
+    key: str
+    data: bytes | None = None
+    """The encoded image. None from the moment a step changes the pixels until they are encoded again."""
+    picture: Picture | None = None
+    """The decoded image; read it through `pixels`."""
+    format: str | None = None
+    """`jpeg`, `png`, `webp` or `raw`. With the three sizes, it describes `data` once that is encoded."""
+    height: int = 0
+    width: int = 0
+    channels: int = 0
+    label: int | None = None
+    text: str | None = None
+    attributes: np.ndarray | None = None
+    embedding: np.ndarray | None = None
+    view: int | None = None
+    training: bool = True
+    """False outside the train split, where random ops do not apply."""
+    drop: Drop | None = None
+    origin: Origin | None = None
+    """Lets a writer point at the source's bytes instead of copying them."""
+    positions: tuple[int, ...] = ()
+    """Where the job's plan puts each view of this sample."""
+
+    @classmethod
+    def from_pixels(cls, key: str, pixels: np.ndarray, **fields: Any) -> Sample:
+        """A sample whose source holds pixels (uint8; height x width, or x 1, 3 or 4) instead of a file."""
+        return cls(key, **fields).with_pixels(pixels)
+
+    @property
+    def pixels(self) -> np.ndarray:
+        """The decoded image as height x width x channels, uint8. Do not write to it."""
+        if self.picture is None:
+            raise ValueError(f"Sample {self.key!r} has no pixels: put Decode before this step.")
+        return self.picture.pixels()
+
+    def replace(self, **changes: Any) -> Sample:
+        """A copy with some fields changed."""
+        # Several times faster than dataclasses.replace, which shows when every step of every sample pays it.
+        copy = object.__new__(Sample)
+        copy.__dict__ = fields = self.__dict__ | changes
+        if len(fields) != len(self.__dict__):
+            raise TypeError(f"Sample has no field {min(fields.keys() - self.__dict__.keys())!r}")
+        return copy
+
+    def with_pixels(self, pixels: np.ndarray) -> Sample:
+        """A copy that shows `pixels`, and so has to be encoded again."""
+        if pixels.ndim == 2:
+            pixels = pixels[:, :, None]
+        if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4):
+            raise ValueError(
+                f"Pixels must be uint8, height x width x 1, 3 or 4, not {pixels.dtype} {pixels.shape}."
+            )
+        return self.replace(picture=Picture(pixels), data=None)
+
+    def rejected(self, reason: str) -> Sample:
+        """This sample as a reject."""
+        return self.replace(drop=Drop(reason, rejected=True), data=None, picture=None, origin=None)
+
+    def filtered(self, reason: str) -> Sample:
+        """This sample as one that a rule left out. `reason` names the rule, and is counted by its text."""
+        return self.replace(drop=Drop(reason, rejected=False), data=None, picture=None, origin=None)
