@@ -1,0 +1,1 @@
+"""Running a Beam pipeline on this machine. Start reading at `local.py`."""

@@ -1,0 +1,101 @@
+"""What a worker process does: take on the driver's settings, then run one bundle after another.
+
+The driver sends `Settings` once, then a bundle's number for each bundle. The worker sends `(name,
+arguments)`: "log", "done" or "failed", which get no answer, or a method of `Stage`, which gets its result.
+"""
+
+from __future__ import annotations
+
+import functools
+import logging
+import logging.handlers
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn, cast
+
+from apache_beam.internal import pickler
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
+from apache_beam.options.value_provider import RuntimeValueProvider
+
+from beam_pipelines.runners.bundle import run_bundle
+from beam_pipelines.runners.failures import WorkerFailed
+from beam_pipelines.runners.processes import flush_output
+from beam_pipelines.runners.stage import Stage
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What Beam's local runner does not pass on to its workers."""
+
+    options: dict[str, Any]
+    log_levels: dict[str, int]
+
+    @classmethod
+    def of_driver(cls, options: PipelineOptions) -> Settings:
+        levels = {logger.name: logger.level for logger in _loggers() if logger.level}
+        return cls(options.get_all_options(drop_default=True, retain_unknown_options=True), levels)
+
+    def apply(self) -> None:
+        for name, level in self.log_levels.items():
+            logging.getLogger(name).setLevel(level)
+        options = PipelineOptions([], **self.options)
+        RuntimeValueProvider.set_runtime_options(self.options)
+        FileSystems.set_options(options)
+        pickler.set_library(options.view_as(SetupOptions).pickle_library)
+
+
+def serve(pipe: Connection) -> NoReturn:
+    """Runs bundles until the driver kills this process or closes the pipe."""
+    driver = _Driver(pipe)
+    for logger in _loggers():
+        logger.handlers.clear()
+        logger.propagate = True
+    logging.getLogger().addHandler(_LogForwarder(driver))
+    pipe.recv().apply()
+    while True:
+        bundle = pipe.recv()
+        try:
+            outcome: tuple[str, Any] = "done", run_bundle(cast(Stage, driver), bundle)
+        except WorkerFailed as failure:
+            outcome = "failed", str(failure)
+        flush_output()
+        driver.tell(*outcome)
+
+
+class _Driver:
+    """Stands in for the driver's `Stage`. A DoFn's own threads may log and read side inputs."""
+
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe = pipe
+        self._lock = threading.RLock()
+
+    def tell(self, name: str, *arguments: Any) -> None:
+        with self._lock:
+            self._pipe.send((name, arguments))
+
+    def ask(self, name: str, *arguments: Any) -> Any:
+        with self._lock:
+            self.tell(name, *arguments)
+            return self._pipe.recv()
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return functools.partial(self.ask, name)
+
+
+class _LogForwarder(logging.handlers.QueueHandler):
+    """Sends records to the driver, whose handlers decide where they go."""
+
+    def __init__(self, driver: _Driver) -> None:
+        super().__init__(cast(Any, None))
+        self._driver = driver
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        self._driver.tell("log", record)
+
+
+def _loggers() -> list[logging.Logger]:
+    named = list(logging.root.manager.loggerDict.values())
+    return [logging.root, *(logger for logger in named if isinstance(logger, logging.Logger))]
