@@ -6,7 +6,15 @@ import abc
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from beam_pipelines.errors import UsageError
 from transforms.sample import Sample
+
+MAX_SAMPLE_BYTES = 1 << 29
+"""A stored sample that is larger is a reject. RecordIO cannot hold more either."""
+
+
+class NoImagesError(UsageError):
+    """A sound file that holds something else, such as a model. Among other files it is left aside."""
 
 
 class Entry(NamedTuple):
@@ -38,6 +46,8 @@ class Source(abc.ABC):
     """Names of the integer labels, in id order."""
     labels_are_folders: bool = False
     """Labels are folder paths, to which --label_depth applies."""
+    has_splits: bool = False
+    """The content names its splits, so the name of its file says nothing about them."""
     seekable: bool = True
     """False if reading late entries of a partition costs as much as reading all of it."""
     notices: Sequence[str] = ()

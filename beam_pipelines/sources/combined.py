@@ -1,0 +1,69 @@
+"""Several packed files of one format, read as one source with one label space."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from beam_pipelines.errors import UsageError
+from beam_pipelines.sources.base import Entry, Source
+from beam_pipelines.sources.splits import split_in
+from transforms.sample import Sample
+
+
+class Partition(NamedTuple):
+    member: int
+    inner: Any
+
+
+class CombinedSource(Source):
+    """A file's name gives its split, and goes before its keys if it shares that split with another file."""
+
+    def __init__(self, members: Mapping[str, Source]) -> None:
+        self.members = list(members.values())
+        self.splits = [None if source.has_splits else split_in(name) for name, source in members.items()]
+        sharing = Counter(split or "train" for split in self.splits)
+        anywhere = any(source.has_splits for source in self.members)
+        self.prefixes = [
+            f"{name}/" if anywhere or sharing[split or "train"] > 1 else ""
+            for name, split in zip(members, self.splits, strict=True)
+        ]
+        self.has_splits = anywhere or any(self.splits)
+        self.files = [file for source in self.members for file in source.files]
+        self.seekable = all(source.seekable for source in self.members)
+        self.class_names = _shared_class_names(members)
+        names = ", ".join(list(members)[:4]) + (f" and {len(members) - 4} more" if len(members) > 4 else "")
+        self.notices = [
+            f"Reading {names} as one dataset, in which equal labels are one class.",
+            *(notice for source in self.members for notice in source.notices),
+        ]
+
+    def partitions(self) -> Iterator[Partition]:
+        for member, source in enumerate(self.members):
+            for inner in source.partitions():
+                yield Partition(member, inner)
+
+    def scan(self, partition: Partition) -> Iterator[Entry]:
+        prefix, split = self.prefixes[partition.member], self.splits[partition.member]
+        for key, label, own_split, *rest in self.members[partition.member].scan(partition.inner):
+            yield Entry._make((prefix + key, label, own_split or split, *rest))
+
+    def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
+        prefix = self.prefixes[partition.member]
+        own = [Entry(entry.key[len(prefix) :], offset=entry.offset, size=entry.size) for entry in entries]
+        samples = self.members[partition.member].read(partition.inner, own)
+        for entry, sample in zip(entries, samples, strict=True):
+            yield sample.replace(key=entry.key) if prefix else sample
+
+    def may_cut(self, before: Entry, after: Entry) -> bool:
+        # Members are of one format, whose answer may depend on the entries alone.
+        return self.members[0].may_cut(before, after)
+
+
+def _shared_class_names(members: Mapping[str, Source]) -> Sequence[str] | None:
+    lists = {tuple(source.class_names): name for name, source in members.items() if source.class_names}
+    if len(lists) > 1:
+        first, second, *_ = lists.values()
+        raise UsageError(f"{first} and {second} name their classes differently. Convert them one at a time.")
+    return next(iter(lists), None)

@@ -1,0 +1,178 @@
+"""From a user's path to a source: the table of formats, and detection by content."""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from beam_pipelines import storage
+from beam_pipelines.errors import UsageError, suggestion
+from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.sources.base import NoImagesError, Source
+from beam_pipelines.sources.combined import CombinedSource
+from beam_pipelines.sources.folder import FolderSource, first_bytes, is_image
+from beam_pipelines.sources.tree import Node, Tree
+
+
+class Format(NamedTuple):
+    """A kind of file that packs many samples."""
+
+    source: str
+    """`module.Class` in this package, imported on first use and called with a path and the options."""
+    magic: bytes
+    offsets: tuple[int, ...]
+    """Where the magic may stand."""
+    endings: tuple[str, ...]
+    """Names that promise the format, so that a file with a damaged start is not passed over in silence."""
+
+
+FORMATS = {
+    "recordio": Format("recordio.RecordIOSource", b"\x0a\x23\xd7\xce", (0,), (".rec",)),
+    "lmdb": Format("lmdb.LmdbSource", b"\xde\xc0\xef\xbe", (16,), ("data.mdb",)),
+    "hdf5": Format("hdf5.Hdf5Source", b"\x89HDF\r\n\x1a\n", (0, 512, 1024, 2048), (".h5", ".hdf5")),
+}
+FORMAT_NAMES = ("auto", "folder", *FORMATS)
+
+_PREVIEWS = 10
+"""So many images beside a packed file are taken for illustrations, not for the dataset."""
+_MOST_NODES = 20_000
+_MOST_STRANGERS = 200
+"""How many files of no known format are opened before the rest are judged by name."""
+
+
+def open_source(path: str, options: SourceOptions, *, skip: Sequence[str] = ()) -> Source:
+    """The source at `path`, an absolute file, folder or glob. Folders in `skip` are not entered.
+
+    Looks at a bounded part of the input, however large. Raises UsageError if it cannot be used.
+    """
+    if options.input_format not in FORMAT_NAMES:
+        hint = suggestion(options.input_format.lower(), FORMAT_NAMES)
+        raise UsageError(
+            f"--input_format {options.input_format} is not one of {', '.join(FORMAT_NAMES)}.{hint}"
+        )
+    try:
+        return _open(path, Tree.of(path, skip), options)
+    except PermissionError as error:
+        raise UsageError(f"Cannot read {error.filename or path}: permission denied. Grant access.") from None
+
+
+def _open(path: str, tree: Tree, options: SourceOptions) -> Source:
+    wanted = options.input_format
+    if not tree.children(limit=1):
+        raise UsageError(_nothing_at(path, tree))
+    if storage.exists(path) and not storage.is_dir(path):
+        if storage.stat(path).size:
+            storage.read_range(path, 0, 1)  # Tells a forbidden file from an unknown one.
+        if wanted in FORMATS:
+            return _open_file(wanted, path, options)
+
+    found = _survey(tree, _MOST_NODES)
+    has_images = bool(found.images)
+    if wanted in FORMATS or (found.packed and len(found.images) <= _PREVIEWS):
+        found = found if found.whole else _survey(tree, None)
+    if wanted in FORMATS:
+        if wanted not in found.packed:
+            raise UsageError(f"{path} holds no {wanted} file. Name the file itself, or drop --input_format.")
+        return _open_packed(tree, wanted, found.packed[wanted], options)
+
+    usable, refusals = {}, []
+    for name, nodes in found.packed.items() if wanted == "auto" else ():
+        try:
+            usable[name] = _open_packed(tree, name, nodes, options)
+        except UsageError as error:
+            refusals.append(error)
+    only_previews = len(found.images) <= _PREVIEWS and not any("/" in node.path for node in found.images)
+    if has_images and not (usable and only_previews):
+        usable["folder"] = FolderSource(tree)
+    if len(usable) > 1:
+        raise UsageError(
+            f"{path} holds images in more than one format. Choose with --input_format {' or '.join(usable)}."
+        )
+    if not usable and refusals:
+        raise refusals[0]
+    if not usable and found.whole:
+        raise UsageError(
+            f"{path} holds no images in a format that can be read ({', '.join(FORMAT_NAMES[1:])}). "
+            "Check --input, and unpack it if it is an archive."
+        )
+    source = usable.popitem()[1] if usable else FolderSource(tree)
+    notices = [f"Left aside: {error}" for error in refusals if not isinstance(error, NoImagesError)]
+    if has_images and not isinstance(source, FolderSource):
+        notices.append(f"Left aside the loose images in {path}; --input_format folder reads them instead.")
+    source.notices = [*source.notices, *notices]
+    return source
+
+
+@dataclass
+class _Survey:
+    images: list[Node] = field(default_factory=list)
+    packed: dict[str, list[Node]] = field(default_factory=dict)
+    whole: bool = True
+    """False if there is more that was not looked at."""
+
+
+def _survey(tree: Tree, limit: int | None) -> _Survey:
+    """Sorts up to `limit` nodes by kind, and stops early among what is plainly a collection of images."""
+    found, strangers, seen = _Survey(), 0, 0
+    for node in itertools.islice(tree.glance(limit=limit), limit):
+        seen += 1
+        if node.is_dir:
+            continue
+        if is_image(tree, node):
+            found.images.append(node)
+            if limit and len(found.images) > _PREVIEWS and "/" in node.path:
+                seen = limit
+                break
+            continue
+        by_content = limit is None or strangers < _MOST_STRANGERS
+        found.whole &= by_content
+        if name := _format_of(node.path, first_bytes(tree, node) if by_content else b""):
+            found.packed.setdefault(name, []).append(node)
+        else:
+            strangers += 1
+    found.whole &= seen != limit
+    return found
+
+
+def _format_of(path: str, head: bytes) -> str | None:
+    for name, format in FORMATS.items():
+        if any(head.startswith(format.magic, offset) for offset in format.offsets):
+            return name
+    return next((name for name, format in FORMATS.items() if path.lower().endswith(format.endings)), None)
+
+
+def _open_packed(tree: Tree, format: str, nodes: Sequence[Node], options: SourceOptions) -> Source:
+    members, strays = {}, []
+    for node in sorted(nodes):
+        try:
+            # A database is known by its folder.
+            members[node.path.removesuffix("/data.mdb")] = _open_file(format, tree.locate(node.path), options)
+        except NoImagesError as error:
+            strays.append(error)
+    if not members:
+        raise strays[0]
+    source = CombinedSource(members) if len(members) > 1 else members.popitem()[1]
+    source.notices = [*source.notices, *(f"Left aside: {error}" for error in strays)]
+    return source
+
+
+def _open_file(format: str, path: str, options: SourceOptions) -> Source:
+    if not storage.exists(path):
+        raise UsageError(f"{path} is a broken link. Repair or remove it.")
+    if not storage.stat(path).size:
+        raise UsageError(f"{path} is empty. Copy or download it again.")
+    module, _, name = FORMATS[format].source.partition(".")
+    return getattr(importlib.import_module(f"{__package__}.{module}"), name)(path, options)
+
+
+def _nothing_at(path: str, tree: Tree) -> str:
+    if storage.is_dir(path):
+        return f"{path} holds no images: it is empty. Check --input."
+    if tree.pattern:
+        return f"Nothing matches {path}. Check --input."
+    siblings = Tree(storage.parent(path)).children(limit=_MOST_NODES)
+    hint = suggestion(storage.basename(path), (node.path for node in siblings))
+    return f"{path} does not exist.{hint or ' Check --input.'}"

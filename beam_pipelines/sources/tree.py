@@ -1,0 +1,162 @@
+"""The part of a file system that an input names: a folder, a single file, or what a glob matches."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import glob
+import itertools
+import os
+import stat as modes
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from beam_pipelines import storage
+
+_SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
+
+
+class Node(NamedTuple):
+    """A file or folder, by its path below the root."""
+
+    path: str
+    is_dir: bool
+    stat: storage.Stat | None = None
+    """Set where the listing gives it for nothing, as that of an object store does."""
+
+
+@dataclass(frozen=True)
+class Tree:
+    """What lies below `root` and matches `pattern`, less hidden entries, link loops and `skip`.
+
+    A glob is applied while walking instead of being expanded, so that it is divided among workers as a
+    folder is, and `**` cannot run round a link loop.
+    """
+
+    root: str
+    pattern: tuple[str, ...] = ()
+    """One part a level. Everything below a match belongs to the tree."""
+    skip: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, path: str, skip: Sequence[str] = ()) -> Tree:
+        """The tree of a file, folder or glob. A path that exists is never taken for a glob."""
+        root, pattern = path, []
+        if storage.exists(path) and not storage.is_dir(path):
+            root, pattern = storage.parent(path), [glob.escape(storage.basename(path))]
+        while glob.has_magic(root) and not storage.is_dir(root):
+            pattern.insert(0, storage.basename(root))
+            root = storage.parent(root)
+        outside = (_real(folder) for folder in skip if not _within(_real(root), _real(folder)))
+        return cls(root, tuple(pattern), tuple(outside))
+
+    def locate(self, path: str) -> str:
+        """The full path of a node."""
+        return storage.join(self.root, path) if path else self.root
+
+    def children(self, folder: str = "", limit: int | None = None) -> list[Node]:
+        """The nodes in `folder`, by name: all, or any `limit` of them. Raises PermissionError."""
+        wanted = self._wanted(folder)
+        prefix = f"{folder}/" if folder else ""
+        nodes = (
+            Node(prefix + name, is_dir, stat)
+            for name, is_dir, is_link, stat in _listing(self.locate(folder), wanted)
+            if _admits(wanted, name, is_dir) and (not is_dir or self._may_enter(folder, name, is_link))
+        )
+        return sorted(itertools.islice(nodes, limit))
+
+    def glance(self, folder: str = "", limit: int | None = None) -> Iterator[Node]:
+        """Nodes at any depth, each folder's files before its subfolders, and at most `limit` a folder."""
+        try:
+            nodes = self.children(folder, limit)
+        except PermissionError:
+            return
+        for node in sorted(nodes, key=lambda node: node.is_dir):
+            yield node
+            if node.is_dir:
+                yield from self.glance(node.path, limit)
+
+    def stat(self, node: Node) -> storage.Stat:
+        """Describes a file. Raises FileNotFoundError for whatever has no bytes to read."""
+        if node.stat:
+            return node.stat
+        path = self.locate(node.path)
+        if not storage.is_local(path):
+            return storage.stat(path)
+        try:
+            result = os.stat(path)
+        except OSError:
+            if os.path.islink(path):
+                raise FileNotFoundError("broken link") from None
+            raise
+        if not modes.S_ISREG(result.st_mode):  # Opening a named pipe would wait for ever.
+            raise FileNotFoundError("not a regular file")
+        return storage.Stat(node.path, False, result.st_size, str(result.st_mtime_ns))
+
+    def _wanted(self, folder: str) -> set[tuple[str, ...]]:
+        """The rests of the pattern that may match inside `folder`. An empty one matches everything."""
+        wanted = _past_stars({self.pattern})
+        for name in folder.split("/") if folder and self.pattern else ():
+            wanted = _step(wanted, name)
+        return wanted
+
+    def _may_enter(self, folder: str, name: str, is_link: bool) -> bool:
+        if not is_link and not any(skipped.endswith(f"/{name}") for skipped in self.skip):
+            return True
+        target = _real(storage.join(self.locate(folder), name))
+        if any(_within(target, skipped) for skipped in self.skip):
+            return False
+        parts = folder.split("/")
+        ancestors = (self.locate("/".join(parts[:depth])) for depth in range(len(parts) + 1))
+        return not any(_within(_real(ancestor), target) for ancestor in ancestors)
+
+
+def _listing(
+    folder: str, wanted: set[tuple[str, ...]]
+) -> Iterator[tuple[str, bool, bool, storage.Stat | None]]:
+    """Name, whether folder, whether link, and stat if known. Lazy, unlike `storage.list_dir`."""
+    if len(wanted) == 1 and (rest := min(wanted)) and not glob.has_magic(rest[0]):
+        if storage.exists(path := storage.join(folder, rest[0])):
+            yield rest[0], storage.is_dir(path), os.path.islink(path), None
+    elif not storage.is_local(folder):
+        yield from ((stat.name, stat.is_dir, False, stat) for stat in storage.list_dir(folder))
+    else:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+            for entry in entries:
+                is_link = entry.is_symlink()
+                yield entry.name, os.path.isdir(entry.path) if is_link else entry.is_dir(), is_link, None
+
+
+def _admits(wanted: set[tuple[str, ...]], name: str, is_dir: bool) -> bool:
+    if name.startswith(".") or name in _SYSTEM_FOLDERS:
+        wanted = {rest for rest in wanted if rest and (rest[0] == name or rest[0].startswith("."))}
+    if () in wanted:
+        return True
+    rests = _step(wanted, name)
+    return bool(rests) if is_dir else () in rests
+
+
+def _step(wanted: set[tuple[str, ...]], name: str) -> set[tuple[str, ...]]:
+    """What is left of each pattern one level down, at `name`."""
+    rests = set()
+    for rest in wanted:
+        if not rest or rest[0] == "**":
+            rests.add(rest)
+        elif name == rest[0] or fnmatch.fnmatchcase(name, rest[0]):
+            rests.add(rest[1:])
+    return _past_stars(rests)
+
+
+def _past_stars(rests: set[tuple[str, ...]]) -> set[tuple[str, ...]]:
+    """`**` may also match no level at all."""
+    shorter = {rest[1:] for rest in rests if rest[:1] == ("**",)}
+    return rests | _past_stars(shorter) if shorter else rests
+
+
+def _real(path: str) -> str:
+    return os.path.realpath(path) if storage.is_local(path) else path
+
+
+def _within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
