@@ -1,1 +1,22 @@
 """What happens to one image: codecs, ops and their DoFns."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from transforms.dofns import Apply, Crop, Decode, Encode, Pad, Resize
+    from transforms.recipe import Recipe
+    from transforms.sample import Sample
+
+__all__ = ["Apply", "Crop", "Decode", "Encode", "Pad", "Recipe", "Resize", "Sample"]
+
+_OUTSIDE_DOFNS = {"Recipe": "recipe", "Sample": "sample"}
+
+
+def __getattr__(name: str) -> Any:
+    # Beam takes over a second to import, which checking a flag must not pay.
+    if name not in __all__:
+        raise AttributeError(f"module 'transforms' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"transforms.{_OUTSIDE_DOFNS.get(name, 'dofns')}"), name)

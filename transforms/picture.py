@@ -2,17 +2,63 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from transforms.channels import with_channels
+from transforms.geometry import Box, Size
+from transforms.resampling import resample
 
-@dataclass(frozen=True, eq=False)
+
 class Picture:
-    """An upright image of 1, 3 (RGB) or 4 (RGBA) channels."""
+    """An upright image of 1, 3 (RGB) or 4 (RGBA) channels. It never changes.
 
-    array: np.ndarray
+    A method that has nothing to do returns the picture itself, which is how a sample keeps its bytes.
+    """
+
+    __slots__ = ("_array", "channels", "lossy", "size")
+
+    def __init__(self, array: np.ndarray, lossy: bool = False) -> None:
+        self._array = array
+        self.size: Size = (array.shape[1], array.shape[0])
+        self.channels: int = array.shape[2]
+        self.lossy = lossy
+        """Whether the source was compressed with loss, so that storing it without would be a waste."""
+
+    @property
+    def array(self) -> np.ndarray:
+        """The same as `pixels()`."""
+        return self.pixels()
 
     def pixels(self) -> np.ndarray:
-        """The image as height x width x channels, uint8."""
-        return self.array
+        """The image as height x width x channels, uint8. It may be a strided or read-only view."""
+        return self._array
+
+    def with_pixels(self, pixels: np.ndarray) -> Picture:
+        """Other pixels from the same source."""
+        return Picture(pixels, self.lossy)
+
+    def cropped(self, box: Box) -> Picture:
+        """The part inside `box`, which lies within the picture. Nothing is copied."""
+        return self if box == (0, 0, *self.size) else self._cropped(box)
+
+    def resized(self, size: Size, filter: str = "lanczos") -> Picture:
+        """The picture resampled to `size`."""
+        return self if size == self.size else self.with_pixels(self._resampled(size, filter))
+
+    def padded(self, margins: Box, fill: tuple[int, int, int]) -> Picture:
+        """The picture with opaque margins on the left, top, right and bottom."""
+        if not any(margins):
+            return self
+        (left, top, right, bottom), (width, height) = margins, self.size
+        canvas = np.empty((top + height + bottom, left + width + right, self.channels), np.uint8)
+        # Broadcasting a whole row is many times faster than broadcasting one pixel.
+        canvas[:] = with_channels(np.full((1, canvas.shape[1], 3), fill, np.uint8), self.channels)
+        canvas[top : top + height, left : left + width] = self.pixels()
+        return self.with_pixels(canvas)
+
+    def _cropped(self, box: Box) -> Picture:
+        left, top, right, bottom = box
+        return self.with_pixels(self.pixels()[top:bottom, left:right])
+
+    def _resampled(self, size: Size, filter: str) -> np.ndarray:
+        return resample(self.pixels(), size, filter)

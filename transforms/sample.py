@@ -35,7 +35,7 @@ class Sample:
 
     key: str
     data: bytes | None = None
-    """The encoded image. None from the moment a step changes the pixels until they are encoded again."""
+    """The encoded image. From Decode to Encode it is None, unless it could be stored as it is."""
     picture: Picture | None = None
     """The decoded image; read it through `pixels`."""
     format: str | None = None
@@ -85,7 +85,14 @@ class Sample:
             raise ValueError(
                 f"Pixels must be uint8, height x width x 1, 3 or 4, not {pixels.dtype} {pixels.shape}."
             )
-        return self.replace(picture=Picture(pixels), data=None)
+        return self.with_picture(Picture(pixels, lossy=self.picture is not None and self.picture.lossy))
+
+    def with_picture(self, picture: Picture) -> Sample:
+        """A copy that shows `picture`, and so has to be encoded again."""
+        width, height = picture.size
+        return self.replace(
+            picture=picture, data=None, format=None, height=height, width=width, channels=picture.channels
+        )
 
     def rejected(self, reason: str) -> Sample:
         """This sample as a reject."""

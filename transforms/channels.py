@@ -1,0 +1,32 @@
+"""Conversions between grey, RGB and RGBA pixels, and between arrays and Pillow images."""
+
+from __future__ import annotations
+
+import numpy as np
+from PIL import Image
+
+from transforms.checks import Colour
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def to_pillow(pixels: np.ndarray) -> Image.Image:
+    """Height x width x channels as an L, RGB or RGBA image."""
+    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+
+
+def from_pillow(image: Image.Image) -> np.ndarray:
+    """An image as height x width x channels."""
+    return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+def with_channels(pixels: np.ndarray, channels: int, background: Colour = (255, 255, 255)) -> np.ndarray:
+    """`pixels` with that many channels. Alpha that has to go is blended on `background`; grey is BT.601 luma."""
+    if pixels.shape[2] == channels:
+        return pixels
+    image = to_pillow(pixels)
+    if image.mode == "RGBA":
+        canvas = Image.new("RGB", image.size, background)
+        canvas.paste(image, mask=image)
+        image = canvas
+    return from_pillow(image.convert(_MODES[channels]))

@@ -1,0 +1,133 @@
+"""From an image file to the picture that a person sees."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from transforms.channels import with_channels
+from transforms.checks import Colour, as_colour, check_integer
+from transforms.errors import BadImage, SetupError
+from transforms.formats import jpeg, pillow, png
+from transforms.formats.header import Header
+from transforms.geometry import Box, Size, stored_box, turned_size, upright
+from transforms.headers import sniff
+from transforms.picture import Picture
+from transforms.resampling import resample
+
+DEFAULT_MAX_PIXELS = 250_000_000
+"""Above the 200 megapixels of the largest phone cameras."""
+
+# A JPEG is decoded at reduced scale only while this many pixels are left for each one of the result, along
+# each side. With fewer, the decoder's cruder filter shows through the resize.
+_OVERSAMPLING = 1.5
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How files become pixels. Without `channels`, files get 3 and arrays keep their own."""
+
+    channels: int | None = None
+    background: Colour = (255, 255, 255)
+    """What shows through transparent pixels, unless there are 4 channels."""
+    max_pixels: int = DEFAULT_MAX_PIXELS
+
+    def __post_init__(self) -> None:
+        if self.channels is not None and (type(self.channels) is not int or self.channels not in (1, 3, 4)):
+            raise SetupError(f"channels must be 1, 3 or 4, not {self.channels!r}.")
+        object.__setattr__(self, "background", as_colour("background", self.background))
+        check_integer("max_pixels", self.max_pixels, 1)
+
+
+def read_header(data: bytes) -> Header:
+    """The header of an image file of any format. Raises BadImage."""
+    if data.startswith(b"\xff\xd8\xff"):
+        header = jpeg.read_header(data)
+    elif format := sniff(data):
+        header = png.read_header(data) if format == "png" else pillow.read_header(data, format)
+    else:
+        raise BadImage("not an image of a known format" if data else "empty file")
+    if 0 in header.size:
+        raise BadImage(f"{header.format.upper()} without pixels")
+    return header
+
+
+def upright_size(data: bytes) -> Size:
+    """The width and height that a person sees, from the header alone. Raises BadImage."""
+    header = read_header(data)
+    return turned_size(header.size, header.orientation)
+
+
+def decode(data: bytes, decoding: Decoding | None = None) -> np.ndarray:
+    """The upright image as height x width x channels, uint8. Raises BadImage."""
+    return np.ascontiguousarray(FilePicture(data, decoding or Decoding()).pixels())
+
+
+def check_pixel_limit(size: Size, max_pixels: int) -> None:
+    """Raises BadImage for an image that must not be allocated."""
+    if size[0] * size[1] > max_pixels:
+        raise BadImage(f"{size[0]}x{size[1]} is over the limit of {max_pixels:,} pixels")
+
+
+class FilePicture(Picture):
+    """A picture that is decoded when its pixels are first needed, so any method may raise BadImage.
+
+    A crop only narrows a box. The resize after it then knows how few pixels it needs, and has a JPEG decoded
+    at reduced scale. All crops of one file share what has been decoded.
+    """
+
+    __slots__ = ("_box", "_decoded", "_decoding", "data", "header")
+
+    def __init__(self, data: bytes, decoding: Decoding) -> None:
+        self.header = header = read_header(data)
+        check_pixel_limit(header.size, decoding.max_pixels)
+        self.data = data
+        self.size = turned_size(header.size, header.orientation)
+        self.channels = decoding.channels or 3
+        self.lossy = header.lossy
+        self._decoding = decoding
+        self._box: Box = (0, 0, *self.size)
+        self._decoded: dict[int, np.ndarray] = {}
+
+    def pixels(self) -> np.ndarray:
+        left, top, right, bottom = self._box
+        return upright(self._stored(1), self.header.orientation)[top:bottom, left:right]
+
+    def _cropped(self, box: Box) -> Picture:
+        part = object.__new__(FilePicture)
+        part.data, part.header, part.channels, part.lossy = self.data, self.header, self.channels, self.lossy
+        part._decoding, part._decoded = self._decoding, self._decoded
+        x, y = self._box[:2]
+        part._box = (x + box[0], y + box[1], x + box[2], y + box[3])
+        part.size = (box[2] - box[0], box[3] - box[1])
+        return part
+
+    def _resampled(self, size: Size, filter: str) -> np.ndarray:
+        # These two pick or average exact source pixels, which neither a reduced nor an unturned image has.
+        if filter in ("nearest", "box"):
+            return super()._resampled(size, filter)
+        spare = min(self.size[0] / size[0], self.size[1] / size[1]) / _OVERSAMPLING
+        reduction = next((n for n in (8, 4, 2) if n <= spare and self.header.format == "jpeg"), 1)
+        orientation = self.header.orientation
+        left, top, right, bottom = stored_box(self._box, self.header.size, orientation)
+        # Rounding this box would shift the picture, which costs far more than the reduction does.
+        box = (left / reduction, top / reduction, right / reduction, bottom / reduction)
+        # Turning last moves the fewest pixels.
+        pixels = resample(self._stored(reduction), turned_size(size, orientation), filter, box)
+        return upright(pixels, orientation)
+
+    def _stored(self, reduction: int) -> np.ndarray:
+        """The whole image with the right channels, not yet upright."""
+        if reduction not in self._decoded:
+            format = self.header.format
+            if format == "jpeg":
+                pixels = jpeg.decode(self.data, self.header, reduction)
+            else:
+                pixels = png.decode(self.data) if format == "png" else pillow.decode(self.data, format)
+            if (pixels.shape[1], pixels.shape[0]) != tuple(
+                -(-side // reduction) for side in self.header.size
+            ):
+                raise BadImage(f"{format.upper()} whose pixels do not have the size in its header")
+            self._decoded[reduction] = with_channels(pixels, self.channels, self._decoding.background)
+        return self._decoded[reduction]

@@ -1,0 +1,177 @@
+"""The steps as DoFns. Each takes one Sample and gives one; an unusable image comes out with `drop` set."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import apache_beam as beam
+
+from transforms.checks import Colour, check_name
+from transforms.decoding import DEFAULT_MAX_PIXELS, Decoding
+from transforms.encoding import Encoding
+from transforms.errors import SetupError
+from transforms.ops.crop import CropOp
+from transforms.recipe import Recipe, build_op
+from transforms.sample import Sample
+from transforms.steps import DecodeStep, EncodeStep, FunctionStep, OpStep, Step, image_steps
+
+_FITS = {"stretch": "resize", "short": "resize_short", "long": "resize_long", "letterbox": "letterbox"}
+
+
+def image_dofns(
+    recipe: Recipe, decoding: Decoding, encoding: Encoding, seed: int = 0
+) -> list[tuple[str, beam.DoFn]]:
+    """The steps of `image_steps`, each as the DoFn of its kind."""
+    return [(label, _kind_of(step).of(step)) for label, step in image_steps(recipe, decoding, encoding, seed)]
+
+
+class StepFn(beam.DoFn):
+    """Runs any step."""
+
+    def __init__(self, step: Step) -> None:
+        super().__init__()
+        self.step = step
+
+    @classmethod
+    def of(cls, step: Step) -> StepFn:
+        """This kind of DoFn around a step that is already built."""
+        dofn = cls.__new__(cls)
+        StepFn.__init__(dofn, step)
+        return dofn
+
+    def process(self, sample: Sample) -> Iterable[Sample]:
+        return (self.step(sample),)
+
+
+class Decode(StepFn):
+    """Gives each sample upright 8-bit `pixels`.
+
+    With `lazy`, only the header is read here. That lets a later Resize decode at reduced scale, and Encode
+    keep bytes without decoding, but `sample.pixels` may then raise BadImage: use it inside Apply.
+    """
+
+    def __init__(
+        self,
+        channels: int | None = None,
+        *,
+        background: Colour = (255, 255, 255),
+        max_pixels: int = DEFAULT_MAX_PIXELS,
+        lazy: bool = False,
+    ) -> None:
+        super().__init__(DecodeStep(Decoding(channels, background, max_pixels), lazy))
+
+
+class Crop(StepFn):
+    """`Crop()` keeps the largest centre square, `Crop(224)` a centre of that size, `Crop(ratio=(4, 3))` the
+    largest centre of that shape, and `Crop(128, 128, at=(25, 57))` the box with that left and top."""
+
+    def __init__(
+        self,
+        width: int | None = None,
+        height: int | None = None,
+        *,
+        at: tuple[int, int] | None = None,
+        ratio: tuple[float, float] | None = None,
+    ) -> None:
+        if ratio is not None:
+            if (width, height, at) != (None, None, None):
+                raise SetupError("Crop takes a ratio or a size, not both.")
+            op = build_op("crop_ratio", *_pair("ratio", ratio))
+        elif at is not None:
+            op = build_op("crop", *_pair("at", at), width, width if height is None else height)
+        else:
+            op = build_op("center_crop", width, height)
+        super().__init__(OpStep(op))
+
+
+class Pad(StepFn):
+    """`Pad()` pads to a square. `Pad(2)`, `Pad(x, y)` and `Pad(left, top, right, bottom)` add margins."""
+
+    def __init__(self, *margins: int, fill: int | Colour = 0) -> None:
+        super().__init__(OpStep(build_op("pad" if margins else "pad_square", *margins, fill=fill)))
+
+
+class Resize(StepFn):
+    """Resizes to `width` by `height`. Instead of stretching, `fit` can make `width` the length of the "short"
+    or the "long" side, or "letterbox" the image on black."""
+
+    def __init__(
+        self, width: int, height: int | None = None, *, fit: str = "stretch", filter: str = "lanczos"
+    ) -> None:
+        check_name("fit", fit, _FITS)
+        if height is not None and fit in ("short", "long"):
+            raise SetupError(f"Resize takes one length with fit={fit!r}, not two.")
+        size = (width,) if height is None else (width, height)
+        super().__init__(OpStep(build_op(_FITS[fit], *size, filter=filter)))
+
+
+class Encode(StepFn):
+    """Gives each sample the `data` to store, with its `format`, `height`, `width` and `channels`."""
+
+    def __init__(self, format: str = "auto", *, quality: int = 95, check: str = "structure") -> None:
+        super().__init__(EncodeStep(Encoding(format, quality, check)))
+
+
+class Apply(StepFn):
+    """Runs a user's function from Sample to Sample or None, or a DoFn that yields at most one for each.
+
+    A sample for which nothing comes back is filtered under the function's name, so it stays accounted for.
+    Dropped samples skip the function, and BadImage makes a reject.
+    """
+
+    def __init__(self, function: Callable[[Sample], Sample | None] | beam.DoFn) -> None:
+        name = getattr(function, "__name__", type(function).__name__)
+        if isinstance(function, beam.DoFn):
+            self._dofn, function = function, _AtMostOne(function)
+        elif callable(function) and not isinstance(function, type):
+            self._dofn = beam.DoFn()
+        else:
+            raise SetupError(f"Apply takes a function or an instance of a DoFn, not {function!r}.")
+        self._name = name
+        super().__init__(FunctionStep(function, name))
+
+    def default_label(self) -> str:
+        return f"Apply({self._name})"
+
+    def setup(self) -> None:
+        self._dofn.setup()
+
+    def start_bundle(self) -> None:
+        self._dofn.start_bundle()
+
+    def finish_bundle(self) -> None:
+        if list(self._dofn.finish_bundle() or ()):
+            raise SetupError(f"{self._name} must yield its samples from process, not from finish_bundle.")
+
+    def teardown(self) -> None:
+        self._dofn.teardown()
+
+
+class _AtMostOne:
+    """A DoFn's `process` as a function."""
+
+    def __init__(self, dofn: beam.DoFn) -> None:
+        self.dofn = dofn
+
+    def __call__(self, sample: Sample) -> Sample | None:
+        results = list(self.dofn.process(sample) or ())
+        if len(results) > 1:
+            name = type(self.dofn).__name__
+            raise SetupError(f"{name} must yield at most one sample for each, not {len(results)}.")
+        return results[0] if results else None
+
+
+def _pair(name: str, value: object) -> tuple[object, object]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise SetupError(f"{name} must be two numbers, not {value!r}.")
+    return value[0], value[1]
+
+
+def _kind_of(step: Step) -> type[StepFn]:
+    if not isinstance(step, OpStep):
+        return Decode if isinstance(step, DecodeStep) else Encode
+    if isinstance(step.op, CropOp):
+        return Crop
+    if step.op.name in _FITS.values():
+        return Resize
+    return Pad if step.op.name in ("pad", "pad_square") else StepFn

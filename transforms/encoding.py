@@ -1,0 +1,80 @@
+"""From pixels to the bytes that are stored."""
+
+from __future__ import annotations
+
+import io
+import zlib
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import simplejpeg
+
+from transforms.channels import to_pillow
+from transforms.checks import check_integer, check_name
+from transforms.errors import BadImage
+from transforms.picture import Picture
+
+FORMATS = ("auto", "jpeg", "png", "webp", "raw")
+CHECKS = ("structure", "decode")
+_MAX_SIDE = {"jpeg": 65_500, "webp": 16_383, "png": 1_000_000}
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How images are stored."""
+
+    format: str = "auto"
+    quality: int = 95
+    """For JPEG and WebP."""
+    check: str = "structure"
+    """How bytes that `auto` keeps are checked."""
+
+    def __post_init__(self) -> None:
+        check_name("encoding", self.format, FORMATS)
+        check_integer("quality", self.quality, 1, 100)
+        check_name("check", self.check, CHECKS)
+
+
+class Encoded(NamedTuple):
+    """An image as it is stored."""
+
+    data: bytes
+    format: str
+    channels: int
+
+
+def encode(picture: Picture, encoding: Encoding) -> Encoded:
+    """Encodes afresh. Raises BadImage for a picture that the format cannot hold."""
+    format, channels = encoding.format, picture.channels
+    if format == "auto":
+        fits_jpeg = channels != 4 and max(picture.size) <= _MAX_SIDE["jpeg"]
+        format = "jpeg" if picture.lossy and fits_jpeg else "png"
+    if format == "raw":
+        return Encoded(picture.pixels().tobytes(), format, channels)
+    if max(picture.size) > _MAX_SIDE[format]:
+        raise BadImage(f"{format.upper()} cannot hold a side of {max(picture.size)} pixels")
+    if format == "jpeg":
+        return Encoded(_jpeg(picture.pixels(), encoding.quality), format, channels)
+    if format == "png":
+        # On filtered rows, run lengths alone come close to zlib's default in size at a fraction of its time.
+        return Encoded(_saved(picture.pixels(), "PNG", compress_type=zlib.Z_RLE), format, channels)
+    data = _saved(picture.pixels(), "WEBP", quality=encoding.quality)
+    # WebP has no grey, and leaves out alpha that is opaque everywhere. Only with alpha is its header extended.
+    return Encoded(data, format, 4 if data[12:16] == b"VP8X" else 3)
+
+
+def _jpeg(pixels: np.ndarray, quality: int) -> bytes:
+    if pixels.shape[2] == 4:
+        raise BadImage("JPEG cannot hold alpha: ask for 3 channels, or for PNG")
+    # 4:2:0 and the exact DCT are what Pillow, OpenCV and TensorFlow mean by the same quality.
+    colourspace, subsampling = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
+    return simplejpeg.encode_jpeg(
+        np.ascontiguousarray(pixels), quality, colourspace, subsampling, fastdct=False
+    )
+
+
+def _saved(pixels: np.ndarray, format: str, **settings: Any) -> bytes:
+    file = io.BytesIO()
+    to_pillow(pixels).save(file, format, **settings)
+    return file.getvalue()

@@ -1,0 +1,1 @@
+"""What each kind of image file needs: reading its header, and decoding it."""

@@ -1,0 +1,102 @@
+"""PNG: the chunk walk, and decoding that no metadata can upset."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from transforms.errors import BadImage
+from transforms.formats import pillow
+from transforms.formats.header import Header, exif_orientation
+
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_CHUNK = struct.Struct(">I4s")
+_IHDR = struct.Struct(">4x4sIIBB")
+_GREY, _RGB, _PALETTE, _RGBA = 0, 2, 3, 6
+_CHANNELS = {_GREY: 1, _RGB: 3, _RGBA: 4}
+# Readers disagree on colour keys and animation.
+_UNUSUAL = {b"tRNS", b"acTL"}
+# Pillow refuses a file with metadata that inflates to more than a megabyte.
+_DEFLATED = {b"zTXt", b"iTXt", b"iCCP"}
+_MAX_METADATA = 1 << 20
+
+
+def read_header(data: bytes) -> Header:
+    """Walks every chunk and checks its CRC, on which stock readers insist."""
+    size, bits, colour = _first_chunk(data)
+    orientation, ordinary, kind, has_pixels = 1, bits == 8, b"", False
+    for kind, chunk in _chunks(data):
+        has_pixels |= kind == b"IDAT"
+        if not _is_intact(chunk) or kind in _UNUSUAL or (kind in _DEFLATED and not _inflates_safely(chunk)):
+            ordinary = False
+        elif kind == b"eXIf":
+            orientation = exif_orientation(bytes(chunk[8:-4]))
+    if not has_pixels:
+        raise BadImage("truncated PNG")
+    ordinary = ordinary and kind == b"IEND" and orientation == 1
+    return Header("png", size, orientation, False, _CHANNELS.get(colour, 0) if ordinary else 0)
+
+
+def decode(data: bytes) -> np.ndarray:
+    """The stored pixels: grey, RGB or RGBA."""
+    _, bits, colour = _first_chunk(data)
+    parts: list[bytes | memoryview] = [SIGNATURE]
+    key: tuple[int, ...] | None = None
+    for kind, chunk in _chunks(data):
+        if kind in (b"PLTE", b"IDAT") or (kind == b"IHDR" and len(parts) == 1):
+            parts.append(chunk)
+        elif kind == b"tRNS" and _is_intact(chunk):
+            if colour == _PALETTE:
+                parts.append(chunk)
+            elif colour in (_GREY, _RGB) and len(chunk) == 12 + 2 * _CHANNELS[colour]:
+                key = _as_pillow_reads(struct.unpack(f">{_CHANNELS[colour]}H", chunk[8:-4]), bits, colour)
+    # No end chunk is added: after a chunk that was cut short, it would be read as pixels.
+    return pillow.decode(b"".join(parts), "png", colour_key=key)
+
+
+def _as_pillow_reads(levels: tuple[int, ...], bits: int, colour: int) -> tuple[int, ...]:
+    """Pillow brings all but 16-bit grey to 8 bits, yet leaves the transparent colour as the file has it."""
+    if bits == 16:
+        return levels if colour == _GREY else tuple(level >> 8 for level in levels)
+    return tuple(level * 255 // max(1, 2**bits - 1) for level in levels)
+
+
+def _first_chunk(data: bytes) -> tuple[tuple[int, int], int, int]:
+    """The size, bit depth and colour type."""
+    if len(data) < len(SIGNATURE) + _IHDR.size:
+        raise BadImage("truncated PNG")
+    kind, width, height, bits, colour = _IHDR.unpack_from(data, len(SIGNATURE))
+    if kind != b"IHDR":
+        raise BadImage("PNG that does not start with its header chunk")
+    return (width, height), bits, colour
+
+
+def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
+    """The kind and all bytes of each chunk, up to IEND. The last may be cut short."""
+    view, at, kind = memoryview(data), len(SIGNATURE), b""
+    while kind != b"IEND" and at + _CHUNK.size <= len(data):
+        length, kind = _CHUNK.unpack_from(data, at)
+        yield kind, view[at : at + length + 12]
+        at += length + 12
+
+
+def _is_intact(chunk: memoryview) -> bool:
+    return len(chunk) >= 12 and zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:], "big")
+
+
+def _inflates_safely(chunk: memoryview) -> bool:
+    """Whether a text or profile chunk is sound and of a size that stock readers accept."""
+    body = bytes(chunk[8:-4]).partition(b"\0")[2]
+    if chunk[4:8] != b"iTXt":
+        deflated = body[1:]
+    elif body.startswith(b"\1"):
+        deflated = body[2:].split(b"\0", 2)[-1]
+    else:
+        return len(body) < _MAX_METADATA
+    try:
+        return len(zlib.decompressobj().decompress(deflated, _MAX_METADATA)) < _MAX_METADATA
+    except zlib.error:
+        return False

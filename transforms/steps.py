@@ -1,0 +1,159 @@
+"""The steps that an image goes through, as plain callables from sample to sample."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from transforms.channels import with_channels
+from transforms.decoding import DEFAULT_MAX_PIXELS, Decoding, FilePicture, check_pixel_limit
+from transforms.encoding import Encoding, encode
+from transforms.errors import BadImage, SetupError
+from transforms.ops.base import Op
+from transforms.picture import Picture
+from transforms.recipe import Recipe
+from transforms.sample import Sample
+
+
+def image_steps(
+    recipe: Recipe, decoding: Decoding, encoding: Encoding, seed: int = 0
+) -> list[tuple[str, Step]]:
+    """Decode, each op, and encode, under labels that differ from one another."""
+    if (encoding.format, decoding.channels) in (("jpeg", 4), ("webp", 1)):
+        raise SetupError(
+            f"{encoding.format.upper()} cannot hold {'alpha' if decoding.channels == 4 else 'grey'}: "
+            "use --encoding png, or --channels 3."
+        )
+    ops = [OpStep(op, place, seed, decoding.max_pixels) for place, op in enumerate(recipe.ops)]
+    return [
+        ("Decode", DecodeStep(decoding, lazy=True)),
+        *((f"{step.place + 1}. {step.op}", step) for step in ops),
+        ("Encode", EncodeStep(encoding)),
+    ]
+
+
+class Step(ABC):
+    """One sample in, one sample out: a dropped one passes untouched, and a bad image becomes a reject."""
+
+    def __call__(self, sample: Sample) -> Sample:
+        if sample.drop is not None:
+            return sample
+        try:
+            return self.run(sample)
+        except BadImage as error:
+            return sample.rejected(str(error))
+
+    @abstractmethod
+    def run(self, sample: Sample) -> Sample:
+        """The step itself, for a sample that is not dropped. May raise BadImage."""
+
+
+@dataclass(frozen=True)
+class DecodeStep(Step):
+    """Gives a sample its picture, and leaves it its bytes only if they could be stored as they are."""
+
+    decoding: Decoding
+    lazy: bool = False
+    """Read only the header, and leave the pixels, and any fault in them, to the step that first needs them."""
+
+    def run(self, sample: Sample) -> Sample:
+        data = sample.data
+        if data is None or sample.format == "raw":
+            return self._from_array(sample)
+        picture = FilePicture(data, self.decoding)
+        if not self.lazy:
+            picture.pixels()
+        header = picture.header
+        channels = header.ordinary_channels
+        if channels != picture.channels and not (channels == 1 and self.decoding.channels is None):
+            return sample.with_picture(picture)
+        width, height = header.size
+        return sample.replace(
+            picture=picture, format=header.format, height=height, width=width, channels=channels
+        )
+
+    def _from_array(self, sample: Sample) -> Sample:
+        picture = sample.picture if sample.data is None else _raw_picture(sample, sample.data)
+        if picture is None or 0 in picture.size:
+            raise BadImage("no image")
+        check_pixel_limit(picture.size, self.decoding.max_pixels)
+        channels = self.decoding.channels or picture.channels
+        if channels != picture.channels:
+            picture = picture.with_pixels(with_channels(picture.pixels(), channels, self.decoding.background))
+        return sample.with_picture(picture)
+
+
+@dataclass(frozen=True)
+class OpStep(Step):
+    """Applies one op. `place` in the recipe and the job's `seed` identify it to ops that draw at random."""
+
+    op: Op
+    place: int = 0
+    seed: int = 0
+    max_pixels: int = DEFAULT_MAX_PIXELS
+
+    def run(self, sample: Sample) -> Sample:
+        if sample.picture is None:
+            raise SetupError(f"Sample {sample.key!r} has no pixels: put Decode before {self.op}.")
+        # A sliver of an image can grow without bound in resize_short or pad_square.
+        if size := self.op.output_size(sample.picture.size):
+            check_pixel_limit(size, self.max_pixels)
+        picture = self.op.apply(sample.picture)
+        if picture is None:
+            return sample.filtered(str(self.op))
+        # A grey file that already had the right size must still get the channels that its neighbours get.
+        if picture is sample.picture and (self.op.only_filters or sample.channels == picture.channels):
+            return sample
+        return sample.with_picture(picture)
+
+
+@dataclass(frozen=True)
+class EncodeStep(Step):
+    """Leaves a sample with the bytes to store, their format and sizes, and no picture."""
+
+    encoding: Encoding
+
+    def run(self, sample: Sample) -> Sample:
+        if sample.picture is None:
+            sample = DecodeStep(Decoding(), lazy=True).run(sample)
+        picture = sample.picture
+        assert picture is not None
+        if self.encoding.format == "auto" and type(picture) is FilePicture and sample.data is picture.data:
+            if self.encoding.check == "decode":
+                picture.pixels()
+            return sample.replace(picture=None)
+        data, format, channels = encode(picture, self.encoding)
+        width, height = picture.size
+        return sample.replace(
+            picture=None, data=data, format=format, height=height, width=width, channels=channels
+        )
+
+
+@dataclass(frozen=True)
+class FunctionStep(Step):
+    """A user's function. Where it returns None, the sample is filtered by a rule called `name`."""
+
+    function: Callable[[Sample], Sample | None]
+    name: str
+
+    def run(self, sample: Sample) -> Sample:
+        result = self.function(sample)
+        if result is None:
+            return sample.filtered(self.name)
+        if not isinstance(result, Sample):
+            raise SetupError(f"{self.name} must give a Sample or None, not {type(result).__name__}.")
+        if result.data is not None and result.data is not sample.data and result.picture is sample.picture:
+            # The function swapped the file, so the picture is of the old one.
+            result = result.replace(picture=None)
+        # A sample built from scratch still has to fill the place that the plan gave the old one.
+        return result if result.positions == sample.positions else result.replace(positions=sample.positions)
+
+
+def _raw_picture(sample: Sample, data: bytes) -> Picture:
+    shape = (sample.height, sample.width, sample.channels)
+    if sample.channels not in (1, 3, 4) or min(shape) < 1 or len(data) != shape[0] * shape[1] * shape[2]:
+        raise BadImage(f"{len(data)} raw bytes are not an image of shape {shape}")
+    return Picture(np.frombuffer(data, np.uint8).reshape(shape))
