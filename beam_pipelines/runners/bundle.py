@@ -23,8 +23,17 @@ def run_bundle(stage: Stage, bundle: int) -> bytes:
     try:
         with _exceptions_not_logged():
             return _process(stage, bundle).SerializeToString()
-    except (Exception, SystemExit):
+    except (Exception, SystemExit) as error:
+        if _began_as_interrupt(error):
+            raise KeyboardInterrupt from None
         raise WorkerFailed(traceback.format_exc()) from None
+
+
+def _began_as_interrupt(error: BaseException | None) -> bool:
+    """Beam turns a Ctrl-C that lands inside a DoFn into a `RuntimeError`."""
+    return error is not None and (
+        isinstance(error, KeyboardInterrupt) or _began_as_interrupt(error.__context__)
+    )
 
 
 def _process(stage: Stage, bundle: int) -> fn_api.ProcessBundleResponse:

@@ -77,4 +77,5 @@ def _watching(process: Process) -> Iterator[None]:
     try:
         yield
     except (EOFError, OSError):
+        process.kill()  # It has almost surely ended, but the wait must not depend on that.
         raise WorkerDied(process.pid, process.exit_code(wait=True) or 0) from None

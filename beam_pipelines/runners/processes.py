@@ -205,8 +205,11 @@ def _die_with(driver: int) -> None:
 @contextlib.contextmanager
 def _interrupts_deferred() -> Iterator[None]:
     """Holds Ctrl-C back here and, since the mask is inherited, in new workers until they ignore it."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
+    with contextlib.ExitStack() as undo:
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGINT):
+            # The mask covers only this thread. A signal that another receives is sent here, to wait.
+            handler = signal.signal(signal.SIGINT, lambda number, _: signal.raise_signal(number))
+            undo.callback(signal.signal, signal.SIGINT, handler)
         yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
