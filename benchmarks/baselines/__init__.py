@@ -1,0 +1,1 @@
+"""The scripts that we race. They use none of our code."""

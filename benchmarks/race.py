@@ -1,0 +1,92 @@
+"""Timing whole commands that write TFRecords, and showing how they compare."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+
+Command = Sequence[str | int | Path]
+Contestant = Callable[[Path], Command]
+"""From an output folder, which does not exist yet, to the command that fills it."""
+
+
+class BenchmarkError(Exception):
+    """There is no fair figure to report."""
+
+
+@dataclass(frozen=True)
+class Lap:
+    """One run of a command, from its start to its exit. `peak_bytes` is of its largest process."""
+
+    seconds: float
+    peak_bytes: int
+
+
+def module(name: str, *arguments: str | int | Path) -> Command:
+    return [sys.executable, "-m", name, *arguments]
+
+
+def measure(command: Command) -> Lap:
+    words = [str(word) for word in command]
+    stopwatch = [sys.executable, "-m", "benchmarks.stopwatch"]
+    done = subprocess.run([*stopwatch, *words], cwd=CHECKOUT, capture_output=True, text=True)
+    if done.returncode:
+        raise BenchmarkError(f"{shlex.join(words)} failed:\n{done.stderr.strip()}")
+    seconds, peak_bytes = done.stdout.split()
+    return Lap(float(seconds), int(peak_bytes))
+
+
+def race(
+    contestants: Mapping[str, Contestant], output: Path, records: int, rounds: int
+) -> dict[str, list[Lap]]:
+    """Runs the contestants in turn, `rounds` times over. Each must write exactly `records` records."""
+    laps: dict[str, list[Lap]] = {name: [] for name in contestants}
+    for _ in range(rounds):
+        for name, contestant in contestants.items():
+            os.sync()  # Nobody pays for writing out what came before.
+            lap = measure(contestant(output))
+            written = sum(map(count_records, output.glob("*.tfrecord")))
+            if written != records:
+                raise BenchmarkError(f"{name} wrote {written:,} records instead of {records:,}.")
+            shutil.rmtree(output)
+            laps[name].append(lap)
+            print(f"{name}: {records:,} records in {lap.seconds:.2f} s", file=sys.stderr)
+    return laps
+
+
+def count_records(shard: Path) -> int:
+    count = 0
+    with shard.open("rb") as file:
+        while header := file.read(12):
+            file.seek(int.from_bytes(header[:8], "little") + 4, os.SEEK_CUR)
+            count += 1
+        if file.tell() != shard.stat().st_size:
+            raise BenchmarkError(f"{shard} ends inside a record.")
+    return count
+
+
+def median_seconds(laps: Sequence[Lap]) -> float:
+    return statistics.median(lap.seconds for lap in laps)
+
+
+def table(results: Mapping[str, Sequence[Lap]]) -> str:
+    """A Markdown table, with times relative to the first contestant's."""
+    ours = median_seconds(next(iter(results.values())))
+    rows = [["", "Median s", "Range s", "Time / ours", "Largest process, MB"]]
+    for name, laps in results.items():
+        median, times = median_seconds(laps), [lap.seconds for lap in laps]
+        spread = f"{min(times):.2f} to {max(times):.2f}"
+        megabytes = max(lap.peak_bytes for lap in laps) / 1e6
+        rows.append([name, f"{median:.2f}", spread, f"{median / ours:.2f}", f"{megabytes:.0f}"])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
