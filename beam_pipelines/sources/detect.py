@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import importlib
 import itertools
+import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -30,8 +32,8 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "recordio": Format("recordio.RecordIOSource", b"\x0a\x23\xd7\xce", (0,), (".rec",)),
-    "lmdb": Format("lmdb.LmdbSource", b"\xde\xc0\xef\xbe", (16,), ("data.mdb",)),
+    "recordio": Format("recordio.source.RecordIOSource", b"\x0a\x23\xd7\xce", (0,), (".rec",)),
+    "lmdb": Format("lmdb.source.LmdbSource", b"\xde\xc0\xef\xbe", (16,), ("data.mdb",)),
     "hdf5": Format("hdf5.Hdf5Source", b"\x89HDF\r\n\x1a\n", (0, 512, 1024, 2048), (".h5", ".hdf5")),
 }
 FORMAT_NAMES = ("auto", "folder", *FORMATS)
@@ -39,8 +41,8 @@ FORMAT_NAMES = ("auto", "folder", *FORMATS)
 _PREVIEWS = 10
 """So many images beside a packed file are taken for illustrations, not for the dataset."""
 _MOST_NODES = 20_000
-_MOST_STRANGERS = 200
-"""How many files of no known format are opened before the rest are judged by name."""
+_MOST_STRANGERS = 50
+"""After so many files with one extension and no known format, the rest of them are judged by name."""
 
 
 def open_source(path: str, options: SourceOptions, *, skip: Sequence[str] = ()) -> Source:
@@ -116,7 +118,8 @@ class _Survey:
 
 def _survey(tree: Tree, limit: int | None) -> _Survey:
     """Sorts up to `limit` nodes by kind, and stops early among what is plainly a collection of images."""
-    found, strangers, seen = _Survey(), 0, 0
+    found, seen = _Survey(), 0
+    strangers: Counter[str] = Counter()
     for node in itertools.islice(tree.glance(limit=limit), limit):
         seen += 1
         if node.is_dir:
@@ -127,13 +130,13 @@ def _survey(tree: Tree, limit: int | None) -> _Survey:
                 seen = limit
                 break
             continue
-        by_content = limit is None or strangers < _MOST_STRANGERS
-        found.whole &= by_content
-        if name := _format_of(node.path, first_bytes(tree, node) if by_content else b""):
+        extension = os.path.splitext(node.path)[1]
+        head = first_bytes(tree, node) if strangers[extension] < _MOST_STRANGERS else b""
+        if name := _format_of(node.path, head):
             found.packed.setdefault(name, []).append(node)
         else:
-            strangers += 1
-    found.whole &= seen != limit
+            strangers[extension] += 1
+    found.whole = seen != limit
     return found
 
 
@@ -164,7 +167,7 @@ def _open_file(format: str, path: str, options: SourceOptions) -> Source:
         raise UsageError(f"{path} is a broken link. Repair or remove it.")
     if not storage.stat(path).size:
         raise UsageError(f"{path} is empty. Copy or download it again.")
-    module, _, name = FORMATS[format].source.partition(".")
+    module, _, name = FORMATS[format].source.rpartition(".")
     return getattr(importlib.import_module(f"{__package__}.{module}"), name)(path, options)
 
 

@@ -1,0 +1,119 @@
+"""An HDF5 file of image arrays, with labels inside it or in a `.npy` beside it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import h5py
+import numpy as np
+
+from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
+from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.sources.array_names import ArrayInfo
+from beam_pipelines.sources.arrays import ArraySource, as_text
+from beam_pipelines.sources.base import NoImagesError
+
+_MOST_OBJECTS = 5000
+_CLASS_NAMES = ("class_names", "label_names", "classes", "list_classes")
+
+
+class Hdf5Source(ArraySource):
+    def __init__(self, path: str, options: SourceOptions) -> None:
+        self.path = path
+        stem = os.path.splitext(path)[0]
+        self.siblings = [
+            name for name in (f"{stem}-labels.npy", f"{stem}_labels.npy") if storage.exists(name)
+        ]
+        self.files = [path, *self.siblings]
+        try:
+            with self._file() as file:
+                arrays = _describe_all(path, file)
+                names = next(
+                    (array for array in arrays if array.name in _CLASS_NAMES and array.is_text), None
+                )
+                if names and len(names.shape) == 1 and names.name != options.label_dataset:
+                    self.class_names = [as_text(name) for name in file[names.name][:]]
+                    arrays.remove(names)
+        except (OSError, RuntimeError, KeyError) as error:
+            raise UsageError(
+                f"{path} cannot be read as HDF5: {error}. Check --input, or copy it again."
+            ) from None
+        for sibling in self.siblings:
+            labels = _load_npy(sibling)
+            arrays.append(
+                ArrayInfo(_alias(sibling), labels.shape, labels.dtype, None, labels.dtype.kind in "SU")
+            )
+        super().__init__(path, arrays, options)
+        self._check_filters()
+        if any(
+            stack.labels is None or stack.labels.is_text or not stack.has_classes for stack in self.stacks
+        ):
+            self.class_names = None
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[Mapping[str, Any]]:
+        with self._file() as file:
+            yield ChainMap({_alias(sibling): _load_npy(sibling) for sibling in self.siblings}, file)
+
+    @contextlib.contextmanager
+    def _file(self) -> Iterator[h5py.File]:
+        with contextlib.ExitStack() as stack:
+            # By name where possible: links to other files need it. No lock, as on a read-only network disk.
+            local = storage.is_local(self.path)
+            target = self.path if local else stack.enter_context(storage.open_read(self.path))
+            yield stack.enter_context(h5py.File(target, "r", locking=False))
+
+    def _check_filters(self) -> None:
+        """Without its decompressor, every chunk would look damaged."""
+        with self._file() as file:
+            for stack in self.stacks:
+                settings = file[stack.images.name].id.get_create_plist()
+                for number, *_ in map(settings.get_filter, range(settings.get_nfilters())):
+                    if not h5py.h5z.filter_avail(number):
+                        raise UsageError(
+                            f"{self.path}: {stack.images.name} needs HDF5 filter {number}. "
+                            "Set HDF5_PLUGIN_PATH to the folder of its plugin, or repack the file with gzip."
+                        )
+
+
+def _describe_all(path: str, file: h5py.File) -> list[ArrayInfo]:
+    """Every dataset, also those behind links, which h5py's own visitors pass over."""
+    arrays, groups, seen = [], [("", file)], {file["/"].id}
+    count = 0
+    for prefix, group in groups:
+        count += len(group)
+        if count > _MOST_OBJECTS:
+            raise NoImagesError(
+                f"{path} has over {_MOST_OBJECTS} datasets and groups. Stack its images in one array a split."
+            )
+        for name in group:
+            item = group[name]
+            if isinstance(item, h5py.Dataset):
+                is_text = h5py.check_string_dtype(item.dtype) is not None
+                arrays.append(
+                    ArrayInfo(f"{prefix}{name}", item.shape or (), item.dtype, item.chunks, is_text)
+                )
+            elif isinstance(item, h5py.Group) and item.id not in seen:
+                seen.add(item.id)
+                groups.append((f"{prefix}{name}/", item))
+    return arrays
+
+
+def _alias(sibling: str) -> str:
+    """`*-labels.npy`: the stem is left out, because its words are no hints about the array."""
+    return f"*{sibling[-len('-labels.npy') :]}"
+
+
+def _load_npy(path: str) -> np.ndarray:
+    try:
+        if storage.is_local(path):
+            return np.load(path, mmap_mode="r")
+        with storage.open_read(path) as file:
+            return np.load(file)
+    except (ValueError, EOFError):
+        raise UsageError(f"{path} is not a whole NPY array of numbers or text. Write it again.") from None

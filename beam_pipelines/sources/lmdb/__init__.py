@@ -1,0 +1,1 @@
+"""LMDB databases, in the layouts that image datasets use."""

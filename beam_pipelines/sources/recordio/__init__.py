@@ -1,0 +1,1 @@
+"""MXNet RecordIO, read without MXNet."""

@@ -1,0 +1,96 @@
+"""Finding records in any byte range of a RecordIO file.
+
+A writer cuts a record wherever it holds the magic number at a multiple of 4. So every aligned magic starts a
+chunk, and records can be found without trusting a single length field.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+
+from beam_pipelines import storage
+from beam_pipelines.sources.base import MAX_SAMPLE_BYTES
+
+MAGIC = b"\x0a\x23\xd7\xce"
+FRAME = struct.Struct("<4sI")
+"""The magic, then a word of 3 bits of kind and 29 of length."""
+HEADER = struct.Struct("<IfQQ")
+"""What a record starts with: the length of its label vector, its scalar label and two ids."""
+
+_WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
+_LENGTH = (1 << 29) - 1
+_HEAD = struct.Struct("<4xIIfQ8xf")
+"""The frame's word, vector length, scalar label, id and first element of the vector, if there is one."""
+_BLOCK = 1 << 21
+
+Record = tuple[int, int, int, int, float, int]
+"""Offset, stored size, payload size, vector length, first label and id. A plain tuple, for speed."""
+DAMAGED = -1
+"""The payload size of a stretch of bytes that is no record."""
+
+
+def records(path: str, start: int, stop: int, file_size: int) -> Iterator[Record]:
+    """The records that start in `[start, stop)`, each followed by any damage up to the next record.
+
+    Ranges that tile a file give every record and every damaged stretch exactly once.
+    """
+    starts = _starts(path, start, stop, file_size)
+    offset, head = next(starts)
+    if start == 0 and offset > 0:
+        yield 0, offset, DAMAGED, 0, 0.0, 0
+    for end, next_head in starts:
+        word, vector, scalar, id, first = head
+        if word <= _LENGTH:
+            length, size = word, FRAME.size + word
+        else:
+            record, size = join(storage.read_range(path, offset, min(end - offset, 2 * MAX_SAMPLE_BYTES)))
+            length = len(record)
+            _, vector, scalar, id, first = _HEAD.unpack((bytes(8) + record[:28]).ljust(_HEAD.size))
+        payload = length - HEADER.size - 4 * vector
+        if payload >= 0 and offset + size <= end:
+            yield offset, size, payload, vector, first if vector else scalar, id
+            offset += size + -size % 4
+        if offset < end:
+            yield offset, end - offset, DAMAGED, 0, 0.0, 0
+        offset, head = end, next_head
+
+
+def join(stored: bytes) -> tuple[bytes, int]:
+    """The record whose chunks `stored` starts with, and their size; empty if they do not add up."""
+    parts: list[bytes] = []
+    position = 0
+    while position + FRAME.size <= len(stored):
+        magic, word = FRAME.unpack_from(stored, position)
+        kind, end = word >> 29, position + FRAME.size + (word & _LENGTH)
+        if (
+            magic != MAGIC
+            or end > len(stored)
+            or kind not in ((_MIDDLE, _LAST) if parts else (_WHOLE, _FIRST))
+        ):
+            break
+        parts.append(stored[position + FRAME.size : end])
+        if kind in (_WHOLE, _LAST):
+            return MAGIC.join(parts), end
+        position = end + -end % 4
+    return b"", 0
+
+
+def _starts(path: str, start: int, stop: int, file_size: int) -> Iterator[tuple[int, tuple]]:
+    """Where records start, up to the first at or after `stop`, or else the end of the file."""
+    position, owned = start, start == 0
+    while position < file_size and (owned or position < stop):
+        # Past the range only the next start is wanted: it is near, unless there is damage.
+        size = min(_BLOCK, max(abs(stop - position), 1 << 15) & ~3)
+        block = storage.read_range(path, position, size + _HEAD.size).ljust(size + _HEAD.size, b"\0")
+        words = np.frombuffer(block, "<u4")
+        found = np.flatnonzero(words[: size // 4] == int.from_bytes(MAGIC, "little"))
+        for place in (found[words[found + 1] >> 29 <= _FIRST] * 4).tolist():
+            yield position + place, _HEAD.unpack_from(block, place)
+            if position + place >= stop:
+                return
+            owned = True
+        position += size
+    yield file_size, ()

@@ -1,0 +1,167 @@
+"""A `.rec` file in the im2rec or an insightface layout."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
+from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.sources.base import Entry, NoImagesError, Source
+from beam_pipelines.sources.labels import NOT_A_CLASS, are_classes, as_class
+from beam_pipelines.sources.recordio import framing
+from beam_pipelines.sources.recordio.framing import DAMAGED, FRAME, HEADER, Record
+from beam_pipelines.sources.recordio.index import Index
+from transforms.headers import sniff
+from transforms.sample import Origin, Sample
+
+PARTITION_BYTES = 32 << 20
+_SPAN_BYTES = 4 << 20
+_GAP_BYTES = 64 << 10
+"""Reading through a smaller gap is cheaper than asking again."""
+_PROBES = 8
+_PROBE_BYTES = 128 << 10
+_END_OF_INDEX = (math.inf, "")
+
+
+class RecordIOSource(Source):
+    """Partitions are byte ranges. A record with a label vector and no payload is an index, not a sample."""
+
+    def __init__(self, path: str, options: SourceOptions) -> None:
+        self.path = path
+        self.size = storage.stat(path).size
+        self.files = [path]
+        self.notices: list[str] = []
+        probed = self._probe()
+        images = [record for record in probed if record[2] > 0]
+        if not images:
+            raise UsageError(
+                f"{path} holds no RecordIO record with an image. Check --input, or copy it again."
+            )
+
+        self.has_classes = are_classes([as_class(label) for *_, label, _ in images], options)
+        if not self.has_classes and options.stored_labels == "auto":
+            self.notices.append(f"{path} has fractional labels: they are kept as attributes, not as classes.")
+        entries = [Entry("", offset=offset, size=size) for offset, size, *_ in images[:32]]
+        if not any(sample.data and sniff(sample.data) for sample in self.read(0, entries)):
+            raise NoImagesError(f"{path} is RecordIO, but its records are not encoded images. Check --input.")
+
+        # Some packers give every record the id 0.
+        self.has_ids = len({id for *_, id in images}) == len(images)
+        self.index = self._find_index(images)
+        self._compare_with_header0(probed)
+
+    def partitions(self) -> range:
+        return range(0, self.size, PARTITION_BYTES)
+
+    def scan(self, partition: int) -> Iterator[Entry]:
+        lines = self.index.since(partition) if self.index else iter(())
+        listed, listed_key = next(lines, _END_OF_INDEX)
+        end = -1
+        for offset, size, payload, vector, number, id in self._records(partition, PARTITION_BYTES):
+            while listed < offset:
+                listed, listed_key = next(lines, _END_OF_INDEX)
+            end = offset + size
+            if payload == DAMAGED:
+                how = "is cut short or damaged" if end == self.size else "is damaged"
+                fault = f"{storage.basename(self.path)} {how}: no record in bytes {offset} to {end}"
+                if listed >= end:
+                    yield Entry(f"@{offset}", offset=offset, fault=fault)
+                while listed < end:
+                    yield Entry(listed_key, offset=int(listed), fault=fault)
+                    listed, listed_key = next(lines, _END_OF_INDEX)
+            elif payload or not vector:
+                key = listed_key if listed == offset else str(id) if self.has_ids else f"@{offset}"
+                label = as_class(number) if self.has_classes else None
+                if not payload:
+                    yield Entry(key, label, offset=offset, fault="the record is empty")
+                elif label is None and self.has_classes:
+                    yield Entry(key, offset=offset, fault=NOT_A_CLASS)
+                else:
+                    yield Entry(key, label, None, offset, size)
+        if self.index and end + -end % 4 >= self.size:
+            fault = f"{storage.basename(self.path)} is cut short: it ends before this record"
+            yield from (Entry(key, offset=offset, fault=fault) for offset, key in self.index.since(self.size))
+
+    def read(self, partition: int, entries: Sequence[Entry]) -> Iterator[Sample]:
+        is_local = storage.is_local(self.path)
+        for span in _spans(entries):
+            base = span[0].offset
+            block = storage.read_range(self.path, base, span[-1].offset + span[-1].size - base)
+            for entry in span:
+                start = entry.offset - base
+                end = start + entry.size
+                whole = end <= len(block) and FRAME.unpack_from(block, start)[1] == entry.size - FRAME.size
+                if whole:
+                    record, start = block, start + FRAME.size
+                else:
+                    record, _ = framing.join(block[start:end])
+                    start, end = 0, len(record)
+                vector = HEADER.unpack_from(record, start)[0] if end - start >= HEADER.size else 0
+                payload = start + HEADER.size + 4 * vector
+                if payload >= end:
+                    yield Sample(entry.key).rejected(f"the record at byte {entry.offset} is damaged")
+                    continue
+                data = record[payload:end]
+                attributes = None
+                if vector or not self.has_classes:
+                    labels = record[payload - 4 * vector : payload] or record[start + 4 : start + 8]
+                    attributes = np.frombuffer(labels, "<f4")
+                origin = Origin(self.path, base + payload, data) if whole and is_local else None
+                yield Sample(entry.key, data, attributes=attributes, origin=origin)
+
+    def _records(self, start: int, size: int) -> Iterator[Record]:
+        return framing.records(self.path, start, start + size, self.size)
+
+    def _probe(self) -> list[Record]:
+        """Some records from all over the file, in order."""
+        step = max(self.size // _PROBES & ~3, _PROBE_BYTES)
+        return [
+            record for start in range(0, self.size, step) for record in self._records(start, _PROBE_BYTES)
+        ]
+
+    def _find_index(self, images: Sequence[Record]) -> Index | None:
+        """The `.idx`, if it lists this file's records in order."""
+        path = f"{os.path.splitext(self.path)[0]}.idx"
+        if not storage.exists(path):
+            return None
+        self.files = [self.path, path]
+        index = Index(path)
+        offsets = [offset for offset, *_ in (*images[:: len(images) // _PROBES + 1], images[-1])]
+        if all(next(index.since(offset), _END_OF_INDEX)[0] == offset for offset in offsets):
+            return index
+        self.notices.append(f"{path} does not list the records of {self.path} in order, so it is not used.")
+        return None
+
+    def _compare_with_header0(self, probed: Sequence[Record]) -> None:
+        """insightface's record 0 gives the id after the last image. It can be wrong: it decides nothing."""
+        for size in (1 << 16, 1 << 20, 1 << 25):
+            tail = list(self._records(max(self.size - size, 0) & ~3, size + 4))
+            if ids := [id for _, _, payload, _, _, id in tail if payload > 0]:
+                break
+        else:
+            return
+        promises = [label for _, _, payload, _, label, id in (*probed, *tail) if payload == id == 0 < label]
+        in_order = self.has_ids and all(id <= ids[-1] for _, _, payload, _, _, id in probed if payload > 0)
+        # A float32 cannot hold every integer above 2**24.
+        if promises and in_order and promises[0] != float(np.float32(ids[-1] + 1)):
+            self.notices.append(
+                f"Record 0 of {self.path} says that the last image is number {promises[0] - 1:.0f}, "
+                f"but it is number {ids[-1]}. Every record with an image is read."
+            )
+
+
+def _spans(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
+    """Entries that lie close enough together for one read."""
+    first = end = 0
+    for place, entry in enumerate(entries):
+        if place and (entry.offset - end > _GAP_BYTES or end - entries[first].offset > _SPAN_BYTES):
+            yield entries[first:place]
+            first = place
+        end = entry.offset + entry.size
+    if entries:
+        yield entries[first:]
