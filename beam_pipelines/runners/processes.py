@@ -79,7 +79,10 @@ def worker_processes(count: int) -> Iterator[list[Process]]:
     try:
         with _interrupts_deferred():
             if _may_fork():
-                _fork(count, processes)
+                # Libraries that are already loaded do not read the environment again. Setting the
+                # limit after the fork would make OpenBLAS start a thread for each CPU in each worker.
+                with threadpool_limits(1):
+                    _fork(count, processes)
             while len(processes) < count:
                 processes.append(_spawn())
         yield processes
@@ -152,7 +155,6 @@ def _fork(count: int, processes: list[Process]) -> None:
 
 def _leave_the_driver_behind() -> None:
     gc.freeze()  # The collector would copy every shared page, and finalise the driver's garbage again.
-    threadpool_limits(1)  # Libraries that are already loaded do not read the environment again.
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
 
