@@ -76,19 +76,20 @@ class Process:
 def worker_processes(count: int) -> Iterator[list[Process]]:
     """Starts `count` workers and kills them on leaving. Forking, where safe, saves each importing Beam."""
     processes: list[Process] = []
-    try:
-        with _interrupts_deferred():
-            if _may_fork():
-                # Libraries that are already loaded do not read the environment again. Setting the
-                # limit after the fork would make OpenBLAS start a thread for each CPU in each worker.
-                with threadpool_limits(1):
+    forking = _may_fork()
+    # Libraries that are already loaded do not read the environment again, so forks inherit a limit. It is
+    # set before and lifted last, because OpenBLAS answers any change after a fork with spinning threads.
+    with threadpool_limits(1) if forking else contextlib.nullcontext():
+        try:
+            with _interrupts_deferred():
+                if forking:
                     _fork(count, processes)
-            while len(processes) < count:
-                processes.append(_spawn())
-        yield processes
-    finally:
-        with _interrupts_deferred():
-            _stop(processes)
+                while len(processes) < count:
+                    processes.append(_spawn())
+            yield processes
+        finally:
+            with _interrupts_deferred():
+                _stop(processes)
 
 
 def work(pipe: Connection, driver: int) -> NoReturn:
