@@ -21,7 +21,7 @@ def from_pillow(image: Image.Image) -> np.ndarray:
 
 
 def with_channels(pixels: np.ndarray, channels: int, background: Colour = (255, 255, 255)) -> np.ndarray:
-    """`pixels` with that many channels. Alpha that has to go is blended on `background`; grey is BT.601 luma."""
+    """`pixels` with that many channels. Alpha that must go is blended on `background`; grey is luma."""
     if pixels.shape[2] == channels:
         return pixels
     image = to_pillow(pixels)

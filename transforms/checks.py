@@ -1,4 +1,4 @@
-"""Checks of the arguments that users give to ops and codecs. Each raises a SetupError that quotes the value."""
+"""Checks of the arguments of ops and codecs. Each raises a SetupError that quotes the value."""
 
 from __future__ import annotations
 

@@ -19,9 +19,9 @@ from transforms.resampling import resample
 DEFAULT_MAX_PIXELS = 250_000_000
 """Above the 200 megapixels of the largest phone cameras."""
 
-# A JPEG is decoded at reduced scale only while this many pixels are left for each one of the result, along
-# each side. With fewer, the decoder's cruder filter shows through the resize.
-_OVERSAMPLING = 1.5
+# By how much a resize must shrink a JPEG before it is decoded at 1/8, 1/4 or 1/2 scale. Any sooner, and the
+# decoder's cruder filter shows: photos fall under 45 dB against a resize of all their pixels.
+_LEAST_SHRINK = {8: 20.0, 4: 8.0, 2: 3.5}
 
 
 @dataclass(frozen=True)
@@ -107,8 +107,8 @@ class FilePicture(Picture):
         # These two pick or average exact source pixels, which neither a reduced nor an unturned image has.
         if filter in ("nearest", "box"):
             return super()._resampled(size, filter)
-        spare = min(self.size[0] / size[0], self.size[1] / size[1]) / _OVERSAMPLING
-        reduction = next((n for n in (8, 4, 2) if n <= spare and self.header.format == "jpeg"), 1)
+        shrink = min(self.size[0] / size[0], self.size[1] / size[1]) if self.header.format == "jpeg" else 1
+        reduction = next((n for n, least in _LEAST_SHRINK.items() if shrink >= least), 1)
         orientation = self.header.orientation
         left, top, right, bottom = stored_box(self._box, self.header.size, orientation)
         # Rounding this box would shift the picture, which costs far more than the reduction does.

@@ -60,18 +60,17 @@ def encode(picture: Picture, encoding: Encoding) -> Encoded:
         # On filtered rows, run lengths alone come close to zlib's default in size at a fraction of its time.
         return Encoded(_saved(picture.pixels(), "PNG", compress_type=zlib.Z_RLE), format, channels)
     data = _saved(picture.pixels(), "WEBP", quality=encoding.quality)
-    # WebP has no grey, and leaves out alpha that is opaque everywhere. Only with alpha is its header extended.
+    # WebP has no grey, and leaves out alpha that is opaque everywhere. Only alpha extends its header.
     return Encoded(data, format, 4 if data[12:16] == b"VP8X" else 3)
 
 
 def _jpeg(pixels: np.ndarray, quality: int) -> bytes:
     if pixels.shape[2] == 4:
         raise BadImage("JPEG cannot hold alpha: ask for 3 channels, or for PNG")
-    # 4:2:0 and the exact DCT are what Pillow, OpenCV and TensorFlow mean by the same quality.
+    # 4:2:0 is the default of Pillow and OpenCV too. Below quality 96, simplejpeg uses the fast DCT whatever
+    # it is told, which costs half a decibel at 95 and less further down.
     colourspace, subsampling = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
-    return simplejpeg.encode_jpeg(
-        np.ascontiguousarray(pixels), quality, colourspace, subsampling, fastdct=False
-    )
+    return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, colourspace, subsampling)
 
 
 def _saved(pixels: np.ndarray, format: str, **settings: Any) -> bytes:

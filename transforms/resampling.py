@@ -21,7 +21,7 @@ _thread = threading.local()
 
 
 def resample(pixels: np.ndarray, size: Size, filter: str, box: FractionalBox | None = None) -> np.ndarray:
-    """`box` of `pixels`, or all of them, at `size`. As after a crop, pixels outside the box have no weight."""
+    """`box` of `pixels`, or all of them, at `size`. As after a crop, pixels outside have no weight."""
     if box is None:
         box = (0, 0, pixels.shape[1], pixels.shape[0])
     else:

@@ -57,7 +57,7 @@ class DecodeStep(Step):
 
     decoding: Decoding
     lazy: bool = False
-    """Read only the header, and leave the pixels, and any fault in them, to the step that first needs them."""
+    """Read only the header, and leave the pixels, and their faults, to the step that first needs them."""
 
     def run(self, sample: Sample) -> Sample:
         data = sample.data

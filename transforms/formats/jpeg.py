@@ -18,6 +18,8 @@ _SCAN, _EXIF = 0xDA, 0xE1
 _HUFFMAN_FRAMES = {0xC0, 0xC1, 0xC2}
 _PROGRESSIVE_FRAME = 0xC2
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+# JFIF and Adobe segments are not among these: they say which colour space the pixels are in.
+_METADATA = {*range(0xE1, 0xEE), 0xEF, 0xFE}
 _FRAME = struct.Struct(">BHHB")
 # A marker that starts a segment: not stuffing, fill, a restart, or the start or end of the image.
 _SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
@@ -87,20 +89,21 @@ def decode(data: bytes, header: Header, reduction: int = 1) -> np.ndarray:
         if components != 4 and pixels.shape[:2] == (height, width):
             return pixels
     # Pillow knows the conventions of CMYK, takes any chroma layout, and passes over harmless warnings.
-    return pillow.decode_jpeg(data, reduction)
+    return pillow.decode_jpeg(_repaired(data)[0], reduction)
 
 
 def _repaired(data: bytes) -> tuple[bytes, int, bool]:
-    """The first image without stray bytes in its header and with an end marker; its number of components;
+    """The file with an end marker and without metadata or stray header bytes; its number of components;
     and whether the end marker was there."""
     parts, frame, scan = [_START], b"", len(data)
     for marker, start, end in _segments(data):
         if marker == _SCAN:
             scan = start
             break
-        parts.append(data[start:end])
+        if marker not in _METADATA:
+            parts.append(data[start:end])
         if marker in _FRAMES:
-            frame = frame or parts[-1]
+            frame = frame or data[start:end]
     if len(frame) < 10:
         raise BadImage("JPEG without a frame header")
     if data.find(_END, scan) > 0:

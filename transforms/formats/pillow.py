@@ -1,4 +1,4 @@
-"""Headers and pixels through Pillow, which is kept quiet and held to the one format that the content names."""
+"""Headers and pixels through Pillow, kept quiet and held to the one format that the content names."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def read_header(data: bytes, format: str) -> Header:
 
 
 def decode(data: bytes, format: str, colour_key: tuple[int, ...] | None = None) -> np.ndarray:
-    """The stored pixels of the first frame: grey, RGB or RGBA. Those equal to `colour_key` are transparent."""
+    """The stored pixels of the first frame: grey, RGB or RGBA. Those of `colour_key` are transparent."""
     with _opened(data, format) as image:
         return _pixels(image, colour_key)
 

@@ -17,6 +17,7 @@ _CHUNK = struct.Struct(">I4s")
 _IHDR = struct.Struct(">4x4sIIBB")
 _GREY, _RGB, _PALETTE, _RGBA = 0, 2, 3, 6
 _CHANNELS = {_GREY: 1, _RGB: 3, _RGBA: 4}
+_CRITICAL = {b"IHDR", b"PLTE", b"IDAT", b"IEND"}
 # Readers disagree on colour keys and animation.
 _UNUSUAL = {b"tRNS", b"acTL"}
 # Pillow refuses a file with metadata that inflates to more than a megabyte.
@@ -30,7 +31,7 @@ def read_header(data: bytes) -> Header:
     orientation, ordinary, kind, has_pixels = 1, bits == 8, b"", False
     for kind, chunk in _chunks(data):
         has_pixels |= kind == b"IDAT"
-        if not _is_intact(chunk) or kind in _UNUSUAL or (kind in _DEFLATED and not _inflates_safely(chunk)):
+        if not _is_intact(chunk) or _is_unusual(kind, chunk):
             ordinary = False
         elif kind == b"eXIf":
             orientation = exif_orientation(bytes(chunk[8:-4]))
@@ -85,6 +86,13 @@ def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
 
 def _is_intact(chunk: memoryview) -> bool:
     return len(chunk) >= 12 and zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:], "big")
+
+
+def _is_unusual(kind: bytes, chunk: memoryview) -> bool:
+    """Whether some stock reader refuses this chunk, or makes something else of it than we do."""
+    if kind[:1].isupper():
+        return kind not in _CRITICAL
+    return kind in _UNUSUAL or (kind in _DEFLATED and not _inflates_safely(chunk))
 
 
 def _inflates_safely(chunk: memoryview) -> bool:
