@@ -27,3 +27,12 @@ def tf():
     import tensorflow
 
     return tensorflow
+
+
+@pytest.fixture(scope="session")
+def mxnet_python():
+    """The interpreter of an environment with MXNet, which needs an older NumPy than TensorFlow does."""
+    python = os.environ.get("MXNET_PYTHON")
+    if not python:
+        pytest.skip("MXNET_PYTHON does not name the interpreter of an environment with mxnet==1.9.1")
+    return python

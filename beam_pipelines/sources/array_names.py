@@ -154,7 +154,9 @@ def _labels(
     own = [array for array in named if split_in(array.name) == split]
     beside = [array for array in own if array.group == images.group]
     # Among groups that are not named like splits, another group's labels belong to another group's images.
-    strangers = {array.group for array in arrays if array.leaf == images.leaf}
+    strangers = {
+        array.group for array in arrays if array.leaf == images.leaf and array.shape[1:] == images.shape[1:]
+    }
     candidates = beside or [array for array in own if array.group not in strangers]
     if not candidates and pattern and len(named) == 1 and named[0].shape[0] == rows:
         candidates = named if split_in(named[0].name) is None and named[0].group not in strangers else []

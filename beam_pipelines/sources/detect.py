@@ -33,7 +33,7 @@ class Format(NamedTuple):
 
 FORMATS = {
     "recordio": Format("recordio.source.RecordIOSource", b"\x0a\x23\xd7\xce", (0,), (".rec",)),
-    "lmdb": Format("lmdb.source.LmdbSource", b"\xde\xc0\xef\xbe", (16,), ("data.mdb",)),
+    "lmdb": Format("lmdb.source.LmdbSource", b"\xde\xc0\xef\xbe", (16, 24), ("data.mdb",)),
     "hdf5": Format("hdf5.Hdf5Source", b"\x89HDF\r\n\x1a\n", (0, 512, 1024, 2048), (".h5", ".hdf5")),
 }
 FORMAT_NAMES = ("auto", "folder", *FORMATS)

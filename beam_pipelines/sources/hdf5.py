@@ -63,10 +63,16 @@ class Hdf5Source(ArraySource):
     @contextlib.contextmanager
     def _file(self) -> Iterator[h5py.File]:
         with contextlib.ExitStack() as stack:
-            # By name where possible: links to other files need it. No lock, as on a read-only network disk.
+            # By name where possible, because links to other files need it.
             local = storage.is_local(self.path)
             target = self.path if local else stack.enter_context(storage.open_read(self.path))
-            yield stack.enter_context(h5py.File(target, "r", locking=False))
+            try:
+                file = h5py.File(target, "r", locking=False)  # Network disks may refuse a lock.
+            except OSError as error:
+                if "locking flag" not in str(error):
+                    raise
+                file = h5py.File(target, "r")  # This process has it open already, and must ask alike.
+            yield stack.enter_context(file)
 
     def _check_filters(self) -> None:
         """Without its decompressor, every chunk would look damaged."""

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
-from transforms.sample import Sample
-
 _TO_RGB = {1: [0], 3: [2, 1, 0], 4: [2, 1, 0, 3]}
 
 
@@ -26,11 +24,10 @@ def parse(value: bytes) -> Any | None:
     return datum if fits else None
 
 
-def sample(key: str, datum: Any) -> Sample:
-    if datum.encoded:
-        return Sample(key, datum.data)
+def pixels(datum: Any) -> np.ndarray:
+    """A raw Datum's planes, which are blue, green and red, as height x width x RGB."""
     planes = np.frombuffer(datum.data, np.uint8).reshape(datum.channels, datum.height, datum.width)
-    return Sample.from_pixels(key, np.stack([planes[plane] for plane in _TO_RGB[datum.channels]], axis=-1))
+    return np.stack([planes[plane] for plane in _TO_RGB[datum.channels]], axis=-1)
 
 
 @functools.cache

@@ -1,54 +1,138 @@
-"""Opening a database for reading, without a lock file and without writing anything."""
+"""The B+ tree in an LMDB data file (64-bit, little-endian), walked with plain range reads.
+
+LMDB's own library maps the file and trusts it: a zeroed page aborts the process and a truncated file kills it
+with SIGBUS. Reading the pages ourselves also needs no lock and no local disk, and tells where values stand.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import os
-import threading
-from collections import Counter
+import bisect
+import struct
 from collections.abc import Iterator
-
-import lmdb
+from typing import NamedTuple
 
 from beam_pipelines import storage
-from beam_pipelines.errors import UsageError
+from beam_pipelines.errors import DamageError, UsageError
 
-# The library refuses to open a file twice in one process, and a runner's workers may be threads.
-_lock = threading.Lock()
-_environments: dict[str, lmdb.Environment] = {}
-_users: Counter[str] = Counter()
-
-
-@contextlib.contextmanager
-def transaction(path: str) -> Iterator[lmdb.Transaction]:
-    """A view of the data file at `path`. Keep it short: pages read count as memory until it ends."""
-    path = os.path.realpath(storage.local_copy(path))
-    with _lock:
-        if not _users[path]:
-            _environments[path] = _open(path)
-        _users[path] += 1
-    try:
-        with _environments[path].begin() as view:
-            yield view
-    finally:
-        with _lock:
-            _users[path] -= 1
-            if not _users[path]:
-                _environments.pop(path).close()
+_MAGIC = b"\xde\xc0\xef\xbe"
+_HEADER_SIZES = {1: 16, 3: 24}
+"""A page header's size in each version of the format: LMDB 0.9 writes 1, and LMDB 1.0 writes 3."""
+_META = struct.Struct("<4sI16xI44x6xH8xQQQQ8xQ")
+_NODE = struct.Struct("<IHH")
+"""A value's size (in a branch, the low bits of a page number), flags (the high bits), and the key's size."""
+_BRANCH, _LEAF = 1, 2
+_OVERFLOWS = 1
+_MOST_LEVELS = 32
 
 
-def _open(path: str) -> lmdb.Environment:
-    size = storage.stat(path).size
-    try:
-        # Writers ask for maps of a terabyte or more, which not every machine grants.
-        environment = lmdb.open(path, subdir=False, readonly=True, lock=False, map_size=size)
-    except lmdb.Error as error:
-        cause = str(error).removeprefix(f"{path}: ")
-        raise UsageError(
-            f"{path} cannot be opened as LMDB ({cause}). Check --input, or copy it again."
-        ) from None
-    needed = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
-    if size < needed:  # Touching a mapped page past the end would kill the process.
-        environment.close()
-        raise UsageError(f"{path} is cut short: it has {size} of {needed} bytes. Copy or download it again.")
-    return environment
+class _Meta(NamedTuple):
+    magic: bytes
+    version: int
+    page_size: int
+    depth: int
+    leaf_pages: int
+    overflow_pages: int
+    entries: int
+    root: int
+    transaction: int
+
+
+class Item(NamedTuple):
+    """A key, and where its value stands in the file. The place is unchecked."""
+
+    key: bytes
+    offset: int
+    size: int
+
+
+class Database:
+    """The main database of a file, as its last transaction left it."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.size = storage.stat(path).size
+        self.meta = _read_meta(path)
+        self._header = _HEADER_SIZES[self.meta.version]
+
+    def leaves(self) -> Iterator[int]:
+        """The numbers of the pages that hold the keys, in key order, and of broken pages above them."""
+        seen = set()
+        pending = [(self.meta.root, self.meta.depth)] if self.meta.entries else []
+        while pending:
+            page, level = pending.pop()
+            if level <= 1:
+                yield page
+            elif page not in seen:
+                seen.add(page)
+                try:
+                    pending += [(child, level - 1) for _, child in reversed(self._children(page))]
+                except DamageError:
+                    yield page
+
+    def items(self, leaf: int) -> list[Item]:
+        """What a leaf holds. Raises DamageError."""
+        page, nodes = self._nodes(leaf, _LEAF)
+        items = []
+        for key, size, flags, end in nodes:
+            offset = leaf * self.meta.page_size + end
+            if flags & _OVERFLOWS:
+                offset = int.from_bytes(page[end : end + 8], "little") * self.meta.page_size + self._header
+            elif end + size > len(page):
+                raise self._damage(leaf)
+            items.append(Item(key, offset, size))
+        return items
+
+    def find(self, key: bytes) -> Item | None:
+        """The item with this key, unless there is none or damage hides it."""
+        page = self.meta.root
+        try:
+            for _ in range(self.meta.depth - 1):
+                children = self._children(page)
+                page = children[bisect.bisect_right(children, key, lo=1, key=lambda child: child[0]) - 1][1]
+            return next((item for item in self.items(page) if item.key == key), None)
+        except DamageError:
+            return None
+
+    def _children(self, branch: int) -> list[tuple[bytes, int]]:
+        return [(key, high << 32 | low) for key, low, high, _ in self._nodes(branch, _BRANCH)[1]]
+
+    def _nodes(self, number: int, kind: int) -> tuple[bytes, list[tuple[bytes, int, int, int]]]:
+        """A page, and for each node its key, its two numbers and where what follows the key starts."""
+        size, is_new = self.meta.page_size, self.meta.version > 1
+        if (number + 1) * size > self.size:
+            raise self._damage(number)
+        page = storage.read_range(self.path, number * size, size)
+        base = self._header if is_new else 0
+        nodes = []
+        try:
+            flags, used = struct.unpack_from("<HH", page, self._header - 6)
+            for pointer in struct.unpack_from(f"<{(base + used - self._header) // 2}H", page, self._header):
+                low, high, key_size = _NODE.unpack_from(page, base + pointer)
+                start = base + pointer + _NODE.size
+                padding = key_size % 2 if is_new else 0
+                nodes.append((page[start : start + key_size], low, high, start + key_size + padding))
+        except struct.error:
+            raise self._damage(number) from None
+        if not nodes or flags & (_BRANCH | _LEAF) != kind or int.from_bytes(page[:8], "little") != number:
+            raise self._damage(number)
+        return page, nodes
+
+    def _damage(self, page: int) -> DamageError:
+        how = "is cut short" if (page + 1) * self.meta.page_size > self.size else "is damaged"
+        return DamageError(f"the database {how}: page {page} is lost, with all the entries that it lists")
+
+
+def _read_meta(path: str) -> _Meta:
+    """The newer of the two descriptions that a file starts with."""
+    head = storage.read_range(path, 0, 1 << 17).ljust(1 << 17, b"\0")
+    for version, header in _HEADER_SIZES.items():
+        first = _Meta._make(_META.unpack_from(head, header))
+        if first[:2] == (_MAGIC, version) and 512 <= first.page_size <= 1 << 16:
+            second = _Meta._make(_META.unpack_from(head, first.page_size + header))
+            meta = max(first, second, key=lambda meta: meta.transaction)
+            if second[:3] == first[:3] and meta.depth <= _MOST_LEVELS:
+                return meta
+    raise UsageError(
+        f"{path} cannot be opened as LMDB: its first pages are damaged, or not those of a 64-bit database. "
+        "Check --input, or copy it again."
+    )

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import abc
+from collections.abc import Iterator, Sequence
 
-import lmdb
-
+from beam_pipelines import storage
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.lmdb import caffe
+from beam_pipelines.sources.lmdb.database import Database
+from beam_pipelines.sources.spans import read_spans
 from transforms.headers import sniff
-from transforms.sample import Sample
+from transforms.sample import Origin, Sample
 
 
 class Layout(abc.ABC):
-    """`stored` is a key as the database has it, and `key` the same as text."""
+    """Entries come with a key, and the offset and size of its value."""
 
     @abc.abstractmethod
     def fits(self, value: bytes) -> bool:
         """Whether this value is an image of this layout."""
 
     @abc.abstractmethod
-    def entry(self, view: lmdb.Transaction, stored: bytes, key: str) -> Entry:
-        """The key, and the label or the fault."""
+    def scan(self, database: Database, entries: Sequence[Entry]) -> Iterator[Entry]:
+        """Those of `entries` that are samples, each with its label or fault."""
 
     @abc.abstractmethod
-    def sample(self, key: str, value: bytes) -> Sample: ...
+    def read(self, database: Database, entries: Sequence[Entry]) -> Iterator[Sample]:
+        """One sample for each entry."""
 
 
 class BareImages(Layout):
@@ -33,11 +36,15 @@ class BareImages(Layout):
     def fits(self, value: bytes) -> bool:
         return sniff(value) is not None
 
-    def entry(self, view: lmdb.Transaction, stored: bytes, key: str) -> Entry:
-        return Entry(key)
+    def scan(self, database: Database, entries: Sequence[Entry]) -> Iterator[Entry]:
+        return iter(entries)
 
-    def sample(self, key: str, value: bytes) -> Sample:
-        return Sample(key, value)
+    def read(self, database: Database, entries: Sequence[Entry]) -> Iterator[Sample]:
+        is_local = storage.is_local(database.path)
+        for entry, value in values(database, entries):
+            yield Sample(
+                entry.key, value, origin=Origin(database.path, entry.offset, value) if is_local else None
+            )
 
 
 class CaffeDatums(Layout):
@@ -46,16 +53,31 @@ class CaffeDatums(Layout):
     def fits(self, value: bytes) -> bool:
         return caffe.parse(value) is not None
 
-    def entry(self, view: lmdb.Transaction, stored: bytes, key: str) -> Entry:
-        datum = caffe.parse(view.get(stored, b""))
-        return Entry(key, fault=self._FAULT) if datum is None else Entry(key, datum.label)
+    def scan(self, database: Database, entries: Sequence[Entry]) -> Iterator[Entry]:
+        for entry, value in values(database, entries):
+            datum = caffe.parse(value)
+            yield entry._replace(fault=self._FAULT) if datum is None else entry._replace(label=datum.label)
 
-    def sample(self, key: str, value: bytes) -> Sample:
-        datum = caffe.parse(value)
-        return Sample(key).rejected(self._FAULT) if datum is None else caffe.sample(key, datum)
+    def read(self, database: Database, entries: Sequence[Entry]) -> Iterator[Sample]:
+        for entry, value in values(database, entries):
+            datum = caffe.parse(value)
+            if datum is None:
+                yield Sample(entry.key).rejected(self._FAULT)
+            elif datum.encoded:
+                data = datum.data
+                origin = Origin(database.path, entry.offset + value.index(data), data)
+                yield Sample(entry.key, data, origin=origin if storage.is_local(database.path) else None)
+            else:
+                yield Sample.from_pixels(entry.key, caffe.pixels(datum))
 
 
 LAYOUTS: tuple[Layout, ...] = (CaffeDatums(), BareImages())
 
 UNREAD_LAYOUTS = {b"num-samples": "CRNN", b"length": "rosinality", b"__len__": "Folder2LMDB"}
 """Known by one key each. Taken for bare images, they would lose their labels or mix their sizes."""
+
+
+def values(database: Database, entries: Sequence[Entry]) -> Iterator[tuple[Entry, bytes]]:
+    for span, base, block in read_spans(database.path, entries):
+        for entry in span:
+            yield entry, block[entry.offset - base : entry.offset - base + entry.size]

@@ -1,142 +1,74 @@
-"""An LMDB data file, divided into ranges of keys."""
+"""An LMDB data file. A partition is some neighbouring leaves of its tree, so samples come in key order."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-import lmdb
-
-from beam_pipelines.errors import UsageError
+from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources.base import Entry, NoImagesError, Source
-from beam_pipelines.sources.lmdb.database import transaction
-from beam_pipelines.sources.lmdb.layouts import LAYOUTS, UNREAD_LAYOUTS
+from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry, NoImagesError, Source
+from beam_pipelines.sources.lmdb.database import Database
+from beam_pipelines.sources.lmdb.layouts import LAYOUTS, UNREAD_LAYOUTS, values
 from transforms.sample import Sample
 
 _PARTITION_BYTES = 64 << 20
-PARTITION_KEYS = 16384
-_BATCH_BYTES = 8 << 20
-_LONGEST_KEY = 511
-
-
-class Partition(NamedTuple):
-    """`length` neighbours, of which the first has the key `first` and is number `place` in the database."""
-
-    first: bytes | None
-    """None for entries whose keys are lost."""
-    place: int
-    length: int
+PARTITION_LEAVES = 512
 
 
 class LmdbSource(Source):
     def __init__(self, path: str, options: SourceOptions) -> None:
-        self.path = path
         self.files = [path]
-        try:
-            with transaction(path) as view:
-                stat = view.stat()
-                unread = [name for key, name in UNREAD_LAYOUTS.items() if view.get(key) is not None]
-                values = list(itertools.islice(view.cursor().iternext(keys=False), 16))
-        except lmdb.Error as error:
-            raise UsageError(f"{path} is damaged ({error}). Copy or download it again.") from None
-        if not values:
+        self.database = database = Database(path)
+        if not database.meta.entries:
             raise NoImagesError(f"{path} is an empty database. Check --input.")
-        if unread:
+        for key, name in UNREAD_LAYOUTS.items():
+            if database.find(key):
+                raise UsageError(
+                    f"{path} has the {name} layout; only bare images (LSUN) and Caffe Datums can be read. "
+                    "Export it to an image folder."
+                )
+        entries = (entry for leaf in database.leaves() for entry in self._entries(leaf) if not entry.fault)
+        first = [value for _, value in values(database, list(itertools.islice(entries, 16)))]
+        if not first:
             raise UsageError(
-                f"{path} has the {unread[0]} layout; only bare images (LSUN) and Caffe Datums can be read. "
-                "Export it to an image folder."
+                f"{path} is cut short or damaged, and its keys are lost. Copy or download it again."
             )
-        self.layout = max(LAYOUTS, key=lambda layout: sum(map(layout.fits, values)))
-        if not any(map(self.layout.fits, values)):
+        self.layout = max(LAYOUTS, key=lambda layout: sum(map(layout.fits, first)))
+        if not any(map(self.layout.fits, first)):
             raise NoImagesError(
                 f"{path} is LMDB, but its values are neither encoded images nor Caffe Datums with 8-bit "
-                f"images (the first starts with {values[0][:16]!r}). Check --input."
+                f"images (the first starts with {first[0][:16]!r}). Check --input."
             )
-        self.count = stat["entries"]
-        # Asking a value for its length would read it from disk, and the file may be mostly a hole.
-        self.mean_size = (stat["leaf_pages"] + stat["overflow_pages"]) * stat["psize"] // self.count + 1
 
-    def partitions(self) -> Iterator[Partition]:
-        most = min(_PARTITION_BYTES // self.mean_size + 1, PARTITION_KEYS)
-        first: bytes | None = b""
-        place = 0
-        while first is not None and place < self.count:
-            with transaction(self.path) as view:
-                keys, damaged = _keys(view, first, most + 1)
-                if len(keys) > most:
-                    first = keys.pop()
-                else:
-                    first = _key_past_damage(view, keys[-1] if keys else first) if damaged else None
-            if keys:
-                yield Partition(keys[0], place, len(keys))
-            place += len(keys)
-        if place < self.count:
-            yield Partition(None, place, self.count - place)
+    def partitions(self) -> Iterator[tuple[int, ...]]:
+        meta = self.database.meta
+        bytes_a_leaf = (meta.overflow_pages // max(meta.leaf_pages, 1) + 1) * meta.page_size
+        most = min(_PARTITION_BYTES // bytes_a_leaf + 1, PARTITION_LEAVES)
+        leaves = self.database.leaves()
+        while partition := tuple(itertools.islice(leaves, most)):
+            yield partition
 
-    def scan(self, partition: Partition) -> Iterator[Entry]:
-        places = range(partition.place, partition.place + partition.length)
-        if partition.first is None:
-            fault = "the database is damaged: this entry is counted, but its key is lost"
-            return (Entry(f"@{place}", offset=place, fault=fault) for place in places)
-        entries = []
-        with transaction(self.path) as view:
-            for place, stored in zip(places, _keys(view, partition.first, partition.length)[0], strict=True):
-                key = stored.decode(errors="surrogateescape")
-                try:
-                    entry = self.layout.entry(view, stored, key)
-                except lmdb.Error as error:
-                    entry = Entry(key, fault=_damage(error))
-                entries.append(entry._replace(offset=place, size=self.mean_size))
-        return iter(entries)
+    def scan(self, partition: tuple[int, ...]) -> Iterator[Entry]:
+        entries = (entry for leaf in partition for entry in self._entries(leaf))
+        for is_sound, neighbours in itertools.groupby(entries, key=lambda entry: not entry.fault):
+            stretch = list(neighbours)
+            yield from self.layout.scan(self.database, stretch) if is_sound else stretch
 
-    def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
-        step = _BATCH_BYTES // self.mean_size + 1
-        for start in range(0, len(entries), step):
-            with transaction(self.path) as view:
-                samples = [self._sample(view, entry.key) for entry in entries[start : start + step]]
-            yield from samples
+    def read(self, partition: tuple[int, ...], entries: Sequence[Entry]) -> Iterator[Sample]:
+        return self.layout.read(self.database, entries)
 
-    def _sample(self, view: lmdb.Transaction, key: str) -> Sample:
+    def _entries(self, leaf: int) -> Iterator[Entry]:
         try:
-            return self.layout.sample(key, view.get(key.encode(errors="surrogateescape"), b""))
-        except lmdb.Error as error:
-            return Sample(key).rejected(_damage(error))
-
-
-def _keys(view: lmdb.Transaction, first: bytes, most: int) -> tuple[list[bytes], bool]:
-    """Up to `most` keys from `first` on, and whether damage ended them."""
-    keys: list[bytes] = []
-    cursor = view.cursor()
-    try:
-        if cursor.set_range(first):
-            for key in itertools.islice(cursor.iternext(values=False), most):
-                keys.append(key)
-    except lmdb.Error:
-        return keys, True
-    return keys, False
-
-
-def _key_past_damage(view: lmdb.Transaction, last: bytes) -> bytes | None:
-    """The first key that can be reached after the broken page that follows `last`.
-
-    Takes keys for numbers, doubles the distance from `last` until a seek works, and bisects back.
-    """
-
-    def seek(number: int) -> tuple[list[bytes], bool]:
-        return _keys(view, number.to_bytes(_LONGEST_KEY, "big"), 1)
-
-    top = 256**_LONGEST_KEY - 1
-    low = high = int.from_bytes(last.ljust(_LONGEST_KEY, b"\0"), "big") + 1
-    distance = 1
-    while seek(high)[1] and high < top:
-        low, high, distance = high, min(high + distance, top), distance * 2
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if seek(middle)[1] else (low, middle)
-    return next(iter(seek(high)[0]), None)
-
-
-def _damage(error: lmdb.Error) -> str:
-    return f"the database is damaged: {error}"
+            items = self.database.items(leaf)
+        except DamageError as error:
+            yield Entry(f"@{leaf * self.database.meta.page_size}", fault=str(error))
+            return
+        for stored, offset, size in items:
+            key = stored.decode(errors="surrogateescape")
+            if offset + size > self.database.size:
+                yield Entry(key, fault="the database is cut short or damaged: the value lies past its end")
+            elif size > MAX_SAMPLE_BYTES:
+                yield Entry(key, fault=f"the value is over {MAX_SAMPLE_BYTES >> 20} MiB")
+            else:
+                yield Entry(key, offset=offset, size=size)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import re
+import sys
 from collections.abc import Iterator
 
 from beam_pipelines import storage
@@ -26,9 +27,9 @@ class Index:
         for block in blocks[max(after - 1, 0) :]:
             yield from (line for line in self._lines(block, _BLOCK) if line[0] >= offset)
 
-    def _first_offset(self, block: int) -> float:
+    def _first_offset(self, block: int) -> int:
         lines = self._lines(block, 256)
-        return lines[0][0] if lines else float("inf")
+        return lines[0][0] if lines else sys.maxsize
 
     def _lines(self, block: int, size: int) -> list[tuple[int, str]]:
         """The lines that start in the first `size` bytes of a block."""

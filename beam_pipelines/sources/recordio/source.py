@@ -16,13 +16,11 @@ from beam_pipelines.sources.labels import NOT_A_CLASS, are_classes, as_class
 from beam_pipelines.sources.recordio import framing
 from beam_pipelines.sources.recordio.framing import DAMAGED, FRAME, HEADER, Record
 from beam_pipelines.sources.recordio.index import Index
+from beam_pipelines.sources.spans import read_spans
 from transforms.headers import sniff
 from transforms.sample import Origin, Sample
 
 PARTITION_BYTES = 32 << 20
-_SPAN_BYTES = 4 << 20
-_GAP_BYTES = 64 << 10
-"""Reading through a smaller gap is cheaper than asking again."""
 _PROBES = 8
 _PROBE_BYTES = 128 << 10
 _END_OF_INDEX = (math.inf, "")
@@ -89,9 +87,7 @@ class RecordIOSource(Source):
 
     def read(self, partition: int, entries: Sequence[Entry]) -> Iterator[Sample]:
         is_local = storage.is_local(self.path)
-        for span in _spans(entries):
-            base = span[0].offset
-            block = storage.read_range(self.path, base, span[-1].offset + span[-1].size - base)
+        for span, base, block in read_spans(self.path, entries):
             for entry in span:
                 start = entry.offset - base
                 end = start + entry.size
@@ -153,15 +149,3 @@ class RecordIOSource(Source):
                 f"Record 0 of {self.path} says that the last image is number {promises[0] - 1:.0f}, "
                 f"but it is number {ids[-1]}. Every record with an image is read."
             )
-
-
-def _spans(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
-    """Entries that lie close enough together for one read."""
-    first = end = 0
-    for place, entry in enumerate(entries):
-        if place and (entry.offset - end > _GAP_BYTES or end - entries[first].offset > _SPAN_BYTES):
-            yield entries[first:place]
-            first = place
-        end = entry.offset + entry.size
-    if entries:
-        yield entries[first:]
