@@ -1,1 +1,55 @@
-"""Turn image datasets into shuffled, sharded TFRecords with Apache Beam."""
+"""Turn image datasets into shuffled, sharded TFRecords with Apache Beam.
+
+The names in `__all__`, here and in `transforms`, are the public interface. Modules may change.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from beam_pipelines.errors import DamageError, JobError, UsageError
+
+if TYPE_CHECKING:
+    from beam_pipelines.api import convert_dataset, open_job
+    from beam_pipelines.dataset import Dataset, open_dataset
+    from beam_pipelines.ptransforms import ReadSamples, WriteShards
+    from beam_pipelines.record import Record
+    from beam_pipelines.runners.local import LocalRunner
+
+__all__ = [
+    "DamageError",
+    "Dataset",
+    "JobError",
+    "LocalRunner",
+    "ReadSamples",
+    "Record",
+    "UsageError",
+    "WriteShards",
+    "convert_dataset",
+    "open_dataset",
+    "open_job",
+]
+
+# Loaded on first use, so that training code which only reads imports neither Beam nor `transforms`.
+_READING = {"Dataset": "dataset", "Record": "record", "open_dataset": "dataset"}
+_CONVERTING = {
+    "LocalRunner": "runners.local",
+    "ReadSamples": "ptransforms",
+    "WriteShards": "ptransforms",
+    "convert_dataset": "api",
+    "open_job": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _CONVERTING:
+        from beam_pipelines.own_transforms import import_own_transforms
+        from beam_pipelines.runners.quiet import import_beam
+
+        import_own_transforms()
+        if _CONVERTING[name] != "api":
+            import_beam()
+    elif name not in _READING:
+        raise AttributeError(f"module 'beam_pipelines' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"beam_pipelines.{(_READING | _CONVERTING)[name]}"), name)

@@ -14,6 +14,8 @@ import uuid
 from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
+from beam_pipelines.errors import UsageError
+
 PARTIAL_SUFFIX = ".partial"
 
 
@@ -136,6 +138,13 @@ def read_ranges(ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
     return parts
 
 
+def local_copy(path: str) -> str:
+    """A local path to `path`, for libraries that can open nothing else."""
+    if not is_local(path):
+        raise UsageError(f"{path}: this format can only be read from a local disk. Copy it there first.")
+    return path
+
+
 @contextlib.contextmanager
 def publish(path: str, *, durable: bool = False) -> Iterator[IO[bytes]]:
     """A stream whose bytes appear at `path` all at once, or never. `durable` also survives a power cut."""
@@ -215,4 +224,6 @@ def _local_stat(name: str, result: os.stat_result) -> Stat:
 
 def _remote_stat(info: dict[str, Any]) -> Stat:
     stamp = next((info[name] for name in ("generation", "ETag", "mtime", "created") if name in info), "")
-    return Stat(basename(info["name"].rstrip("/")), info["type"] == "directory", info["size"] or 0, str(stamp))
+    return Stat(
+        basename(info["name"].rstrip("/")), info["type"] == "directory", info["size"] or 0, str(stamp)
+    )

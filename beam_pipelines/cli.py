@@ -1,0 +1,64 @@
+"""The `beam-pipelines` command: picks a module of `commands`, and turns failures into exit statuses."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from beam_pipelines.errors import JobError, UsageError, suggestion
+
+COMMANDS = {
+    "convert": "Convert an image dataset into shuffled, sharded TFRecords.",
+    "info": "Describe a dataset.",
+    "verify": "Check every checksum and count of a dataset.",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")  # A class name must not crash the summary.
+    sys.exit(run(sys.argv[1:] if arguments is None else arguments))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """The exit status: 0 done, 1 failed, 2 wrong flags or unusable input, 130 interrupted."""
+    try:
+        status = _dispatch(arguments)
+        sys.stdout.flush()
+    except UsageError as error:
+        return _fail(error, 2)
+    except BrokenPipeError:  # As in `info | head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (JobError, OSError) as error:
+        return _fail(error, 1)
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    name = arguments[0] if arguments else "--help"
+    if name in ("-h", "--help"):
+        listed = "".join(f"  {command:<9}{purpose}\n" for command, purpose in COMMANDS.items())
+        print(f"usage: beam-pipelines COMMAND [--help]\n\n{listed}", end="")
+        return 0 if arguments else 2
+    if name == "--version":
+        from importlib.metadata import version
+
+        print(version("beam-pipelines"))
+        return 0
+    if name not in COMMANDS:
+        raise UsageError(
+            f"There is no command {name!r}; there are {', '.join(COMMANDS)}.{suggestion(name, COMMANDS)}"
+        )
+    return importlib.import_module(f"beam_pipelines.commands.{name}").run(arguments[1:])
+
+
+def _fail(error: Exception, status: int) -> int:
+    print(f"error: {error}", file=sys.stderr)
+    return status

@@ -1,0 +1,97 @@
+"""A job: options checked against the input, and turned into what workers need."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
+from beam_pipelines.identity import digest, identify
+from beam_pipelines.layouts import find_layout
+from beam_pipelines.layouts.base import Layout
+from beam_pipelines.options import Options
+from beam_pipelines.options.images import ImageOptions
+from beam_pipelines.sources.base import Source
+from beam_pipelines.sources.detect import open_source
+from beam_pipelines.survey import image_sizes
+from beam_pipelines.work import Work, state_path
+from transforms.decoding import Decoding
+from transforms.encoding import Encoding
+from transforms.errors import SetupError
+from transforms.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Input:
+    """One --input, opened."""
+
+    path: str
+    split: str | None
+    source: Source
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything that a stage needs. It travels to every worker, and does not grow with the dataset."""
+
+    options: Options
+    inputs: tuple[Input, ...]
+    recipe: Recipe
+    decoding: Decoding
+    encoding: Encoding
+    layout: Layout
+    work: Work
+
+
+def make_job(options: Options, steps: Sequence[Any] = ()) -> Job:
+    """Runs the cheap checks, and writes nothing. `steps` are the user's own, and count in its identity."""
+    run = options.run
+    if not run.input or not run.output:
+        raise UsageError("Give --input PATH and --output DIR. See beam-pipelines convert --help.")
+    layout = find_layout(options.shards.layout)
+    try:
+        recipe, decoding, encoding = image_settings(options.images)
+        inputs = open_inputs(options)
+        if recipe.needs_survey:
+            recipe = recipe.resolved(image_sizes([found.source for found in inputs]))
+    except SetupError as error:
+        raise UsageError(str(error)) from None
+    identity = identify(options, inputs, steps)
+    name = f"beam-pipelines-{digest([run.output, identity])}"
+    folder = storage.join(run.work_dir, name) if run.work_dir else state_path(run.output, name)
+    work = Work(run.output, folder, uuid.uuid4().hex, identity)
+    return Job(options, inputs, recipe, decoding, encoding, layout, work)
+
+
+def image_settings(options: ImageOptions) -> tuple[Recipe, Decoding, Encoding]:
+    """Raises SetupError."""
+    size = f"center_crop|resize({options.size})" if options.size else ""
+    decoding = Decoding(channels=options.channels, background=options.background)
+    if options.max_pixels:
+        decoding = dataclasses.replace(decoding, max_pixels=options.max_pixels)
+    return (
+        Recipe.parse("|".join(filter(None, (options.ops.strip(), size)))),
+        decoding,
+        Encoding(format=options.encoding, quality=options.quality, check=options.check),
+    )
+
+
+def open_inputs(options: Options) -> tuple[Input, ...]:
+    ours = [path for path in (options.run.output, options.run.work_dir) if path]
+    inputs: list[Input] = []
+    for given in options.run.input:
+        if _real(given.path) in map(_real, ours):
+            raise UsageError(f"{given.path} is an input, and is never written to. Choose another --output.")
+        if any(_real(given.path) == _real(found.path) for found in inputs):
+            raise UsageError(f"--input {given.path} is given twice.")
+        inputs.append(Input(given.path, given.split, open_source(given.path, options.source, skip=ours)))
+    return tuple(inputs)
+
+
+def _real(path: str) -> str:
+    return os.path.realpath(path) if storage.is_local(path) else path

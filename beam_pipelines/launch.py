@@ -1,0 +1,68 @@
+"""Running a job's graph on the runner that the user chose, and bringing its failure back in plain words."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from beam_pipelines.display import Display
+from beam_pipelines.errors import JobError, UsageError
+from beam_pipelines.runners.quiet import import_beam
+from beam_pipelines.work import Work
+
+if TYPE_CHECKING:
+    import apache_beam as beam
+
+_LOCAL_NAMES = {"direct", "directrunner", "local", "localrunner"}
+_OUR_ERROR = re.compile(
+    r"^(?:\w+: )*(?:beam_pipelines|transforms)\.errors\.(\w+): (.*?)(?: \[while running '|\n\n|\Z)",
+    re.MULTILINE | re.DOTALL,
+)
+_SYSTEM_ERROR = re.compile(r"Error: \[Errno \d+\] (.*?)(?: \[while running '|$)", re.MULTILINE)
+
+
+def launch(
+    build: Callable[[beam.Pipeline], object], work: Work, beam_args: Sequence[str], *, progress: bool
+) -> None:
+    """Builds a pipeline and waits for it. Raises UsageError or JobError for every failure that we foresaw."""
+    import_beam()
+    import apache_beam as beam
+    from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+
+    from beam_pipelines.runners.local import LocalRunner
+
+    options = PipelineOptions(list(beam_args))
+    display = Display(work)
+    start_display = display.start if progress else lambda: None
+    name = options.view_as(StandardOptions).runner or "DirectRunner"
+    # Beam's own DirectRunner downloads another runner if it can, and so behaves differently offline.
+    local = name.lower() in _LOCAL_NAMES
+    try:
+        pipeline = beam.Pipeline(LocalRunner(on_start=start_display) if local else name, options)
+    except ValueError as error:
+        raise UsageError(f"Beam refuses its options: {error}") from None
+    build(pipeline)
+    with _own_errors(), contextlib.closing(display):
+        if not local:
+            start_display()
+        pipeline.run().wait_until_finish()
+
+
+@contextlib.contextmanager
+def _own_errors() -> Iterator[None]:
+    """Runners hand over a worker's exception as the text of another."""
+    try:
+        yield
+    except (UsageError, JobError):
+        raise
+    except Exception as error:
+        if found := _OUR_ERROR.findall(str(error)):
+            name, message = found[-1]
+            raise (UsageError if name in ("UsageError", "SetupError") else JobError)(
+                message.strip()
+            ) from None
+        if found := _SYSTEM_ERROR.findall(str(error)):
+            raise JobError(found[-1]) from None
+        raise

@@ -1,0 +1,116 @@
+"""A TFRecord file with an index beside it: a line of "offset size" for each record."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from beam_pipelines import storage, tfrecord
+from beam_pipelines.errors import DamageError
+from beam_pipelines.example import parse_example
+from beam_pipelines.layouts.base import ShardReader
+from beam_pipelines.manifest import ShardInfo
+from beam_pipelines.record import Record
+from beam_pipelines.staging import Checksum, Staging
+
+Features = Mapping[str, Sequence[Any]]
+
+
+def write_indexed(
+    name: str, index: str, payloads: Iterable[bytes], records: int, staging: Staging
+) -> ShardInfo:
+    offset = 0
+    with staging.create(name) as file, staging.create(index) as index_file:
+        for payload in payloads:
+            size = file.write(tfrecord.frame(payload))
+            index_file.write(b"%d %d\n" % (offset, size))
+            offset += size
+    return ShardInfo(**vars(file.info()), records=records, companions=[index_file.info()])
+
+
+class IndexedReader(ShardReader):
+    """Reads what `write_indexed` wrote. Messages count the file's records from 0."""
+
+    @abc.abstractmethod
+    def record(self, features: Features) -> Record:
+        """The record that an Example stands for. Raises KeyError or IndexError if a feature is missing."""
+
+    def check_first(self, features: Features) -> None:
+        """Raises DamageError if the file's first Example disagrees with the manifest."""
+
+    @property
+    def _skipped(self) -> int:
+        return int(self.manifest.header == "separate")
+
+    @property
+    def _path(self) -> str:
+        return storage.join(self.root, self.shard.file)
+
+    @functools.cached_property
+    def _offsets(self) -> np.ndarray:
+        """Where each record starts, and the last one ends."""
+        index, checksum = self.shard.companions[0], Checksum()
+        checksum.add(lines := storage.read(storage.join(self.root, index.file)))
+        if checksum.info(index.file) != index:
+            raise DamageError(f"{index.file}: the index fails its checksum")
+        return np.append(np.fromstring(lines, np.int64, sep=" ")[::2], self.shard.bytes)
+
+    def __getitem__(self, number: int) -> Record:
+        number += self._skipped
+        start, end = self._offsets[number : number + 2].tolist()
+        try:
+            return self._parse(tfrecord.unframe(storage.read_range(self._path, start, end - start)))
+        except DamageError as error:
+            raise DamageError(self._place(number, start, error)) from None
+
+    def __iter__(self) -> Iterator[Record]:
+        with storage.open_read(self._path) as file:
+            for number in range(self._skipped + self.shard.records):
+                start = file.tell()
+                try:
+                    payload = tfrecord.read_payload(file, file.read(tfrecord.HEAD_SIZE))
+                    if number >= self._skipped:
+                        yield self._parse(payload)
+                except DamageError as error:
+                    raise DamageError(self._place(number, start, error)) from None
+
+    def damage(self) -> Iterator[str]:
+        try:
+            offsets = self._offsets.tolist()
+        except (DamageError, FileNotFoundError):
+            offsets = []  # The check of whole files reports it.
+        expected = self._skipped + self.shard.records
+        with storage.open_read(self._path) as file:
+            for number in itertools.count():
+                start, head = file.tell(), file.read(tfrecord.HEAD_SIZE)
+                if not head:
+                    break
+                try:
+                    if number < len(offsets) and start != offsets[number]:
+                        raise DamageError(f"the index has it at offset {offsets[number]}")
+                    payload = tfrecord.read_payload(file, head)
+                    if number == 0:
+                        self.check_first(parse_example(payload))
+                    if number >= self._skipped:
+                        self._parse(payload)
+                except DamageError as error:
+                    yield self._place(number, start, error)
+                    if number + 1 >= len(offsets):
+                        return
+                    file.seek(offsets[number + 1])
+        if number != expected:
+            yield self._place(number, start, f"the file ends after {number} records, not {expected}")
+
+    def _parse(self, payload: bytes) -> Record:
+        try:
+            return self.record(parse_example(payload))
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise DamageError(f"a feature is missing or wrong ({error})") from None
+
+    def _place(self, number: int, offset: int, problem: object) -> str:
+        return f"{self.shard.file}: record {number} at offset {offset}: {problem}"

@@ -1,0 +1,129 @@
+"""`manifest.json`: what a finished dataset holds. It is written last, so its presence means "complete"."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import types
+import typing
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+REJECTS = "rejects.jsonl"
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """A file of the dataset, named from its root."""
+
+    file: str
+    bytes: int
+    crc32c: str
+
+    def __post_init__(self) -> None:
+        # Replacing a dataset removes the files that its manifest names.
+        if {"", ".", ".."} & set(self.file.split("/")):
+            raise ValueError(f"{self.file!r} is not a name inside the dataset")
+
+
+@dataclass(frozen=True)
+class ShardInfo(FileInfo):
+    records: int
+    """Samples in the file; a header record of its own is not one."""
+    companions: list[FileInfo]
+    """Files that belong to this shard, such as its index."""
+
+
+@dataclass(frozen=True)
+class SplitInfo:
+    records: int
+    shards: list[ShardInfo]
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What shaped a dataset. Two jobs with equal identities write the same shards."""
+
+    flags: dict[str, str]
+    inputs: str
+    """A digest of the inputs' names, sizes and times, as far as they are known without a scan."""
+    versions: dict[str, str]
+    listing: str = ""
+    """A digest of the names, sizes and times that only a scan finds."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format_version: int
+    layout: str
+    header: str
+    recipe: str
+    seed: int
+    samples: int
+    """In the input: `written` + `filtered` + `rejected`."""
+    written: int
+    filtered: int
+    rejected: int
+    filtered_by: dict[str, int]
+    notices: list[str]
+    splits: dict[str, SplitInfo]
+    files: list[FileInfo]
+    """Those that belong to no shard."""
+    job: Identity
+    num_classes: int
+    classes: list[str] = field(repr=False)
+
+    def all_files(self) -> Iterator[FileInfo]:
+        yield from self.files
+        for split in self.splits.values():
+            for shard in split.shards:
+                yield shard
+                yield from shard.companions
+
+
+def to_json(value: Any) -> bytes:
+    """A dataclass of this module, or any other made of JSON's types, as a file's content."""
+    return json.dumps(value, default=vars, indent=1).encode() + b"\n"
+
+
+def from_json(kind: Any, value: Any) -> Any:
+    """Parsed JSON as the annotated type `kind`. Unknown fields are ignored. Raises TypeError, ValueError."""
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:
+        return None if value is None else from_json(parts[0], value)
+    expected = dict if dataclasses.is_dataclass(kind) else origin or kind
+    if not isinstance(value, int | float if kind is float else expected):
+        raise TypeError(f"expected {expected.__name__}, found {str(value)[:40]!r}")
+    if origin is list:
+        # Class names come by the million.
+        plain = set(map(type, value)) <= {parts[0]}
+        return value if plain else [from_json(parts[0], item) for item in value]
+    if origin is dict:
+        return {name: from_json(parts[1], item) for name, item in value.items()}
+    if expected is dict:
+        hints = typing.get_type_hints(kind)
+        return kind(**{name: from_json(hints[name], value[name]) for name in hints if name in value})
+    return value
+
+
+def read_manifest(folder: str) -> Manifest:
+    """The manifest of the dataset in `folder`. Raises UsageError if there is none that we can read."""
+    path = storage.join(folder, MANIFEST)
+    try:
+        content = json.loads(storage.read(path))
+        version = content["format_version"]
+        if version == FORMAT_VERSION:
+            return from_json(Manifest, content)
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(
+            f"{folder} has no {MANIFEST}: it is not a dataset's folder, or its job has not finished."
+        ) from None
+    except (KeyError, RecursionError, TypeError, ValueError) as error:
+        raise UsageError(f"{path} is damaged, or was not written by beam-pipelines ({error}).") from None
+    raise UsageError(f"{path} has format version {version}. Upgrade beam-pipelines to read it.")

@@ -1,0 +1,74 @@
+"""Every setting of a job, checked once at the edge. Importing this package is cheap."""
+
+from __future__ import annotations
+
+import dataclasses
+import typing
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from beam_pipelines.errors import UsageError, suggestion
+from beam_pipelines.options.flags import Flag
+from beam_pipelines.options.images import ImageOptions
+from beam_pipelines.options.labels import LabelOptions
+from beam_pipelines.options.run import RunOptions
+from beam_pipelines.options.shards import ShardOptions
+from beam_pipelines.options.source import SourceOptions
+
+
+@dataclass(frozen=True)
+class Options:
+    """The groups of flags. A flag's name is unique among all groups."""
+
+    run: RunOptions = field(default_factory=RunOptions)
+    source: SourceOptions = field(default_factory=SourceOptions)
+    labels: LabelOptions = field(default_factory=LabelOptions)
+    images: ImageOptions = field(default_factory=ImageOptions)
+    shards: ShardOptions = field(default_factory=ShardOptions)
+
+    @classmethod
+    def groups(cls) -> dict[str, type]:
+        return typing.get_type_hints(cls)
+
+    @classmethod
+    def from_flags(cls, **flags: Any) -> Options:
+        """Options from flags by name, given as text or as Python values. None stands for the default."""
+        known = [name for name, _, _ in cls().flags()]
+        for name in flags.keys() - set(known):
+            raise UsageError(f"There is no flag {name}.{suggestion(name, known)}")
+        return cls(**{name: _build(group, flags) for name, group in cls.groups().items()})
+
+    def flags(self) -> Iterator[tuple[str, Flag, Any]]:
+        """The name, declaration and value of every flag."""
+        for group in vars(self).values():
+            for setting in dataclasses.fields(group):
+                yield setting.name, setting.metadata["flag"], getattr(group, setting.name)
+
+
+def _build(group: type, flags: dict[str, Any]) -> Any:
+    values: dict[str, Any] = {}
+    for setting in dataclasses.fields(group):
+        name, flag, given = setting.name, setting.metadata["flag"], flags.get(setting.name)
+        if given is None:
+            continue
+        if setting.default is False:
+            values[name] = bool(given)
+        elif flag.repeat:
+            repeats = given if isinstance(given, list | tuple) else [given]
+            values[name] = tuple(_parse(name, flag, value) for value in repeats)
+        else:
+            values[name] = _parse(name, flag, given)
+    return group(**values)
+
+
+def _parse(name: str, flag: Flag, given: Any) -> Any:
+    try:
+        value = flag.parse(given)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"--{name} {given!r}: {error}.") from None
+    if flag.choices is not None and value not in flag.choices:
+        choices = [str(choice) for choice in flag.choices]
+        hint = suggestion(str(given), choices)
+        raise UsageError(f"--{name} {given!r}: expected one of {', '.join(choices)}.{hint}")
+    return value

@@ -1,0 +1,83 @@
+"""Command lines: ours are parsed here, Beam's are checked by name and passed on."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import importlib.util
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from beam_pipelines.errors import UsageError, suggestion
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes hyphens for underscores, no abbreviations, and reports a mistake in one line."""
+
+    def __init__(self, command: str, description: str | None, **details: Any) -> None:
+        super().__init__(f"beam-pipelines {command}", description=description, allow_abbrev=False, **details)
+        self._flag_names: list[str] = []
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See {self.prog} --help.")
+
+    def add_flags(self, groups: Iterable[type]) -> None:
+        """Adds the fields of option dataclasses. `flags` picks their values out of what was parsed."""
+        for group in groups:
+            section = self.add_argument_group(group.__doc__)
+            for setting in dataclasses.fields(group):
+                section.add_argument(f"--{setting.name}", default=None, **_argument(setting))
+                self._flag_names.append(setting.name)
+
+    def flags(self, parsed: argparse.Namespace) -> dict[str, Any]:
+        return {name: getattr(parsed, name) for name in self._flag_names}
+
+    def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
+        return self._parse(arguments, beam=False)[0]
+
+    def parse_with_beam(self, arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+        """Our arguments, and those that are Beam's. Beam would ignore a flag that is neither."""
+        return self._parse(arguments, beam=True)
+
+    def _parse(self, arguments: Sequence[str], *, beam: bool) -> tuple[argparse.Namespace, list[str]]:
+        parsed, rest = self.parse_known_args([_with_underscores(argument) for argument in arguments])
+        beam_flags = beam_flag_names() if beam and rest else set()
+        takes_value = False
+        for argument in rest:
+            name, equals, _ = argument.partition("=")
+            if not argument.startswith("-"):
+                if not takes_value:
+                    self.error(f"{argument!r} follows no flag; quote globs and values with spaces")
+            elif name not in beam_flags:
+                known = [*self._option_string_actions, *beam_flags]
+                raise UsageError(f"There is no flag {name}.{suggestion(name, known)}")
+            takes_value = argument.startswith("-") and not equals
+        return parsed, rest
+
+
+def beam_flag_names() -> set[str]:
+    """Beam's flags, read from its source because importing Beam takes longer than a typo deserves."""
+    spec = importlib.util.find_spec("apache_beam")
+    assert spec is not None and spec.origin is not None
+    source = (Path(spec.origin).parent / "options" / "pipeline_options.py").read_text(encoding="utf-8")
+    return set(re.findall(r"""['"](--[\w-]+)['"]""", source))
+
+
+def _with_underscores(argument: str) -> str:
+    if not argument.startswith("--"):
+        return argument
+    name, equals, value = argument[2:].partition("=")
+    return f"--{name.replace('-', '_')}{equals}{value}"
+
+
+def _argument(setting: dataclasses.Field[Any]) -> dict[str, Any]:
+    flag, default = setting.metadata["flag"], setting.default
+    text = flag.help.replace("%", "%%")
+    if default is False:
+        return {"action": "store_true", "help": text}
+    if isinstance(default, str | int | float) and default != "":
+        text = f"{text.removesuffix('.')} (default: {default})."
+    metavar = flag.metavar or ("|".join(map(str, flag.choices)) if flag.choices else "NAME")
+    return {"action": "append" if flag.repeat else "store", "help": text, "metavar": metavar}

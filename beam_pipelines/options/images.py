@@ -1,0 +1,56 @@
+"""Flags that say what happens to each image."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from beam_pipelines.options.flags import flag, whole_number
+
+_COLOURS = {"white": "255,255,255", "black": "0,0,0"}
+
+
+def _parse_colour(value: Any) -> tuple[int, ...]:
+    text = ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+    levels = re.fullmatch(r"(\d+), ?(\d+), ?(\d+)", _COLOURS.get(text, text))
+    if not levels or max(map(int, levels.groups())) > 255:
+        raise ValueError("expected white, black, or R,G,B from 0 to 255")
+    return tuple(map(int, levels.groups()))
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    """Images"""
+
+    ops: str = flag("", 'The recipe, such as "center_crop|resize(256)|greyscale".', metavar="RECIPE")
+    size: int | None = flag(
+        None, "Short for center_crop|resize(N), after any --ops.", parse=whole_number(1), metavar="N"
+    )
+    encoding: str = flag(
+        "auto",
+        "How images are stored. auto keeps the bytes of an ordinary JPEG or PNG that no op touches; "
+        "otherwise lossy input becomes JPEG and lossless input PNG.",
+        choices=("auto", "jpeg", "png", "webp", "raw"),
+    )
+    quality: int = flag(95, "Of lossy encodings, 1 to 100.", parse=whole_number(1), metavar="N")
+    channels: int | None = flag(
+        None,
+        "Of every stored image (default: 3 for image files, an array's own).",
+        parse=whole_number(1),
+        choices=(1, 3, 4),
+    )
+    check: str = flag(
+        "structure",
+        "How bytes that are kept get checked: by header and end marker, or by decoding them.",
+        choices=("structure", "decode"),
+    )
+    background: tuple[int, int, int] = flag(
+        (255, 255, 255),
+        "The colour behind transparent pixels (default: white).",
+        parse=_parse_colour,
+        metavar="R,G,B",
+    )
+    max_pixels: int | None = flag(
+        None, "Reject larger images, before allocating them.", parse=whole_number(1), metavar="N"
+    )

@@ -1,0 +1,100 @@
+"""Flags that say what to convert, where to, and how to go about it."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from beam_pipelines import storage
+from beam_pipelines.options.flags import flag, whole_number
+
+
+@dataclass(frozen=True)
+class InputPath:
+    """One --input."""
+
+    path: str
+    split: str | None = None
+
+    @classmethod
+    def parse(cls, value: Any) -> InputPath:
+        text = os.fspath(value)
+        named = re.fullmatch(r"(\w[\w.-]*)=(.+)", text)
+        if named and not os.path.exists(text):
+            return cls(parse_path(named[2]), named[1])
+        return cls(parse_path(text))
+
+
+@dataclass(frozen=True)
+class RejectLimit:
+    """The larger of a count and a share of the samples."""
+
+    count: int = 0
+    percent: float = 0.0
+
+    @classmethod
+    def parse(cls, value: Any) -> RejectLimit:
+        text = str(value).strip()
+        if text.isdecimal():
+            return cls(count=int(text))
+        if re.fullmatch(r"\d*\.?\d+%", text):
+            return cls(percent=float(text[:-1]))
+        raise ValueError("expected a count such as 500 or a percentage such as 2%")
+
+    def of(self, samples: int) -> int:
+        return max(self.count, int(samples * self.percent / 100))
+
+
+def parse_path(value: Any) -> str:
+    if not os.fspath(value):
+        raise ValueError("expected a path")
+    return storage.absolute(value)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The job"""
+
+    input: tuple[InputPath, ...] = flag(
+        (),
+        "A file, folder or glob to read. Repeat it for several; SPLIT= puts one in that split.",
+        parse=InputPath.parse,
+        metavar="[SPLIT=]PATH",
+        repeat=True,
+        shapes_output=False,  # Inputs are fingerprinted by what they hold.
+    )
+    output: str = flag("", "The folder to write.", parse=parse_path, metavar="DIR", shapes_output=False)
+    seed: int = flag(0, "Decides every random choice.", parse=whole_number(0), metavar="N")
+    max_rejects: RejectLimit = flag(  # noqa: RUF009
+        RejectLimit(10, 1.0),
+        "A count or a percentage, past which the job fails and keeps its work (default: 1% or 10, "
+        "whichever is more).",
+        parse=RejectLimit.parse,
+        metavar="N|P%",
+        shapes_output=False,
+    )
+    plan_only: bool = flag(False, "Print what would be written, and write nothing.", shapes_output=False)
+    overwrite: bool = flag(
+        False, "Replace an earlier output, once the new one is whole.", shapes_output=False
+    )
+    work_dir: str | None = flag(
+        None,
+        "Where to keep work in progress (default: a hidden folder in the output).",
+        parse=parse_path,
+        metavar="DIR",
+        shapes_output=False,
+    )
+    no_pointers: bool = flag(
+        False,
+        "Copy kept images to the work folder instead of fetching them from the input again in shuffled "
+        "order. Faster on spinning and network disks.",
+        shapes_output=False,
+    )
+    job_tag: str | None = flag(
+        None,
+        "Any text. A job with another tag is another job: change it when something changes that the job "
+        "cannot see, such as a DoFn in your own pipeline.",
+        metavar="TEXT",
+    )

@@ -1,0 +1,90 @@
+"""Taking charge of the output folder: what is there already, and whether it may be replaced."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterator
+
+from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
+from beam_pipelines.identity import difference
+from beam_pipelines.job import Job
+from beam_pipelines.lock import lock_output
+from beam_pipelines.manifest import MANIFEST, REJECTS, Manifest, from_json, read_manifest
+from beam_pipelines.stages.commit import refuse_foreign_files, roll_forward
+from beam_pipelines.stages.scan import listing_digest
+from beam_pipelines.verify import size_damage
+from beam_pipelines.work import Work, state_path
+
+
+@contextlib.contextmanager
+def claim_output(job: Job) -> Iterator[Manifest | None]:
+    """Holds the output for `job`. Gives the manifest instead if the same job has finished there already."""
+    output = job.work.output
+    with lock_output(output):
+        roll_forward(output)
+        if not storage.exists(storage.join(output, MANIFEST)):
+            refuse_foreign_files(output, [REJECTS], ours=set())
+        else:
+            manifest = read_manifest(output)
+            if not job.options.run.overwrite:
+                _require_same_job(job, manifest)
+                yield manifest
+                return
+        _take_over(job)
+        try:
+            yield None
+        except UsageError:
+            if not job.work.has_runs():  # Nothing is worth keeping, and the command will have to change.
+                job.work.discard()
+            raise
+        finally:
+            storage.remove_if_empty(state_path(output))
+
+
+def _require_same_job(job: Job, manifest: Manifest) -> None:
+    output = job.work.output
+    change = difference(manifest.job, job.work.identity)
+    if not change and manifest.job.listing != listing_digest(job):
+        change = "the input has changed"
+    if change:
+        raise UsageError(
+            f"{output} holds the output of another job: {change}. Add --overwrite to replace it."
+        )
+    for file in manifest.all_files():
+        if problem := size_damage(output, file):
+            raise UsageError(f"{output} is damaged ({problem}). Add --overwrite to write it again.")
+
+
+def _take_over(job: Job) -> None:
+    """Keeps what an earlier attempt at the same job finished, and clears the rest."""
+    work = job.work
+    earlier = _read_claim(work.output)
+    if earlier is not None and earlier.folder != work.folder:
+        if earlier.has_runs() and not job.options.run.overwrite:
+            change = difference(earlier.identity, work.identity) or "--work_dir or its own path has changed"
+            raise UsageError(
+                f"{work.output} holds the unfinished work of another job: {change}. "
+                "Run that job's command to finish it, or add --overwrite to discard it."
+            )
+        # A copy of an output carries the claim of the original, whose work is not ours to remove.
+        if earlier.output == work.output:
+            earlier.discard()
+    if earlier is None or earlier.folder != work.folder:
+        storage.remove_tree(work.folder)
+        storage.remove_tree(state_path(work.output))
+    storage.remove_tree(work.launches)
+    for folder in (work.folder, work.staging.folder):
+        storage.remove_partial_files(folder)
+    try:
+        work.claim()
+    except PermissionError:
+        raise UsageError(f"--output {work.output} is not writable.") from None
+
+
+def _read_claim(output: str) -> Work | None:
+    try:
+        return from_json(Work, json.loads(storage.read(state_path(output, "claim.json"))))
+    except (FileNotFoundError, TypeError, ValueError):
+        return None

@@ -1,0 +1,62 @@
+"""Merge: join runs when there are so many that assembling would read each in tiny slices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from beam_pipelines import storage
+from beam_pipelines.identity import digest
+from beam_pipelines.job import Job
+from beam_pipelines.progress import begin_stage, count_progress
+from beam_pipelines.stages.gather import gather_entries, locate
+from beam_pipelines.stages.runs import RunTable, list_runs, read_table, run_paths, write_run
+from transforms.sample import Drop
+
+# The most runs that a window is read from. A request to an object store costs far more than a seek.
+LOCAL_FAN_IN = 1024
+REMOTE_FAN_IN = 128
+
+
+@dataclass(frozen=True)
+class Merge:
+    runs: list[storage.Stat]
+
+
+def plan_merges(job: Job) -> Iterator[Merge]:
+    """Groups of the smallest runs, just enough of them to come within the fan-in. Most jobs need none."""
+    if not job.work.is_open():
+        return
+    runs = sorted(list_runs(job.work), key=lambda run: run.size)
+    fan_in = LOCAL_FAN_IN if storage.is_local(job.work.runs) else REMOTE_FAN_IN
+    if len(runs) <= fan_in:
+        return
+    size = max(math.isqrt(len(runs)) + 1, math.ceil(len(runs) / fan_in))
+    count = math.ceil((len(runs) - fan_in) / (size - 1))
+    chosen = runs[: count * size]
+    begin_stage(job.work, "Merging", total=len(chosen), unit="runs")
+    for number in range(count):
+        yield Merge(chosen[number::count])
+
+
+def merge_runs(merge: Merge, job: Job) -> None:
+    """Replaces runs by one. Its name follows from theirs, so a retry can tell that it is there."""
+    if not job.work.is_open():
+        return
+    paths = run_paths(job.work, merge.runs)
+    target = storage.join(job.work.runs, f"{digest(paths)}.run")
+    if not storage.exists(target):
+        drops: dict[Drop, int] = {}
+        tables = [read_table(job.work, run) for run in merge.runs]
+        located = [locate(table, number, drops) for number, table in enumerate(tables)]
+        rows = np.concatenate([table.rows for table in tables])
+        rows["drop"] = np.concatenate([numbers for _, numbers in located])
+        _, order = np.unique(rows["position"], return_index=True)
+        slots = np.concatenate([slots for slots, _ in located])[order]
+        write_run(target, RunTable(rows[order], list(drops)), gather_entries(paths, slots))
+    for path in paths:
+        storage.remove(path)
+    count_progress(job.work, "Merging", len(paths))

@@ -1,0 +1,134 @@
+"""Class ids: names are ranked over all inputs and splits, and integers keep their values."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+
+from beam_pipelines.errors import UsageError
+from beam_pipelines.job import Input
+from beam_pipelines.options.labels import LabelOptions
+from beam_pipelines.stages.plan.census import Coded
+
+NO_LABEL = np.iinfo(np.int64).min
+
+# Integer labels beyond this are identifiers, not ids counted from 0, and listing every name would be absurd.
+_MOST_NAMED_INTEGERS = 10_000_000
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+
+Label = tuple[int, int | str | None]
+
+
+@dataclass(frozen=True)
+class Classes:
+    ids: np.ndarray
+    """The class of each row, or NO_LABEL."""
+    count: int
+    names: list[str]
+
+
+def assign_classes(labels: Coded, splits: Coded, inputs: Sequence[Input], options: LabelOptions) -> Classes:
+    if options.no_labels:
+        return Classes(np.full(len(labels.codes), NO_LABEL), 0, [])
+    values = _tidy_folders(labels.values, inputs, options.label_depth)
+    listed = {tuple(found.source.class_names or ()) for found in inputs}
+    names = list(listed.pop()) if len(listed) == 1 and options.overlapping_labels != "offset" else []
+    if not names:  # The inputs do not agree on ids, so those that can name their classes do.
+        values = [(input, _name_of(label, inputs[input])) for input, label in values]
+    has_names, has_integers = (any(isinstance(label, kind) for _, label in values) for kind in (str, int))
+    if options.overlapping_labels == "offset":
+        ids, names = _offset(values)
+    elif has_names:
+        if has_integers and options.overlapping_labels is None:
+            raise UsageError(f"Some inputs have class names and others bare integer labels. {_REMEDY}")
+        ids, names = _rank(values)
+    else:
+        ids = [NO_LABEL if label is None else int(label) for _, label in values]
+        if options.overlapping_labels is None and not names and len(inputs) > 1:
+            _refuse_overlap(Coded(labels.codes, values), splits, inputs)
+    count = max(len(names), max(ids) + 1, 0)
+    if count <= _MOST_NAMED_INTEGERS:
+        names += map(str, range(len(names), count))
+    return Classes(np.array(ids, np.int64)[labels.codes], count, names)
+
+
+def ranked(names: Iterable[str]) -> list[str]:
+    """Numerically if all are numbers, else by code point."""
+    ordered = sorted(set(names))
+    return sorted(ordered, key=Decimal) if all(map(_NUMBER.fullmatch, ordered)) else ordered
+
+
+_REMEDY = (
+    "Give --overlapping_labels merge if equal labels mean the same class, or offset if each input has classes "
+    "of its own."
+)
+
+
+def _tidy_folders(values: list[Label], inputs: Sequence[Input], depth: int | None) -> list[Label]:
+    """Applies --label_depth, and drops a last part that all of an input's folders share (`n01/images`)."""
+    folders: dict[int, list[str]] = defaultdict(list)
+    for input, label in values:
+        if inputs[input].source.labels_are_folders and isinstance(label, str):
+            folders[input].append(label)
+    shared = {input for input, names in folders.items() if _share_last_part(names)}
+
+    def tidy(input: int, label: int | str | None) -> int | str | None:
+        if input not in folders or not isinstance(label, str):
+            return label
+        # macOS spells accents in file names differently, and a class must not split over that.
+        parts = unicodedata.normalize("NFC", label).split("/")
+        return "/".join((parts[:-1] if input in shared else parts)[:depth]) or None
+
+    return [(input, tidy(input, label)) for input, label in values]
+
+
+def _share_last_part(folders: list[str]) -> bool:
+    return len({name.rpartition("/")[2] for name in folders}) == 1 and any("/" in name for name in folders)
+
+
+def _name_of(label: int | str | None, found: Input) -> int | str | None:
+    names = found.source.class_names
+    if not names or not isinstance(label, int):
+        return label
+    return names[label] if 0 <= label < len(names) else None if label < 0 else str(label)
+
+
+def _rank(values: list[Label]) -> tuple[list[int], list[str]]:
+    names = ranked(str(label) for _, label in values if label is not None)
+    rank = {name: number for number, name in enumerate(names)}
+    return [NO_LABEL if label is None else rank[str(label)] for _, label in values], names
+
+
+def _offset(values: list[Label]) -> tuple[list[int], list[str]]:
+    """Each input's integers follow those of the input before, and all names follow them."""
+    counts: dict[int, int] = defaultdict(int)
+    for input, label in values:
+        if isinstance(label, int):
+            counts[input] = max(counts[input], label + 1)
+    starts = dict(zip(counts, itertools.accumulate(counts.values(), initial=0), strict=False))
+    total = sum(counts.values())
+    ranks, names = _rank([(input, label if isinstance(label, str) else None) for input, label in values])
+    ids = []
+    for (input, label), rank in zip(values, ranks, strict=True):
+        if isinstance(label, int):
+            ids.append(label if label < 0 else starts[input] + label)
+        else:
+            ids.append(rank if label is None else total + rank)
+    return ids, [*map(str, range(total)), *names] if names else []
+
+
+def _refuse_overlap(labels: Coded, splits: Coded, inputs: Sequence[Input]) -> None:
+    for code in range(len(splits.values)):
+        owners: dict[int, int] = {}
+        for used in np.unique(labels.codes[splits.codes == code]).tolist():
+            input, label = labels.values[used]
+            if label is not None and label >= 0 and owners.setdefault(label, input) != input:
+                both = f"{inputs[owners[label]].path} and {inputs[input].path}"
+                raise UsageError(f"{both} both use the label {label}. {_REMEDY}")

@@ -1,0 +1,74 @@
+"""Making keys unique, with the shortest prefix that does it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from beam_pipelines.stages.plan.census import Census
+from beam_pipelines.stages.plan.draws import mix
+from beam_pipelines.stages.scan import hash_texts
+
+
+@dataclass(frozen=True)
+class Naming:
+    """What is added to the keys of a source."""
+
+    prefixes: dict[tuple[int, str | None], str]
+    """By input number and the source's split."""
+
+    def key(self, input: int, split: str | None, key: str, repeat: int) -> str:
+        key = self.prefixes[input, split] + key
+        return f"{key}#{repeat + 1}" if repeat else key
+
+
+def name_samples(
+    census: Census, inputs: Sequence[tuple[str, str | None]]
+) -> tuple[Naming, np.ndarray, np.ndarray]:
+    """The naming, and for each row a unique id and how many rows before it had the same prefixed key.
+
+    `inputs` are the path of each input and the split that the user gave it.
+    """
+    names = _input_names([path for path, _ in inputs])
+    places = census.splits.values
+    by_split = [f"{split or inputs[input][1] or 'train'}/" for input, split in places]
+    by_input = [f"{names[input]}/" for input, _ in places]
+    by_both = [f"{names[input]}/{split}/" if split else f"{names[input]}/" for input, split in places]
+
+    def ids(prefixes: list[str]) -> np.ndarray:
+        return census.key_hashes ^ hash_texts(prefixes)[census.splits.codes]
+
+    most = len(census) if _distinct(census.key_hashes) == len(census) else _distinct(ids(by_both))
+    schemes = ([""] * len(places), by_split, by_input, by_both)
+    prefixes = next(scheme for scheme in schemes if _distinct(ids(scheme)) == most)
+    unique, repeats = ids(prefixes), np.zeros(len(census), np.uint32)
+    if most < len(census):
+        repeats = rank_in_groups(unique).astype(np.uint32)
+        unique[repeats > 0] ^= mix(repeats[repeats > 0])
+    return Naming(dict(zip(places, prefixes, strict=True))), unique, repeats
+
+
+def rank_in_groups(groups: np.ndarray) -> np.ndarray:
+    """For each element, how many equal ones come before it."""
+    order = np.argsort(groups, kind="stable")
+    ordered = groups[order]
+    ranks = np.empty(len(groups), np.int64)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(ordered, ordered)
+    return ranks
+
+
+def _distinct(values: np.ndarray) -> int:
+    ordered = np.sort(values)
+    return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
+
+
+def _input_names(paths: Sequence[str]) -> list[str]:
+    """The last part of each path; all that follows their common folder, where that is not enough."""
+    names = [os.path.basename(path) for path in paths]
+    if len(set(names)) == len(names):
+        return names
+    common = len(os.path.commonprefix([path.split("/") for path in paths]))
+    return ["/".join(path.split("/")[common:]) or name for path, name in zip(paths, names, strict=True)]

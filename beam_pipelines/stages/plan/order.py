@@ -1,0 +1,24 @@
+"""The final order of records."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from beam_pipelines.stages.plan.census import Coded
+from beam_pipelines.stages.plan.draws import draw
+
+
+def group_leaders(groups: Coded) -> np.ndarray:
+    """For each row, the first row of its group: itself, if it has none."""
+    rows = np.arange(len(groups.codes), dtype=np.uint32)
+    grouped = groups.where([group is not None for _, group in groups.values])
+    if grouped.any():
+        _, firsts = np.unique(groups.codes, return_index=True)
+        rows[grouped] = firsts[groups.codes[grouped]]
+    return rows
+
+
+def arrange(rows: np.ndarray, ids: np.ndarray, leaders: np.ndarray, order: str, seed: int) -> np.ndarray:
+    """`rows`, which are those of one split in storage order, as they will be written. Groups stay together."""
+    rank = leaders[rows] if order == "source" else draw(ids[leaders[rows]], seed, "order")
+    return rows[np.argsort(rank, kind="stable")]

@@ -1,0 +1,133 @@
+"""Runs: sorted sets of outcomes, each of which is a record, a reject or a filtered mark.
+
+A run file is its entries, a table with a row for each outcome, the drops as JSON, and a footer. An entry is
+the payload's CRC-32C, an optional pointer (offset and path), and the bytes of the payload that come before
+those pointed at.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+import time
+import uuid
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from google_crc32c import value as crc32c
+
+from beam_pipelines import storage
+from beam_pipelines.errors import DamageError
+from beam_pipelines.work import Work
+from transforms.sample import Drop, Origin
+
+KEPT = -1
+TABLE = np.dtype([("position", "<i8"), ("size", "<u4"), ("stored", "<u4"), ("drop", "<i4")])
+"""`size` is the payload's and `stored` the entry's. `drop` is KEPT, or a number in the list of drops."""
+ENTRY_HEAD = struct.Struct("<IQH")
+"""The CRC-32C, the pointer's offset, and the length of its path: 0 without a pointer."""
+
+_FOOTER = struct.Struct("<QQI8s")
+_MAGIC = b"bp-run-1"
+_MOST_BYTES = 64 << 20
+_OUTCOME_BYTES = 256  # What Python spends on holding one.
+_MOST_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class RunTable:
+    rows: np.ndarray
+    drops: list[Drop]
+
+
+class RunWriter:
+    """Collects outcomes, and publishes a run whenever enough bytes or time have gone by."""
+
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._outcomes: list[tuple[int, int, int, bytes]] = []
+        self._drops: dict[Drop, int] = {}
+        self._bytes = 0
+        self._started = time.monotonic()
+        self._due = self._started + 1
+
+    def add_record(self, position: int, payload: bytes, origin: Origin | None) -> None:
+        """With an `origin`, the payload must end with its bytes."""
+        if origin is None:
+            entry = ENTRY_HEAD.pack(crc32c(payload), 0, 0) + payload
+        else:
+            path = origin.path.encode("utf-8", "surrogateescape")
+            head = ENTRY_HEAD.pack(crc32c(payload), origin.offset, len(path))
+            entry = head + path + payload[: len(payload) - len(origin.data)]
+        self._add(position, len(payload), KEPT, entry)
+
+    def add_drop(self, position: int, drop: Drop) -> None:
+        self._add(position, 0, self._drops.setdefault(drop, len(self._drops)), b"")
+
+    def flush(self) -> None:
+        if self._outcomes and self._work.is_open():
+            self._outcomes.sort()
+            rows = np.array(
+                [(*outcome[:2], len(outcome[3]), outcome[2]) for outcome in self._outcomes], TABLE
+            )
+            path = storage.join(self._work.runs, f"{uuid.uuid4().hex}.run")
+            write_run(path, RunTable(rows, list(self._drops)), (outcome[3] for outcome in self._outcomes))
+        self._outcomes, self._drops, self._bytes = [], {}, 0
+        # The interval doubles, so that a kill costs a short job little and a long job does not make tiny runs.
+        now = time.monotonic()
+        self._due = now + min(max(now - self._started, 1), _MOST_SECONDS)
+
+    def _add(self, position: int, size: int, drop: int, entry: bytes) -> None:
+        self._outcomes.append((position, size, drop, entry))
+        self._bytes += len(entry) + _OUTCOME_BYTES
+        if self._bytes >= _MOST_BYTES or time.monotonic() >= self._due:
+            self.flush()
+
+
+def write_run(path: str, table: RunTable, entries: Iterable[bytes]) -> None:
+    with storage.publish(path) as file:
+        for entry in entries:
+            file.write(entry)
+        tail = table.rows.tobytes() + json.dumps(table.drops).encode()
+        file.write(tail + _FOOTER.pack(len(table.rows), len(tail), crc32c(tail), _MAGIC))
+
+
+def list_runs(work: Work) -> list[storage.Stat]:
+    return [found for found in storage.list_dir(work.runs) if found.name.endswith(".run")]
+
+
+def read_table(work: Work, run: storage.Stat) -> RunTable:
+    """Raises DamageError, after removing a damaged run so that its samples are converted again."""
+    path, end = storage.join(work.runs, run.name), run.size - _FOOTER.size
+    if end >= 0:
+        count, size, crc, magic = _FOOTER.unpack(storage.read_range(path, end, _FOOTER.size))
+        if (
+            magic == _MAGIC
+            and size <= end
+            and crc32c(tail := storage.read_range(path, end - size, size)) == crc
+        ):
+            rows = np.frombuffer(tail, TABLE, min(count, size // TABLE.itemsize))
+            if len(rows) == count and rows["stored"].sum() == end - size:
+                return RunTable(rows, [Drop(*drop) for drop in json.loads(tail[rows.nbytes :])])
+    raise discard_damaged(path, f"The work file {path} was damaged")
+
+
+def discard_damaged(run: str, problem: str) -> DamageError:
+    storage.remove(run)
+    return DamageError(f"{problem}. The samples concerned will be converted again.")
+
+
+def covered_positions(work: Work, count: int) -> np.ndarray:
+    """A mask of the positions whose outcome some sound run holds."""
+    covered = np.zeros(count, bool)
+    for run in list_runs(work):
+        try:
+            covered[read_table(work, run).rows["position"]] = True
+        except DamageError:
+            continue
+    return covered
+
+
+def run_paths(work: Work, runs: Sequence[storage.Stat]) -> list[str]:
+    return [storage.join(work.runs, run.name) for run in runs]

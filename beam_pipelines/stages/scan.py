@@ -1,0 +1,152 @@
+"""Scan: list the samples of each partition into pages in the work folder."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beam_pipelines import storage, work
+from beam_pipelines.identity import digest
+from beam_pipelines.job import Job
+from beam_pipelines.progress import begin_stage, count_progress
+from beam_pipelines.sources.base import Entry, Source
+
+_PAGE_ENTRIES = 8192
+
+
+@dataclass(frozen=True)
+class Part:
+    """A partition of one of the job's inputs."""
+
+    number: int
+    input: int
+    partition: Any
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What the scan of a part left in the work folder."""
+
+    number: int
+    pages: list[str]
+    digest: str
+    """Of names, sizes and times, if the source has no `files` to stand for them."""
+
+
+class Columns(NamedTuple):
+    """Entries by field, which is several times cheaper to store and load than by sample."""
+
+    keys: Sequence[str]
+    labels: Sequence[int | str | None]
+    splits: Sequence[str | None]
+    offsets: Sequence[int]
+    sizes: Sequence[int]
+    stamps: Sequence[str]
+    groups: Sequence[int | None]
+    faults: Sequence[str | None]
+
+
+@dataclass(frozen=True)
+class Page:
+    """Consecutive entries of one partition."""
+
+    input: int
+    partition: Any
+    columns: Columns
+    key_hashes: np.ndarray
+    may_start: np.ndarray
+    """For each entry, whether a task may begin with it."""
+
+    def entries(self, start: int, stop: int) -> list[Entry]:
+        return list(map(Entry, *(column[start:stop] for column in self.columns)))
+
+
+def list_parts(job: Job) -> Iterator[Part]:
+    if job.work.is_open():
+        begin_stage(job.work, "Scanning")
+        yield from _parts(job)
+
+
+def scan_part(part: Part, job: Job) -> Scan:
+    source = job.inputs[part.input].source
+    receipt = storage.join(job.work.scans, f"{part.number}.scan")
+    if source.files:
+        with contextlib.suppress(FileNotFoundError):
+            return work.load(receipt)
+    folder = job.work.scans if source.files else job.work.scratch("scans")
+    paths, digests = [], []
+    for entries in _batches(source, part.partition):
+        paths.append(storage.join(folder, f"{part.number}-{uuid.uuid4().hex}.page"))
+        work.save(
+            paths[-1], make_page(part.input, part.partition, source, entries), durable=bool(source.files)
+        )
+        digests.append(_entries_digest(source, entries))
+        count_progress(job.work, "Scanning", len(entries))
+    scan = Scan(part.number, paths, _combine(digests))
+    if source.files:
+        work.save(receipt, scan, durable=True)
+    return scan
+
+
+def make_page(input: int, partition: Any, source: Source, entries: Sequence[Entry]) -> Page:
+    columns = Columns(*zip(*entries, strict=True))
+    may_start = [True, *itertools.starmap(source.may_cut, itertools.pairwise(entries))]
+    return Page(input, partition, columns, hash_texts(columns.keys), np.array(may_start))
+
+
+def hash_texts(texts: Iterable[str]) -> np.ndarray:
+    """64 bits for each text, the same everywhere."""
+    blake = hashlib.blake2s
+    digests = [blake(text.encode("utf-8", "surrogateescape"), digest_size=8).digest() for text in texts]
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def scans_digest(scans: Iterable[Scan]) -> str:
+    """The `listing` of the job's identity."""
+    return _combine(scan.digest for scan in scans)
+
+
+def listing_digest(job: Job) -> str:
+    """What `scans_digest` would come to, found in this process without writing anything."""
+    sources = [found.source for found in job.inputs]
+    return _combine(
+        _combine(_entries_digest(source, entries) for entries in _batches(source, partition))
+        for source in sources
+        if not source.files
+        for partition in source.partitions()
+    )
+
+
+def _parts(job: Job) -> Iterator[Part]:
+    numbers = itertools.count()
+    for input, found in enumerate(job.inputs):
+        for partition in found.source.partitions():
+            yield Part(next(numbers), input, partition)
+
+
+def _batches(source: Source, partition: Any) -> Iterator[list[Entry]]:
+    """The entries of a partition, cut only where the source allows, because no task spans two pages."""
+    entries: list[Entry] = []
+    for entry in source.scan(partition):
+        if len(entries) >= _PAGE_ENTRIES and source.may_cut(entries[-1], entry):
+            yield entries
+            entries = []
+        entries.append(entry)
+    if entries:
+        yield entries
+
+
+def _entries_digest(source: Source, entries: list[Entry]) -> str:
+    return "" if source.files else digest([[tuple(entry) for entry in entries]])
+
+
+def _combine(digests: Iterable[str]) -> str:
+    present = list(filter(None, digests))
+    return digest(present) if present else ""

@@ -1,0 +1,54 @@
+"""A dataset in a few lines of text."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from beam_pipelines.manifest import REJECTS, Manifest
+
+if TYPE_CHECKING:
+    from beam_pipelines.stages.plan.decide import Plan
+
+_CLASSES_SHOWN = 8
+
+
+def summarise(manifest: Manifest) -> str:
+    lines = [
+        f"{counted(manifest.samples, 'sample')}: {manifest.written:,} written, "
+        f"{manifest.filtered:,} filtered, {manifest.rejected:,} rejected"
+        + (f" (see {REJECTS})" if manifest.rejected else "")
+    ]
+    lines += [f"  {count:,} filtered by {rule}" for rule, count in manifest.filtered_by.items()]
+    for name, split in manifest.splits.items():
+        size = sum(file.bytes for shard in split.shards for file in (shard, *shard.companions))
+        shards = counted(len(split.shards), "shard")
+        lines.append(f"{name}: {counted(split.records, 'record')} in {shards}, {byte_size(size)}")
+    lines.append(describe_classes(manifest.num_classes, manifest.classes))
+    return "\n".join(lines + [f"Note: {notice}" for notice in manifest.notices])
+
+
+def summarise_plan(plan: Plan, recipe: str) -> str:
+    lines = [f"{counted(plan.samples, 'sample')}. Before any is rejected, the job would write:"]
+    lines += [f"{name}: {counted(len(positions), 'record')}" for name, positions in plan.splits.items()]
+    lines += [f"{count:,} filtered by {rule}" for rule, count in plan.filtered_by.items()]
+    lines += [describe_classes(plan.num_classes, plan.classes), f"Recipe: {recipe or 'none'}"]
+    return "\n".join(lines + [f"Note: {notice}" for notice in plan.notices])
+
+
+def describe_classes(count: int, names: list[str]) -> str:
+    if not count:
+        return "No labels"
+    shown = ", ".join(names[:_CLASSES_SHOWN]) + (", ..." if len(names) > _CLASSES_SHOWN else "")
+    return counted(count, "class", "classes") + (f": {shown}" if shown else "")
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def byte_size(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 999.95:
+            return f"{size:.0f} bytes" if unit == "bytes" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"

@@ -1,0 +1,59 @@
+"""Checking a dataset against its manifest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from beam_pipelines import storage
+from beam_pipelines.layouts import find_layout
+from beam_pipelines.manifest import MANIFEST, REJECTS, FileInfo, Manifest
+from beam_pipelines.staging import Checksum
+
+
+def find_damage(root: str, manifest: Manifest) -> Iterator[str]:
+    """Checks every checksum and count, and describes each fault with its place."""
+    yield from _count_damage(root, manifest)
+    layout = find_layout(manifest.layout)
+    for split in manifest.splits.values():
+        for shard in split.shards:
+            for file in (shard, *shard.companions):
+                yield from _file_damage(root, file)
+            if storage.exists(storage.join(root, shard.file)):
+                yield from layout.reader(root, manifest, shard).damage()
+    for file in manifest.files:
+        yield from _file_damage(root, file)
+
+
+def size_damage(root: str, file: FileInfo) -> str | None:
+    """What is wrong with a file, as far as one can tell without reading it."""
+    try:
+        size = storage.stat(storage.join(root, file.file)).size
+    except FileNotFoundError:
+        return f"{file.file}: the file is missing"
+    return None if size == file.bytes else f"{file.file}: the file has {size} bytes, not {file.bytes}"
+
+
+def _file_damage(root: str, file: FileInfo) -> Iterator[str]:
+    if problem := size_damage(root, file):
+        yield problem
+        return
+    checksum = Checksum()
+    with storage.open_read(storage.join(root, file.file)) as stream:
+        while block := stream.read(1 << 20):
+            checksum.add(block)
+    if checksum.info(file.file).crc32c != file.crc32c:
+        yield f"{file.file}: the file fails its checksum"
+
+
+def _count_damage(root: str, manifest: Manifest) -> Iterator[str]:
+    if manifest.written + manifest.filtered + manifest.rejected != manifest.samples:
+        yield f"{MANIFEST}: written, filtered and rejected do not add up to {manifest.samples} samples"
+    for name, split in manifest.splits.items():
+        found = sum(shard.records for shard in split.shards)
+        if found != split.records:
+            yield f"{MANIFEST}: the shards of {name} hold {found} records, not {split.records}"
+    if storage.exists(path := storage.join(root, REJECTS)):
+        with storage.open_read(path) as lines:
+            listed = sum(1 for _ in lines)
+        if listed != manifest.rejected:
+            yield f"{REJECTS}: it lists {listed} rejects, not {manifest.rejected}"

@@ -1,0 +1,94 @@
+"""Where an unfinished job keeps its state. Commit removes all of it."""
+
+from __future__ import annotations
+
+import pickle
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from beam_pipelines import storage
+from beam_pipelines.manifest import Identity, to_json
+from beam_pipelines.staging import Staging
+
+STATE_FOLDER = ".beam-pipelines"
+
+
+@dataclass(frozen=True)
+class Work:
+    """The folders of one job. Stored in the output, this is also the job's claim on it."""
+
+    output: str
+    folder: str
+    """Ours alone, even inside the user's --work_dir."""
+    launch: str
+    """Differs each time the command is run."""
+    identity: Identity
+
+    @property
+    def staging(self) -> Staging:
+        """Finished files, until Commit moves them."""
+        return Staging(state_path(self.output, "staged"))
+
+    @property
+    def scans(self) -> str:
+        return storage.join(self.folder, "scans")
+
+    @property
+    def runs(self) -> str:
+        return storage.join(self.folder, "runs")
+
+    @property
+    def receipts(self) -> str:
+        """What each staged shard came to."""
+        return storage.join(self.folder, "receipts")
+
+    @property
+    def launches(self) -> str:
+        return storage.join(self.folder, "launches")
+
+    def scratch(self, *names: str) -> str:
+        """A path for what the next launch will not need."""
+        return storage.join(self.launches, self.launch, *names)
+
+    def new_scratch(self, kind: str) -> str:
+        """A scratch path that no other attempt at a stage will use."""
+        return self.scratch(f"{kind}-{uuid.uuid4().hex}")
+
+    def claim(self) -> None:
+        storage.write(state_path(self.output, "claim.json"), to_json(self))
+
+    def is_open(self) -> bool:
+        """False once this launch has committed, or another has taken over: a replayed stage does nothing."""
+        try:
+            return self.launch.encode() in storage.read(state_path(self.output, "claim.json"))
+        except FileNotFoundError:
+            return False
+
+    def has_runs(self) -> bool:
+        return any(not found.name.startswith(".") for found in storage.list_dir(self.runs))
+
+    def discard_results(self) -> None:
+        # Receipts first: none may outlive the shard that it vouches for.
+        for folder in (self.receipts, self.staging.folder, self.runs):
+            storage.remove_tree(folder)
+
+    def discard(self) -> None:
+        self.discard_results()
+        storage.remove_tree(self.folder)
+        storage.remove(state_path(self.output, "claim.json"))
+
+
+def state_path(output: str, *names: str) -> str:
+    return storage.join(output, STATE_FOLDER, *names)
+
+
+def save(path: str, value: object, *, durable: bool = False) -> None:
+    """Hands a value from one stage to another. What a later launch will trust must be `durable`."""
+    with storage.publish(path, durable=durable) as file:
+        pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+
+
+def load(path: str) -> Any:
+    with storage.open_read(path) as file:
+        return pickle.load(file)
