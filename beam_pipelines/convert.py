@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) -> None:
-    """The whole job. `steps` are the user's own functions or DoFns, which see images before they are encoded."""
+    """The whole job. `steps` are the user's own functions or DoFns, which see images before encoding."""
     # Imported here so that --help and a mistyped flag do not wait for Beam.
     from beam_pipelines.ptransforms import ReadSamples, TransformSamples, WriteShards
     from transforms.dofns import Apply, image_dofns

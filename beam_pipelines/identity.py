@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from beam_pipelines.job import Input
 
 # The packages that decide which bytes are written.
-_PACKAGES = ("beam-pipelines", "numpy", "pillow", "simplejpeg", "cykooz.resizer", "pic-scale")
+_PACKAGES = ("beam-pipelines", "numpy", "pillow", "simplejpeg", "cykooz.resizer")
 
 
 def digest(values: Iterable[object]) -> str:

@@ -24,6 +24,7 @@ from transforms.decoding import Decoding
 from transforms.encoding import Encoding
 from transforms.errors import SetupError
 from transforms.recipe import Recipe
+from transforms.steps import image_steps
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,9 @@ def image_settings(options: ImageOptions) -> tuple[Recipe, Decoding, Encoding]:
     decoding = Decoding(channels=options.channels, background=options.background)
     if options.max_pixels:
         decoding = dataclasses.replace(decoding, max_pixels=options.max_pixels)
-    return (
-        Recipe.parse("|".join(filter(None, (options.ops.strip(), size)))),
-        decoding,
-        Encoding(format=options.encoding, quality=options.quality, check=options.check),
-    )
+    encoding = Encoding(format=options.encoding, quality=options.quality, check=options.check)
+    image_steps(Recipe.parse(""), decoding, encoding)  # Refuses an encoding that cannot hold the channels.
+    return Recipe.parse("|".join(filter(None, (options.ops.strip(), size)))), decoding, encoding
 
 
 def open_inputs(options: Options) -> tuple[Input, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from beam_pipelines.work import Work
 
 if TYPE_CHECKING:
     import apache_beam as beam
+    from apache_beam.options.pipeline_options import PipelineOptions
 
 _LOCAL_NAMES = {"direct", "directrunner", "local", "localrunner"}
 _OUR_ERROR = re.compile(
@@ -29,25 +31,38 @@ def launch(
     """Builds a pipeline and waits for it. Raises UsageError or JobError for every failure that we foresaw."""
     import_beam()
     import apache_beam as beam
-    from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
+    from beam_pipelines.runners.introspection import cached_introspection
     from beam_pipelines.runners.local import LocalRunner
 
-    options = PipelineOptions(list(beam_args))
+    options, name = _beam_options(beam_args)
     display = Display(work)
     start_display = display.start if progress else lambda: None
-    name = options.view_as(StandardOptions).runner or "DirectRunner"
     # Beam's own DirectRunner downloads another runner if it can, and so behaves differently offline.
     local = name.lower() in _LOCAL_NAMES
-    try:
-        pipeline = beam.Pipeline(LocalRunner(on_start=start_display) if local else name, options)
-    except ValueError as error:
-        raise UsageError(f"Beam refuses its options: {error}") from None
-    build(pipeline)
+    with cached_introspection():
+        try:
+            pipeline = beam.Pipeline(LocalRunner(on_start=start_display) if local else name, options)
+        except ValueError as error:
+            raise UsageError(f"Beam refuses its options: {error}") from None
+        build(pipeline)
     with _own_errors(), contextlib.closing(display):
         if not local:
             start_display()
         pipeline.run().wait_until_finish()
+
+
+def _beam_options(arguments: Sequence[str]) -> tuple[PipelineOptions, str]:
+    """Beam's options and the runner's name. Beam would answer a wrong value with all its flags, and exit."""
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    complaint = io.StringIO()
+    try:
+        with contextlib.redirect_stderr(complaint):
+            runner = PipelineOptions(list(arguments)).get_all_options()["runner"]
+    except SystemExit:
+        raise UsageError(complaint.getvalue().rpartition("error: ")[2].strip()) from None
+    return PipelineOptions(list(arguments)), runner or "DirectRunner"
 
 
 @contextlib.contextmanager

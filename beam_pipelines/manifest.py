@@ -98,7 +98,7 @@ def from_json(kind: Any, value: Any) -> Any:
     if origin is types.UnionType:
         return None if value is None else from_json(parts[0], value)
     expected = dict if dataclasses.is_dataclass(kind) else origin or kind
-    if not isinstance(value, int | float if kind is float else expected):
+    if type(value) is not expected:
         raise TypeError(f"expected {expected.__name__}, found {str(value)[:40]!r}")
     if origin is list:
         # Class names come by the million.

@@ -14,8 +14,6 @@ import uuid
 from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
-from beam_pipelines.errors import UsageError
-
 PARTIAL_SUFFIX = ".partial"
 
 
@@ -136,13 +134,6 @@ def read_ranges(ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
         if descriptor >= 0:
             os.close(descriptor)
     return parts
-
-
-def local_copy(path: str) -> str:
-    """A local path to `path`, for libraries that can open nothing else."""
-    if not is_local(path):
-        raise UsageError(f"{path}: this format can only be read from a local disk. Copy it there first.")
-    return path
 
 
 @contextlib.contextmanager

@@ -36,3 +36,10 @@ def mxnet_python():
     if not python:
         pytest.skip("MXNET_PYTHON does not name the interpreter of an environment with mxnet==1.9.1")
     return python
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "mxnet_python" in item.fixturenames:
+            item.add_marker(pytest.mark.frameworks)

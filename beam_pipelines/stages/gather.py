@@ -83,7 +83,7 @@ def _read_entries(runs: Sequence[str], window: np.ndarray) -> list[bytes]:
 def _follow_pointers(
     entries: list[bytes], heads: list[tuple[int, int, int]], sizes: list[int]
 ) -> dict[int, bytes]:
-    """The bytes that entries point at, by entry, read in storage order. Those of a missing file are absent."""
+    """The bytes that entries point at, by entry, read in storage order. A missing file gives none."""
     wanted = sorted(
         (_path(entry, path_size), offset, max(0, size + ENTRY_HEAD.size + path_size - len(entry)), number)
         for number, (entry, (_, offset, path_size), size) in enumerate(

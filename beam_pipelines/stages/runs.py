@@ -74,7 +74,7 @@ class RunWriter:
             path = storage.join(self._work.runs, f"{uuid.uuid4().hex}.run")
             write_run(path, RunTable(rows, list(self._drops)), (outcome[3] for outcome in self._outcomes))
         self._outcomes, self._drops, self._bytes = [], {}, 0
-        # The interval doubles, so that a kill costs a short job little and a long job does not make tiny runs.
+        # The interval doubles, so that a kill costs a short job little and a long job makes no tiny runs.
         now = time.monotonic()
         self._due = now + min(max(now - self._started, 1), _MOST_SECONDS)
 

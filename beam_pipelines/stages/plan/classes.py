@@ -66,8 +66,8 @@ def ranked(names: Iterable[str]) -> list[str]:
 
 
 _REMEDY = (
-    "Give --overlapping_labels merge if equal labels mean the same class, or offset if each input has classes "
-    "of its own."
+    "Give --overlapping_labels merge if equal labels mean the same class, or offset if each input has "
+    "classes of its own."
 )
 
 

@@ -20,7 +20,7 @@ UNLABELLED = -1
 
 @dataclass(frozen=True)
 class Plan:
-    """What will be written. A position is a record's number among those of all splits, before any is dropped."""
+    """What will be written. A position is a record's number among all splits, before any is dropped."""
 
     samples: int
     rows: np.ndarray

@@ -70,5 +70,5 @@ def _input_names(paths: Sequence[str]) -> list[str]:
     names = [os.path.basename(path) for path in paths]
     if len(set(names)) == len(names):
         return names
-    common = len(os.path.commonprefix([path.split("/") for path in paths]))
-    return ["/".join(path.split("/")[common:]) or name for path, name in zip(paths, names, strict=True)]
+    relative = [os.path.normpath(path).lstrip("/") for path in paths]
+    return [os.path.relpath(path, os.path.commonpath(relative) or ".") for path in relative]

@@ -19,6 +19,6 @@ def group_leaders(groups: Coded) -> np.ndarray:
 
 
 def arrange(rows: np.ndarray, ids: np.ndarray, leaders: np.ndarray, order: str, seed: int) -> np.ndarray:
-    """`rows`, which are those of one split in storage order, as they will be written. Groups stay together."""
+    """The `rows` of one split, given in storage order, as they will be written. Groups stay together."""
     rank = leaders[rows] if order == "source" else draw(ids[leaders[rows]], seed, "order")
     return rows[np.argsort(rank, kind="stable")]

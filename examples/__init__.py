@@ -1,0 +1,1 @@
+"""Short programs that use beam-pipelines as its users do."""

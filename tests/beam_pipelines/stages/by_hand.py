@@ -1,0 +1,50 @@
+"""The stages called one by one, so that a test can repeat, reorder or break them."""
+
+import dataclasses
+
+from beam_pipelines.job import Input, make_job
+from beam_pipelines.options import Options
+from beam_pipelines.stages.assemble import assemble
+from beam_pipelines.stages.commit import commit
+from beam_pipelines.stages.merge import merge_runs, plan_merges
+from beam_pipelines.stages.plan import plan_tasks
+from beam_pipelines.stages.read import read_samples
+from beam_pipelines.stages.runs import RunWriter
+from beam_pipelines.stages.scan import list_parts, scan_part
+from beam_pipelines.stages.tally import tally
+from beam_pipelines.stages.write import write_outcome
+from transforms.steps import image_steps
+
+
+def job_for(input, output, sources=(), **flags):
+    """With `sources`, those are read in place of the folder `input`."""
+    job = make_job(Options.from_flags(input=input, output=output, **flags))
+    inputs = tuple(Input(f"/in/{number}", None, source) for number, source in enumerate(sources))
+    return dataclasses.replace(job, inputs=inputs or job.inputs)
+
+
+def planned_samples(job):
+    tasks = list(plan_tasks([scan_part(part, job) for part in list_parts(job)], job))
+    return [sample for task in tasks for sample in read_samples(task, job)]
+
+
+def write_runs(job, samples, run_size=1000):
+    writer, steps = RunWriter(job.work), image_steps(job.recipe, job.decoding, job.encoding)
+    for number, sample in enumerate(samples, start=1):
+        for _, step in steps:
+            sample = step(sample)
+        write_outcome(sample, writer, job)
+        if number % run_size == 0:
+            writer.flush()
+    writer.flush()
+
+
+def staged_receipts(job):
+    for merge in list(plan_merges(job)):
+        merge_runs(merge, job)
+    return [receipt for assembly in list(tally(job)) for receipt in assemble(assembly, job)]
+
+
+def run_stages(job):
+    write_runs(job, planned_samples(job))
+    commit(staged_receipts(job), job)

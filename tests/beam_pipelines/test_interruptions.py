@@ -1,0 +1,119 @@
+"""Real processes, killed or starved halfway. The same job then gives the bytes of an undisturbed one."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from tests.inputs import class_folders
+from tests.outputs import contents, run_command
+
+# The command line, with each sample logged as it is read, and slowed down while the file `slow` exists.
+SLOWED = """
+import os, sys, time
+from beam_pipelines import cli
+from beam_pipelines.stages import read
+
+def logged(task, job, read_samples=read.read_samples):
+    for sample in read_samples(task, job):
+        time.sleep(0.05 * os.path.exists("slow"))
+        with open("read.log", "a") as log:
+            print(sample.key, file=log)
+        yield sample
+
+read.read_samples = logged
+cli.main(sys.argv[1:])
+"""
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers inherit the patch only by forking")
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """The job's flags, and what it writes when left alone."""
+    folder = tmp_path_factory.mktemp("job")
+    class_folders(folder / "in", {"a": 300, "b": 300})
+    flags = [
+        "convert",
+        "--input",
+        str(folder / "in"),
+        "--size=16",
+        "--num_shards=3",
+        "--direct_num_workers=2",
+    ]
+    assert run_command(*flags, "--output", folder / "out").returncode == 0
+    return [*flags, "--output", "out"], contents(folder / "out")
+
+
+def start(flags, folder):
+    command = [sys.executable, "-c", SLOWED, *flags]
+    return subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True, start_new_session=True)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+BLOWS = {
+    "driver": (lambda driver, workers: driver.kill(), -signal.SIGKILL),
+    "worker": (lambda driver, workers: workers[0].kill(), 1),
+    "ctrl-c": (lambda driver, workers: os.killpg(driver.pid, signal.SIGINT), 130),
+}
+
+
+@pytest.mark.parametrize("victim", BLOWS)
+def test_a_killed_job_leaves_no_process_or_manifest_and_resumes_without_redoing_runs(job, tmp_path, victim):
+    flags, expected = job
+    strike, status = BLOWS[victim]
+    (tmp_path / "slow").touch()
+    driver = start(flags, tmp_path)
+    wait_for(lambda: list(tmp_path.glob("out/.beam-pipelines/*/runs/*.run")))
+    workers = psutil.Process(driver.pid).children(recursive=True)
+    strike(driver, workers)
+    _, errors = driver.communicate(timeout=120)
+    wait_for(lambda: all(map(has_ended, workers)))
+    assert (driver.returncode, "Traceback" in errors) == (status, False)
+    assert not (tmp_path / "out" / "manifest.json").exists()
+
+    runs = b"".join(path.read_bytes() for path in tmp_path.glob("out/.beam-pipelines/*/runs/*.run"))
+    saved = {key for key in (tmp_path / "read.log").read_text().split() if key.encode() in runs}
+    for name in ("slow", "read.log"):
+        (tmp_path / name).unlink()
+    resumed = start(flags, tmp_path)
+    resumed.communicate(timeout=120)
+    assert resumed.returncode == 0
+    assert contents(tmp_path / "out") == expected
+    read_again = set((tmp_path / "read.log").read_text().split())
+    assert saved and not saved & read_again
+
+
+@pytest.mark.parametrize("room", [100, 5_000, 100_000])
+def test_a_disk_that_takes_no_more_gives_a_message_and_the_job_resumes(job, tmp_path, room):
+    flags, expected = job
+
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    # Python would leave cut-off bytecode files behind.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+    result = run_command(*flags, cwd=tmp_path, preexec_fn=limit_file_size, env=environment)
+    assert (result.returncode, "Traceback" in result.stderr) == (1, False)
+    assert "File too large" in result.stderr
+    assert not (tmp_path / "out" / "manifest.json").exists()
+    assert run_command(*flags, cwd=tmp_path).returncode == 0
+    assert contents(tmp_path / "out") == expected
