@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from beam_pipelines.convert import build_graph
@@ -15,6 +15,7 @@ from beam_pipelines.job import Job, make_job
 from beam_pipelines.launch import launch
 from beam_pipelines.manifest import Manifest, read_manifest
 from beam_pipelines.options import Options
+from beam_pipelines.options.run import GivenInput
 from beam_pipelines.output import claim_output
 from beam_pipelines.stages.plan import load_plan
 from beam_pipelines.stages.plan.decide import Plan
@@ -78,6 +79,8 @@ def plan_job(job: Job, *, progress: bool) -> Plan:
 
 
 def _options(input: Any, output: str | os.PathLike[str], flags: dict[str, Any]) -> Options:
+    if isinstance(input, Mapping):
+        input = [GivenInput(GivenInput.parse(value).source, split) for split, value in input.items()]
     options = Options.from_flags(input=input, output=output, **flags)
     if options.run.plan_only:
         raise UsageError("plan_only is for the command line: this call always writes.")

@@ -16,7 +16,7 @@ from beam_pipelines.manifest import Identity
 from beam_pipelines.options import Options
 
 if TYPE_CHECKING:
-    from beam_pipelines.job import Input
+    from beam_pipelines.inputs import Input
 
 # The packages that decide which bytes are written.
 _PACKAGES = ("beam-pipelines", "numpy", "pillow", "simplejpeg", "cykooz.resizer")
@@ -40,8 +40,7 @@ def identify(options: Options, inputs: Sequence[Input], steps: Sequence[object])
     }
     if steps:
         flags["steps"] = digest(map(describe_code, steps))
-    files = ((found.path, found.split, [*map(_file_state, found.source.files)]) for found in inputs)
-    return Identity(flags, digest(files), _versions())
+    return Identity(flags, digest(map(_input_state, inputs)), _versions())
 
 
 def describe_code(code: Any) -> str:
@@ -68,6 +67,12 @@ def difference(earlier: Identity, now: Identity) -> str | None:
                     return f"{name} has changed"
                 return f"{name} was {values[0]} and is now {values[1]}"
     return None if earlier.inputs == now.inputs else "the input has changed"
+
+
+def _input_state(found: Input) -> object:
+    source = found.source
+    made = source.fingerprint or (describe_code(source) if found.from_python else None)
+    return found.path, found.split, made, [_file_state(path) for path in source.files]
 
 
 def _file_state(path: str) -> object:

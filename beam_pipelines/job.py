@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,12 +11,11 @@ from typing import Any
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.identity import digest, identify
+from beam_pipelines.inputs import Input, open_inputs
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.layouts.base import Layout
 from beam_pipelines.options import Options
 from beam_pipelines.options.images import ImageOptions
-from beam_pipelines.sources.base import Source
-from beam_pipelines.sources.detect import open_source
 from beam_pipelines.survey import image_sizes
 from beam_pipelines.work import Work, state_path
 from transforms.decoding import Decoding
@@ -25,15 +23,6 @@ from transforms.encoding import Encoding
 from transforms.errors import SetupError
 from transforms.recipe import Recipe
 from transforms.steps import image_steps
-
-
-@dataclass(frozen=True)
-class Input:
-    """One --input, opened."""
-
-    path: str
-    split: str | None
-    source: Source
 
 
 @dataclass(frozen=True)
@@ -78,19 +67,3 @@ def image_settings(options: ImageOptions) -> tuple[Recipe, Decoding, Encoding]:
     encoding = Encoding(format=options.encoding, quality=options.quality, check=options.check)
     image_steps(Recipe.parse(""), decoding, encoding)  # Refuses an encoding that cannot hold the channels.
     return Recipe.parse("|".join(filter(None, (options.ops.strip(), size)))), decoding, encoding
-
-
-def open_inputs(options: Options) -> tuple[Input, ...]:
-    ours = [path for path in (options.run.output, options.run.work_dir) if path]
-    inputs: list[Input] = []
-    for given in options.run.input:
-        if _real(given.path) in map(_real, ours):
-            raise UsageError(f"{given.path} is an input, and is never written to. Choose another --output.")
-        if any(_real(given.path) == _real(found.path) for found in inputs):
-            raise UsageError(f"--input {given.path} is given twice.")
-        inputs.append(Input(given.path, given.split, open_source(given.path, options.source, skip=ours)))
-    return tuple(inputs)
-
-
-def _real(path: str) -> str:
-    return os.path.realpath(path) if storage.is_local(path) else path

@@ -47,6 +47,13 @@ class SplitInfo:
 
 
 @dataclass(frozen=True)
+class EmbeddingInfo:
+    size: int
+    dtype: str
+    """`float32` or `float16`."""
+
+
+@dataclass(frozen=True)
 class Identity:
     """What shaped a dataset. Two jobs with equal identities write the same shards."""
 
@@ -65,6 +72,8 @@ class Manifest:
     header: str
     recipe: str
     seed: int
+    views: int
+    embedding: EmbeddingInfo | None
     samples: int
     """In the input: `written` + `filtered` + `rejected`."""
     written: int

@@ -24,6 +24,8 @@ def summarise(manifest: Manifest) -> str:
         shards = counted(len(split.shards), "shard")
         lines.append(f"{name}: {counted(split.records, 'record')} in {shards}, {byte_size(size)}")
     lines.append(describe_classes(manifest.num_classes, manifest.classes))
+    if manifest.embedding:
+        lines.append(f"Embeddings: {manifest.embedding.size:,} {manifest.embedding.dtype} each")
     return "\n".join(lines + [f"Note: {notice}" for notice in manifest.notices])
 
 

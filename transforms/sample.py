@@ -46,6 +46,8 @@ class Sample:
     label: int | None = None
     text: str | None = None
     attributes: np.ndarray | None = None
+    landmarks: np.ndarray | None = None
+    """Five points (eyes, nose, mouth corners) as x, y in pixels of the upright source image. Not stored."""
     embedding: np.ndarray | None = None
     view: int | None = None
     training: bool = True

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from beam_pipelines.manifest import Manifest, ShardInfo
+from beam_pipelines.manifest import EmbeddingInfo, Manifest, ShardInfo
 from beam_pipelines.record import Record
 from beam_pipelines.staging import Staging
 
@@ -30,6 +30,7 @@ class Shard:
     seed: int
     header: str
     """`first`, `separate` or `none`."""
+    embedding: EmbeddingInfo | None
 
 
 class ShardReader(abc.ABC):

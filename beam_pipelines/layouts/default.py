@@ -44,6 +44,8 @@ class DefaultLayout(Layout):
             features.append(text_feature("text", sample.text))
         if sample.attributes is not None:
             features.append(float_feature("attributes", sample.attributes))
+        if sample.embedding is not None:
+            features.append(bytes_feature("embedding", sample.embedding.tobytes()))
         return example(*features, bytes_feature("image", sample.data))
 
     def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
@@ -71,6 +73,7 @@ class _Reader(IndexedReader):
             view=features["view"][0] if "view" in features else None,
             text=features["text"][0].decode("utf-8", "surrogateescape") if "text" in features else None,
             attributes=np.array(features["attributes"], np.float32) if "attributes" in features else None,
+            embedding=self.embedding(features, "embedding"),
         )
 
     def check_first(self, features: Features) -> None:
@@ -100,7 +103,7 @@ def _header(shard: Shard) -> list[bytes]:
     return [
         int_feature("total", shard.records),
         int_feature("classes", shard.num_classes),
-        int_feature("emb_shape", 0),
-        int_feature("use_fp16", 0),
+        int_feature("emb_shape", shard.embedding.size if shard.embedding else 0),
+        int_feature("use_fp16", int(shard.embedding is not None and shard.embedding.dtype == "float16")),
         text_feature("header", json.dumps(description)),
     ]

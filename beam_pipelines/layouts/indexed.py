@@ -43,6 +43,14 @@ class IndexedReader(ShardReader):
     def check_first(self, features: Features) -> None:
         """Raises DamageError if the file's first Example disagrees with the manifest."""
 
+    def embedding(self, features: Features, name: str) -> np.ndarray | None:
+        """The raw vector in a feature, if the dataset has embeddings."""
+        stored = self.manifest.embedding
+        if stored is None:
+            return None
+        vector = np.frombuffer(features[name][0], np.dtype(stored.dtype).newbyteorder("<"))
+        return vector.reshape(stored.size).astype(stored.dtype)
+
     @property
     def _skipped(self) -> int:
         return int(self.manifest.header == "separate")

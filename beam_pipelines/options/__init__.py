@@ -13,8 +13,11 @@ from beam_pipelines.options.flags import Flag
 from beam_pipelines.options.images import ImageOptions
 from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.options.run import RunOptions
+from beam_pipelines.options.selection import SelectionOptions
 from beam_pipelines.options.shards import ShardOptions
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.options.teacher import TeacherOptions
+from beam_pipelines.options.views import ViewOptions
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,10 @@ class Options:
     run: RunOptions = field(default_factory=RunOptions)
     source: SourceOptions = field(default_factory=SourceOptions)
     labels: LabelOptions = field(default_factory=LabelOptions)
+    selection: SelectionOptions = field(default_factory=SelectionOptions)
     images: ImageOptions = field(default_factory=ImageOptions)
+    views: ViewOptions = field(default_factory=ViewOptions)
+    teacher: TeacherOptions = field(default_factory=TeacherOptions)
     shards: ShardOptions = field(default_factory=ShardOptions)
 
     @classmethod
@@ -66,7 +72,7 @@ def _parse(name: str, flag: Flag, given: Any) -> Any:
     try:
         value = flag.parse(given)
     except (TypeError, ValueError) as error:
-        raise UsageError(f"--{name} {given!r}: {error}.") from None
+        raise UsageError(f"--{name} {given!r:.200}: {error}.") from None
     if flag.choices is not None and value not in flag.choices:
         choices = [str(choice) for choice in flag.choices]
         hint = suggestion(str(given), choices)

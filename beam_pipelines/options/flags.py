@@ -39,3 +39,10 @@ def whole_number(least: int) -> Callable[[Any], int]:
         return int(text)
 
     return parse
+
+
+def listed(value: Any) -> list[str]:
+    """The items of a flag's comma-separated text, or of a Python caller's sequence."""
+    return [
+        str(item).strip() for item in (value if isinstance(value, list | tuple) else str(value).split(","))
+    ]

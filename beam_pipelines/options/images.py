@@ -6,14 +6,14 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from beam_pipelines.options.flags import flag, whole_number
+from beam_pipelines.options.flags import flag, listed, whole_number
 
 _COLOURS = {"white": "255,255,255", "black": "0,0,0"}
 
 
 def _parse_colour(value: Any) -> tuple[int, ...]:
-    text = ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
-    levels = re.fullmatch(r"(\d+), ?(\d+), ?(\d+)", _COLOURS.get(text, text))
+    text = ",".join(listed(value))
+    levels = re.fullmatch(r"(\d+),(\d+),(\d+)", _COLOURS.get(text, text))
     if not levels or max(map(int, levels.groups())) > 255:
         raise ValueError("expected white, black, or R,G,B from 0 to 255")
     return tuple(map(int, levels.groups()))

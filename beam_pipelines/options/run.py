@@ -5,21 +5,32 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from beam_pipelines import storage
 from beam_pipelines.options.flags import flag, whole_number
 
+if TYPE_CHECKING:
+    from beam_pipelines.sources.base import Source
+
 
 @dataclass(frozen=True)
-class InputPath:
-    """One --input."""
+class GivenInput:
+    """One --input: a path, or from Python a source."""
 
-    path: str
+    source: str | Source
     split: str | None = None
 
     @classmethod
-    def parse(cls, value: Any) -> InputPath:
+    def parse(cls, value: Any) -> GivenInput:
+        if isinstance(value, cls):
+            return value
+        if not isinstance(value, str | os.PathLike):
+            from beam_pipelines.sources.base import Source
+
+            if not isinstance(value, Source):
+                raise ValueError("expected a path or a Source, such as from_arrays or from_paths gives")
+            return cls(value)
         text = os.fspath(value)
         named = re.fullmatch(r"(\w[\w.-]*)=(.+)", text)
         if named and not os.path.exists(text):
@@ -57,10 +68,10 @@ def parse_path(value: Any) -> str:
 class RunOptions:
     """The job"""
 
-    input: tuple[InputPath, ...] = flag(
+    input: tuple[GivenInput, ...] = flag(
         (),
         "A file, folder or glob to read. Repeat it for several; SPLIT= puts one in that split.",
-        parse=InputPath.parse,
+        parse=GivenInput.parse,
         metavar="[SPLIT=]PATH",
         repeat=True,
         shapes_output=False,  # Inputs are fingerprinted by what they hold.

@@ -34,7 +34,11 @@ class ShardOptions:
     shard_size: int | None = flag(
         None, "The size to aim for instead (default: 256MB).", parse=_parse_bytes, metavar="SIZE"
     )
-    order: str = flag("shuffle", "The order of records in a split.", choices=("shuffle", "source"))
+    order: str | None = flag(
+        None,
+        "The order of records in a split (default: shuffle, unless the input's order has a meaning).",
+        choices=("shuffle", "source"),
+    )
 
     def __post_init__(self) -> None:
         if self.num_shards and self.shard_size:

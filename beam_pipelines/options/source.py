@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
-from beam_pipelines.options.flags import flag
+from beam_pipelines.options.flags import flag, listed, whole_number
 
 
 def _axes(value: str) -> str:
@@ -12,6 +14,20 @@ def _axes(value: str) -> str:
     if sorted(axes) not in (sorted("NHWC"), sorted("NHW")):
         raise ValueError("expected the letters N, H, W and, for colour, C in the array's order, such as NCHW")
     return axes
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    shape = tuple(map(whole_number(1), listed(value)))
+    if len(shape) not in (2, 3):
+        raise ValueError("expected two or three sizes, such as 28,28 or 32,32,3")
+    return shape
+
+
+def _range(value: Any) -> tuple[float, ...]:
+    ends = tuple(map(float, listed(value)))
+    if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:
+        raise ValueError("expected two numbers, the lower first, such as 0,1")
+    return ends
 
 
 @dataclass(frozen=True)
@@ -34,4 +50,22 @@ class SourceOptions:
         "auto",
         "Whether the numbers stored with RecordIO and HDF5 images are classes, or only attributes.",
         choices=("auto", "classes", "attributes"),
+    )
+    image_feature: str | None = flag(None, "The TFRecord feature that holds the image.", metavar="NAME")
+    label_feature: str | None = flag(None, "The TFRecord feature that holds the label.", metavar="NAME")
+    key_feature: str | None = flag(None, "The TFRecord feature that names the sample.", metavar="NAME")
+    image_shape: tuple[int, ...] | None = flag(
+        None, "The shape of one image that is stored flat, such as 32,32,3.", parse=_shape, metavar="H,W[,C]"
+    )
+    pixel_range: tuple[float, float] | None = flag(
+        None,
+        "The stored values of black and white, where pixels are not uint8: 0,1 or --pixel_range=-1,1.",
+        parse=_range,
+        metavar="LOW,HIGH",
+    )
+    resolution: int | None = flag(
+        None,
+        "Which side to read where the input holds each image at several (default: the largest).",
+        parse=whole_number(1),
+        metavar="N",
     )

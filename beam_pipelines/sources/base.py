@@ -42,6 +42,10 @@ class Source(abc.ABC):
 
     files: Sequence[str] = ()
     """The files whose sizes and times stand for all the content. If none, every attempt scans again."""
+    fingerprint: str | None = None
+    """Stands for what shapes the samples besides `files` and the flags. Default: the class and its fields."""
+    ordered: bool = False
+    """The order of the samples has a meaning, so it is kept unless --order says otherwise."""
     class_names: Sequence[str] | None = None
     """Names of the integer labels, in id order."""
     labels_are_folders: bool = False

@@ -56,7 +56,8 @@ def merge_runs(merge: Merge, job: Job) -> None:
         rows["drop"] = np.concatenate([numbers for _, numbers in located])
         _, order = np.unique(rows["position"], return_index=True)
         slots = np.concatenate([slots for slots, _ in located])[order]
-        write_run(target, RunTable(rows[order], list(drops)), gather_entries(paths, slots))
+        extras = {each for table in tables for each in table.extras}
+        write_run(target, RunTable(rows[order], list(drops), extras), gather_entries(paths, slots))
     for path in paths:
         storage.remove(path)
     count_progress(job.work, "Merging", len(paths))

@@ -37,5 +37,5 @@ def read_samples(task: Task, job: Job) -> Iterator[Sample]:
             key=task.rows.naming.key(page.input, entry.split, entry.key, repeat),
             label=label,
             training=training[split],
-            positions=tuple(positions),
+            positions=tuple(positions if positions[-1] != NOWHERE else positions[:1]),
         )

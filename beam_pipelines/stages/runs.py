@@ -1,6 +1,6 @@
 """Runs: sorted sets of outcomes, each of which is a record, a reject or a filtered mark.
 
-A run file is its entries, a table with a row for each outcome, the drops as JSON, and a footer. An entry is
+A run file is its entries, a table with a row for each outcome, the drops and extras as JSON, and a footer. An entry is
 the payload's CRC-32C, an optional pointer (offset and path), and the bytes of the payload that come before
 those pointed at.
 """
@@ -28,6 +28,9 @@ TABLE = np.dtype([("position", "<i8"), ("size", "<u4"), ("stored", "<u4"), ("dro
 ENTRY_HEAD = struct.Struct("<IQH")
 """The CRC-32C, the pointer's offset, and the length of its path: 0 without a pointer."""
 
+Extras = tuple[int, str, int, bool]
+"""What a record has beside its image: the embedding's size and type, how many attributes, and text."""
+
 _FOOTER = struct.Struct("<QQI8s")
 _MAGIC = b"bp-run-1"
 _MOST_BYTES = 64 << 20
@@ -39,6 +42,7 @@ _MOST_SECONDS = 60.0
 class RunTable:
     rows: np.ndarray
     drops: list[Drop]
+    extras: set[Extras]
 
 
 class RunWriter:
@@ -48,12 +52,14 @@ class RunWriter:
         self._work = work
         self._outcomes: list[tuple[int, int, int, bytes]] = []
         self._drops: dict[Drop, int] = {}
+        self._extras: set[Extras] = set()
         self._bytes = 0
         self._started = time.monotonic()
         self._due = self._started + 1
 
-    def add_record(self, position: int, payload: bytes, origin: Origin | None) -> None:
+    def add_record(self, position: int, payload: bytes, origin: Origin | None, extras: Extras) -> None:
         """With an `origin`, the payload must end with its bytes."""
+        self._extras.add(extras)
         if origin is None:
             entry = ENTRY_HEAD.pack(crc32c(payload), 0, 0) + payload
         else:
@@ -72,8 +78,12 @@ class RunWriter:
                 [(*outcome[:2], len(outcome[3]), outcome[2]) for outcome in self._outcomes], TABLE
             )
             path = storage.join(self._work.runs, f"{uuid.uuid4().hex}.run")
-            write_run(path, RunTable(rows, list(self._drops)), (outcome[3] for outcome in self._outcomes))
-        self._outcomes, self._drops, self._bytes = [], {}, 0
+            write_run(
+                path,
+                RunTable(rows, list(self._drops), self._extras),
+                (outcome[3] for outcome in self._outcomes),
+            )
+        self._outcomes, self._drops, self._extras, self._bytes = [], {}, set(), 0
         # The interval doubles, so that a kill costs a short job little and a long job makes no tiny runs.
         now = time.monotonic()
         self._due = now + min(max(now - self._started, 1), _MOST_SECONDS)
@@ -89,7 +99,7 @@ def write_run(path: str, table: RunTable, entries: Iterable[bytes]) -> None:
     with storage.publish(path) as file:
         for entry in entries:
             file.write(entry)
-        tail = table.rows.tobytes() + json.dumps(table.drops).encode()
+        tail = table.rows.tobytes() + json.dumps([table.drops, sorted(table.extras)]).encode()
         file.write(tail + _FOOTER.pack(len(table.rows), len(tail), crc32c(tail), _MAGIC))
 
 
@@ -109,7 +119,8 @@ def read_table(work: Work, run: storage.Stat) -> RunTable:
         ):
             rows = np.frombuffer(tail, TABLE, min(count, size // TABLE.itemsize))
             if len(rows) == count and rows["stored"].sum() == end - size:
-                return RunTable(rows, [Drop(*drop) for drop in json.loads(tail[rows.nbytes :])])
+                drops, extras = json.loads(tail[rows.nbytes :])
+                return RunTable(rows, [Drop(*drop) for drop in drops], set(map(tuple, extras)))
     raise discard_damaged(path, f"The work file {path} was damaged")
 
 

@@ -16,13 +16,13 @@ from beam_pipelines import storage, tfrecord, work
 from beam_pipelines.errors import JobError
 from beam_pipelines.job import Job
 from beam_pipelines.layouts.base import Shard
-from beam_pipelines.manifest import FORMAT_VERSION, REJECTS, FileInfo, Manifest, SplitInfo
+from beam_pipelines.manifest import FORMAT_VERSION, REJECTS, EmbeddingInfo, FileInfo, Manifest, SplitInfo
 from beam_pipelines.options.shards import ShardOptions
 from beam_pipelines.progress import begin_stage
 from beam_pipelines.stages.assemble import Assembly
 from beam_pipelines.stages.gather import SLOT, locate
 from beam_pipelines.stages.plan import SavedPlan, load_plan
-from beam_pipelines.stages.runs import KEPT, list_runs, read_table, run_paths
+from beam_pipelines.stages.runs import KEPT, Extras, list_runs, read_table, run_paths
 from transforms.sample import Drop
 
 _MISSING = -2
@@ -37,6 +37,7 @@ class _Outcomes:
     slots: np.ndarray
     numbers: np.ndarray
     drops: list[Drop]
+    extras: set[Extras]
 
 
 def tally(job: Job) -> Iterator[Assembly]:
@@ -47,6 +48,7 @@ def tally(job: Job) -> Iterator[Assembly]:
     plan = saved.plan
     outcomes = _drop_whole_units(_collect(job, saved), plan.units)
     dropped = np.flatnonzero(outcomes.numbers != KEPT)
+    dropped = dropped[np.argsort(outcomes.numbers[dropped])]  # A view's own reason comes before a shared one.
     rows, first = np.unique(plan.rows[dropped], return_index=True)
     drops = [outcomes.drops[number] for number in outcomes.numbers[dropped[first]].tolist()]
     rejects = [drop.reason for drop in drops if drop.rejected]
@@ -59,12 +61,14 @@ def tally(job: Job) -> Iterator[Assembly]:
         header=job.options.shards.header,
         recipe=str(job.recipe),
         seed=job.options.run.seed,
+        views=job.options.views.views,
+        embedding=_embedding(outcomes.extras),
         samples=plan.samples,
         written=plan.samples - sum(plan.filtered_by.values()) - len(rows),
         filtered=filtered_by.total(),
         rejected=len(rejects),
         filtered_by=dict(filtered_by),
-        notices=list(plan.notices),
+        notices=[*plan.notices, *_uneven_features(outcomes.extras)],
         splits={},
         files=[rejects_file],
         job=dataclasses.replace(job.work.identity, listing=saved.listing),
@@ -72,7 +76,7 @@ def tally(job: Job) -> Iterator[Assembly]:
         classes=plan.classes,
     )
     _enforce_limits(job, manifest, rejects)
-    assemblies = _write_slots(job, saved, outcomes, manifest.notices)
+    assemblies = _write_slots(job, saved, outcomes, manifest)
     splits = {assembly.shard.split: SplitInfo(assembly.shard.split_records, []) for assembly in assemblies}
     work.save(job.work.scratch("manifest"), dataclasses.replace(manifest, splits=splits))
     begin_stage(job.work, "Assembling", total=len(plan.rows) - len(dropped), unit="records")
@@ -92,9 +96,11 @@ def _collect(job: Job, saved: SavedPlan) -> _Outcomes:
     runs, count = list_runs(job.work), len(saved.plan.rows)
     slots, numbers = np.zeros(count, SLOT), np.full(count, _MISSING, np.int32)
     drops: dict[Drop, int] = {}
+    extras: set[Extras] = set()
     for number, run in enumerate(runs):
         table = read_table(job.work, run)
         positions = table.rows["position"]
+        extras |= table.extras
         slots[positions], numbers[positions] = locate(table, number, drops)
     missing = np.unique(saved.plan.rows[numbers == _MISSING])
     if len(missing):
@@ -102,7 +108,7 @@ def _collect(job: Job, saved: SavedPlan) -> _Outcomes:
             f"{len(missing):,} samples, such as {next(saved.keys.keys(missing[:1]))!r}, were read but never "
             "reached the writer. A step of your own that drops samples must be wrapped in transforms.Apply."
         )
-    return _Outcomes(run_paths(job.work, runs), slots, numbers, list(drops))
+    return _Outcomes(run_paths(job.work, runs), slots, numbers, list(drops), extras)
 
 
 def _drop_whole_units(outcomes: _Outcomes, units: np.ndarray) -> _Outcomes:
@@ -116,6 +122,23 @@ def _drop_whole_units(outcomes: _Outcomes, units: np.ndarray) -> _Outcomes:
     numbers[mates] = len(drops) + numbers[dropped[first]][np.searchsorted(fallen, units[mates])]
     shared = [Drop(f"another of its group: {drop.reason}", drop.rejected) for drop in drops]
     return dataclasses.replace(outcomes, drops=drops + shared)
+
+
+def _embedding(extras: set[Extras]) -> EmbeddingInfo | None:
+    kinds = sorted({extra[:2] for extra in extras})
+    if len(kinds) > 1:
+        listed = " and ".join(f"{size} {dtype}" if size else "none" for size, dtype in kinds)
+        raise UsageError(
+            f"The samples have different embeddings ({listed}). Give all the same ones with --teacher and "
+            "--embedding_dtype, or convert the inputs apart."
+        )
+    return EmbeddingInfo(*kinds[0]) if kinds and kinds[0][0] else None
+
+
+def _uneven_features(extras: set[Extras]) -> Iterator[str]:
+    for name, place in (("attributes", 2), ("text", 3)):
+        if len({extra[place] for extra in extras}) > 1:
+            yield f"Records differ in how much `{name}` they have: read it as a feature of variable length."
 
 
 def _write_rejects(job: Job, keys: Iterable[str], reasons: list[str]) -> FileInfo:
@@ -142,9 +165,9 @@ def _enforce_limits(job: Job, manifest: Manifest, rejects: list[str]) -> None:
         )
 
 
-def _write_slots(job: Job, saved: SavedPlan, outcomes: _Outcomes, notices: list[str]) -> list[Assembly]:
+def _write_slots(job: Job, saved: SavedPlan, outcomes: _Outcomes, manifest: Manifest) -> list[Assembly]:
     """Writes the slots of the kept records in their final order, and gives each shard its range of them."""
-    options, plan = job.options.shards, saved.plan
+    options, plan, notices = job.options.shards, saved.plan, manifest.notices
     slots_path, runs_path = job.work.new_scratch("slots"), job.work.new_scratch("runs")
     work.save(runs_path, outcomes.runs)
     assemblies, written = [], 0
@@ -170,6 +193,7 @@ def _write_slots(job: Job, saved: SavedPlan, outcomes: _Outcomes, notices: list[
                     recipe=str(job.recipe),
                     seed=job.options.run.seed,
                     header=options.header,
+                    embedding=manifest.embedding,
                 )
                 assemblies.append(Assembly(shard, slots_path, written + start, runs_path))
             for start in range(0, len(kept), 1 << 18):

@@ -2,23 +2,51 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.job import Job
-from beam_pipelines.stages.runs import RunWriter
+from beam_pipelines.stages.runs import Extras, RunWriter
 from transforms.sample import Sample
 
 
 def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int]:
     """Returns what became of the sample (`records`, `rejected` or `filtered`) and at how many positions."""
+    if sample.drop is None and sample.embedding is not None:
+        sample = _with_stored_embedding(
+            sample, np.ravel(sample.embedding), job.options.teacher.embedding_dtype
+        )
     if sample.drop is not None:
         for position in sample.positions:
             writer.add_drop(position, sample.drop)
         return "rejected" if sample.drop.rejected else "filtered", len(sample.positions)
     if sample.data is None or sample.format is None:
         raise UsageError(f"The sample {sample.key!r} is not encoded: put Encode before WriteShards.")
+    if len(sample.positions) > 1:
+        raise UsageError("The job has several views of each sample: put Augment before WriteShards.")
     payload, origin = job.layout.pack(sample), sample.origin
     can_point = origin is not None and payload.endswith(origin.data) and storage.is_local(origin.path)
-    (position,) = sample.positions
-    writer.add_record(position, payload, origin if can_point and not job.options.run.no_pointers else None)
+    pointer = origin if can_point and not job.options.run.no_pointers else None
+    writer.add_record(sample.positions[0], payload, pointer, _extras(sample))
     return "records", 1
+
+
+def _with_stored_embedding(sample: Sample, embedding: np.ndarray, dtype: str | None) -> Sample:
+    dtype = dtype or ("float16" if embedding.dtype == np.float16 else "float32")
+    with np.errstate(over="ignore"):
+        stored = embedding.astype(np.dtype(dtype).newbyteorder("<"))
+    if np.isfinite(stored).all():
+        return sample.replace(embedding=stored)
+    too_large = np.isfinite(embedding).all()
+    return sample.rejected(f"its embedding is {f'too large for {dtype}' if too_large else 'not finite'}")
+
+
+def _extras(sample: Sample) -> Extras:
+    embedding, attributes = sample.embedding, sample.attributes
+    return (
+        0 if embedding is None else len(embedding),
+        "" if embedding is None else embedding.dtype.name,
+        0 if attributes is None else len(attributes),
+        sample.text is not None,
+    )

@@ -14,7 +14,7 @@ THE_24 = {0: 6, 1: 2, 2: 5, 3: 4, 4: 7}
 
 @pytest.fixture
 def converted(tf, corpus, tmp_path):
-    """Converts a path of the corpus, and gives the records of a split with the pixels that TensorFlow sees."""
+    """Converts a path of the corpus, and gives a split's records with the pixels that TensorFlow sees."""
 
     def run(path, split="train", **flags):
         out = tmp_path / path.replace("/", "-")

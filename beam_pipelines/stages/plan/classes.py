@@ -13,7 +13,7 @@ from decimal import Decimal
 import numpy as np
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.job import Input
+from beam_pipelines.inputs import Input
 from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.stages.plan.census import Coded
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beam_pipelines.job import Input
+from beam_pipelines.inputs import Input
 from beam_pipelines.options import Options
 from beam_pipelines.stages.plan.census import Census, Coded
 from beam_pipelines.stages.plan.classes import NO_LABEL, assign_classes
 from beam_pipelines.stages.plan.keys import Naming, name_samples
-from beam_pipelines.stages.plan.order import arrange, group_leaders
-from beam_pipelines.stages.plan.splits import source_splits
+from beam_pipelines.stages.plan.order import arrange, group_leaders, with_views
+from beam_pipelines.stages.plan.splits import is_training, source_splits
 
 UNLABELLED = -1
 
@@ -44,6 +44,8 @@ class Assignments:
     repeats: np.ndarray
     labels: np.ndarray
     splits: Coded
+    views: np.ndarray
+    """Unlike the others, by position."""
 
 
 def decide(census: Census, inputs: Sequence[Input], options: Options) -> tuple[Plan, Assignments]:
@@ -54,15 +56,18 @@ def decide(census: Census, inputs: Sequence[Input], options: Options) -> tuple[P
     if classes.count:
         notices += _label_unlabelled_splits(classes.ids, splits)
     leaders = group_leaders(census.groups)
-    ordered, ranges, start = [], {}, 0
+    order = options.shards.order or ("source" if all(found.source.ordered for found in inputs) else "shuffle")
+    apart = options.views.view_order == "apart" and order == "shuffle"
+    seed, ordered, ranges, start = options.run.seed, [], {}, 0
     for code, name in enumerate(splits.values):
         rows = np.flatnonzero(splits.codes == code).astype(np.uint32)
-        ordered.append(arrange(rows, ids, leaders, options.shards.order, options.run.seed))
-        ranges[name] = range(start, start + len(rows))
-        start += len(rows)
-    rows = np.concatenate(ordered)
+        rows = arrange(rows, ids, leaders, order, seed)
+        count = options.views.views if is_training(name) else 1
+        ordered.append(with_views(rows, ids[leaders[rows]], count, seed, apart=apart))
+        ranges[name] = range(start, start := start + len(rows) * count)
+    rows, views = map(np.concatenate, zip(*ordered, strict=True))
     plan = Plan(len(census), rows, leaders[rows], ranges, classes.count, classes.names, {}, notices)
-    return plan, Assignments(naming, repeats, classes.ids, splits)
+    return plan, Assignments(naming, repeats, classes.ids, splits, views)
 
 
 def _label_unlabelled_splits(labels: np.ndarray, splits: Coded) -> list[str]:

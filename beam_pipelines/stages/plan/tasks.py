@@ -74,10 +74,13 @@ class KeyFinder:
 
 def write_rows(path: str, plan: Plan, given: Assignments, covered: np.ndarray) -> tuple[RowFile, np.ndarray]:
     """The row file, and a mask of the rows left to convert. Those done or left out have no position in it."""
-    dtype = np.dtype([("label", "<i8"), ("split", "<u2"), ("repeat", "<u4"), ("positions", "<i8", (1,))])
-    positions = np.full((plan.samples, 1), NOWHERE)
-    pending = np.flatnonzero(~covered)
-    positions[plan.rows[pending], 0] = pending
+    views = int(given.views.max(initial=0)) + 1
+    dtype = np.dtype([("label", "<i8"), ("split", "<u2"), ("repeat", "<u4"), ("positions", "<i8", (views,))])
+    positions = np.full((plan.samples, views), NOWHERE)
+    positions[plan.rows, given.views] = np.arange(len(plan.rows))
+    pending = np.zeros(plan.samples, bool)
+    pending[plan.rows[~covered]] = True  # With any view missing, a sample is converted whole.
+    positions[~pending] = NOWHERE
     with storage.publish(path) as file:
         for start in range(0, plan.samples, _ROWS_A_WRITE):
             part = slice(start, start + _ROWS_A_WRITE)
@@ -86,7 +89,7 @@ def write_rows(path: str, plan: Plan, given: Assignments, covered: np.ndarray) -
             rows["repeat"], rows["positions"] = given.repeats[part], positions[part]
             file.write(rows.tobytes())
     row_file = RowFile(path, dtype, given.naming, given.splits.values, labelled=plan.num_classes > 0)
-    return row_file, positions[:, 0] != NOWHERE
+    return row_file, pending
 
 
 def cut_tasks(census: Census, pages: Sequence[str], rows: RowFile, pending: np.ndarray) -> Iterator[Task]:
