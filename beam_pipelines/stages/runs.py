@@ -1,8 +1,8 @@
 """Runs: sorted sets of outcomes, each of which is a record, a reject or a filtered mark.
 
-A run file is its entries, a table with a row for each outcome, the drops and extras as JSON, and a footer. An entry is
-the payload's CRC-32C, an optional pointer (offset and path), and the bytes of the payload that come before
-those pointed at.
+A run file is its entries, a table with a row for each outcome, the drops and extras as JSON, and a footer.
+An entry is the payload's CRC-32C, an optional pointer (offset and path), and the bytes of the payload that
+come before those pointed at.
 """
 
 from __future__ import annotations

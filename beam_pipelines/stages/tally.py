@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from beam_pipelines import storage, tfrecord, work
-from beam_pipelines.errors import JobError
+from beam_pipelines.errors import JobError, UsageError
 from beam_pipelines.job import Job
 from beam_pipelines.layouts.base import Shard
 from beam_pipelines.manifest import FORMAT_VERSION, REJECTS, EmbeddingInfo, FileInfo, Manifest, SplitInfo
