@@ -12,6 +12,8 @@ from beam_pipelines.errors import JobError, UsageError, suggestion
 
 COMMANDS = {
     "convert": "Convert an image dataset into shuffled, sharded TFRecords.",
+    "embed": "Add or replace the embeddings of a dataset, into a new output.",
+    "ops": "List the ops and presets of recipes.",
     "info": "Describe a dataset.",
     "verify": "Check every checksum and count of a dataset.",
 }
