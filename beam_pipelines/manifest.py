@@ -54,6 +54,19 @@ class EmbeddingInfo:
 
 
 @dataclass(frozen=True)
+class TeacherInfo:
+    """The model that made the embeddings."""
+
+    name: str
+    """Its file's name without the folder, or what else names it."""
+    kind: str
+    sha256: str
+    """Of its file, or of the hashes of its several files."""
+    settings: str
+    """In words: what it was given, and what was done with its output."""
+
+
+@dataclass(frozen=True)
 class Identity:
     """What shaped a dataset. Two jobs with equal identities write the same shards."""
 
@@ -87,6 +100,8 @@ class Manifest:
     job: Identity
     num_classes: int
     classes: list[str] = field(repr=False)
+    attribute_names: list[str] = field(default_factory=list)
+    teacher: TeacherInfo | None = None
 
     def all_files(self) -> Iterator[FileInfo]:
         yield from self.files
