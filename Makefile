@@ -11,7 +11,7 @@ demo: $(VENV)/.base
 	$(BIN)/beam-pipelines verify out/demo/shards
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -m "not frameworks and not install"
+	$(BIN)/python -m pytest -m "not frameworks and not clusters and not install"
 
 test-frameworks: $(VENV)/.dev $(MXNET_VENV)/.installed
 	MXNET_PYTHON="$(abspath $(MXNET_VENV))/bin/python" $(BIN)/python -m pytest -m frameworks
