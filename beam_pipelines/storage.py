@@ -136,6 +136,35 @@ def read_ranges(ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
     return parts
 
 
+def local_copy(path: str) -> str:
+    """A local path with the content and the name of a file or folder. It is fetched once for each machine."""
+    if is_local(path):
+        return path
+    import fcntl
+    import hashlib
+    import tempfile
+
+    files = list(_files_below(path, stat(path)))
+    cache = join(tempfile.gettempdir(), f"beam-pipelines-{os.getuid()}")
+    os.makedirs(cache, mode=0o700, exist_ok=True)
+    folder = join(cache, hashlib.sha256(repr(files).encode()).hexdigest()[:32])
+    with open(f"{folder}.lock", "wb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for name, _ in files:
+            if not exists(target := join(folder, name[len(parent(path)) + 1 :])):
+                with open_read(name) as source, publish(target) as copy:
+                    shutil.copyfileobj(source, copy, 8 << 20)
+    return join(folder, basename(path))
+
+
+def _files_below(path: str, found: Stat) -> Iterator[tuple[str, Stat]]:
+    if not found.is_dir:
+        yield path, found
+        return
+    for entry in list_dir(path):
+        yield from _files_below(join(path, entry.name), entry)
+
+
 @contextlib.contextmanager
 def publish(path: str, *, durable: bool = False) -> Iterator[IO[bytes]]:
     """A stream whose bytes appear at `path` all at once, or never. `durable` also survives a power cut."""
