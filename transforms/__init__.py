@@ -1,4 +1,4 @@
-"""What happens to one image: codecs, ops and their DoFns."""
+"""What happens to one image: codecs, ops, teachers and their DoFns."""
 
 from __future__ import annotations
 
@@ -6,13 +6,27 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from transforms.dofns import Apply, Crop, Decode, Encode, Pad, Resize
+    from transforms.dofns import Apply, Augment, Crop, Decode, Encode, Pad, Resize
     from transforms.recipe import Recipe
     from transforms.sample import Sample
+    from transforms.teachers import Teacher
+    from transforms.teachers.dofn import Embed
 
-__all__ = ["Apply", "Crop", "Decode", "Encode", "Pad", "Recipe", "Resize", "Sample"]
+__all__ = [
+    "Apply",
+    "Augment",
+    "Crop",
+    "Decode",
+    "Embed",
+    "Encode",
+    "Pad",
+    "Recipe",
+    "Resize",
+    "Sample",
+    "Teacher",
+]
 
-_OUTSIDE_DOFNS = {"Recipe": "recipe", "Sample": "sample"}
+_OUTSIDE_DOFNS = {"Embed": "teachers.dofn", "Recipe": "recipe", "Sample": "sample", "Teacher": "teachers"}
 
 
 def __getattr__(name: str) -> Any:

@@ -77,7 +77,7 @@ class FilePicture(Picture):
     at reduced scale. All crops of one file share what has been decoded.
     """
 
-    __slots__ = ("_box", "_decoded", "_decoding", "data", "header")
+    __slots__ = ("_box", "_decoded", "_decoding", "_shrink", "data", "header")
 
     def __init__(self, data: bytes, decoding: Decoding) -> None:
         self.header = header = read_header(data)
@@ -89,15 +89,22 @@ class FilePicture(Picture):
         self._decoding = decoding
         self._box: Box = (0, 0, *self.size)
         self._decoded: dict[int, np.ndarray] = {}
+        self._shrink: float | None = None
 
     def pixels(self) -> np.ndarray:
         left, top, right, bottom = self._box
         return upright(self._stored(1), self.header.orientation)[top:bottom, left:right]
 
-    def _cropped(self, box: Box) -> Picture:
+    def shared(self, shrink: float) -> Picture:
+        # Left to themselves, users that shrink by different amounts would each decode at a scale of their own.
+        whole = self._cropped((0, 0, *self.size))
+        whole._shrink = shrink
+        return whole
+
+    def _cropped(self, box: Box) -> FilePicture:
         part = object.__new__(FilePicture)
         part.data, part.header, part.channels, part.lossy = self.data, self.header, self.channels, self.lossy
-        part._decoding, part._decoded = self._decoding, self._decoded
+        part._decoding, part._decoded, part._shrink = self._decoding, self._decoded, self._shrink
         x, y = self._box[:2]
         part._box = (x + box[0], y + box[1], x + box[2], y + box[3])
         part.size = (box[2] - box[0], box[3] - box[1])
@@ -107,8 +114,9 @@ class FilePicture(Picture):
         # These two pick or average exact source pixels, which neither a reduced nor an unturned image has.
         if filter in ("nearest", "box"):
             return super()._resampled(size, filter)
-        shrink = min(self.size[0] / size[0], self.size[1] / size[1]) if self.header.format == "jpeg" else 1
-        reduction = next((n for n, least in _LEAST_SHRINK.items() if shrink >= least), 1)
+        shrink = self._shrink or min(self.size[0] / size[0], self.size[1] / size[1])
+        reductions = _LEAST_SHRINK if self.header.format == "jpeg" else {}
+        reduction = next((n for n, least in reductions.items() if shrink >= least), 1)
         orientation = self.header.orientation
         left, top, right, bottom = stored_box(self._box, self.header.size, orientation)
         # Rounding this box would shift the picture, which costs far more than the reduction does.

@@ -1,4 +1,4 @@
-"""The steps as DoFns. Each takes one Sample and gives one; an unusable image comes out with `drop` set."""
+"""The steps as DoFns. They take and give Samples; an unusable image comes out with `drop` set."""
 
 from __future__ import annotations
 
@@ -13,16 +13,33 @@ from transforms.errors import SetupError
 from transforms.ops.crop import CropOp
 from transforms.recipe import Recipe, build_op
 from transforms.sample import Sample
-from transforms.steps import DecodeStep, EncodeStep, FunctionStep, OpStep, Step, image_steps
+from transforms.steps import (
+    DecodeStep,
+    EncodeStep,
+    FunctionStep,
+    OpStep,
+    Step,
+    ViewsStep,
+    image_steps,
+    recipe_steps,
+    run_steps,
+)
 
 _FITS = {"stretch": "resize", "short": "resize_short", "long": "resize_long", "letterbox": "letterbox"}
 
 
 def image_dofns(
-    recipe: Recipe, decoding: Decoding, encoding: Encoding, seed: int = 0
+    recipe: Recipe,
+    decoding: Decoding,
+    encoding: Encoding,
+    seed: int = 0,
+    *,
+    views: int = 1,
+    clean_view: bool = False,
 ) -> list[tuple[str, beam.DoFn]]:
     """The steps of `image_steps`, each as the DoFn of its kind."""
-    return [(label, _kind_of(step).of(step)) for label, step in image_steps(recipe, decoding, encoding, seed)]
+    steps = image_steps(recipe, decoding, encoding, seed, views=views, clean_view=clean_view)
+    return [(label, _dofn_of(step)) for label, step in steps]
 
 
 class StepFn(beam.DoFn):
@@ -105,6 +122,33 @@ class Resize(StepFn):
         super().__init__(OpStep(build_op(_FITS[fit], *size, filter=filter)))
 
 
+class Augment(beam.DoFn):
+    """Applies a recipe, such as `"flip|random_resized_crop(112)"` or a preset, to decoded samples.
+
+    A training sample comes out as `views` samples, the first without random ops if `clean_view`. Samples that
+    share a key draw alike, and so do two Augments that share an op and a seed.
+    """
+
+    def __init__(
+        self, recipe: str | Recipe, *, views: int = 1, clean_view: bool = False, seed: int = 0
+    ) -> None:
+        super().__init__()
+        if not isinstance(recipe, str | Recipe):
+            raise SetupError(f'Augment takes a recipe such as "flip|random_crop(32)", not {recipe!r}.')
+        recipe = Recipe.parse(recipe) if isinstance(recipe, str) else recipe
+        self.steps = recipe_steps(recipe, seed, views, clean_view)
+
+    @classmethod
+    def of(cls, step: Step | ViewsStep) -> Augment:
+        """This kind of DoFn around a step that is already built."""
+        dofn = cls(Recipe())
+        dofn.steps = [("", step)]
+        return dofn
+
+    def process(self, sample: Sample) -> Iterable[Sample]:
+        return run_steps(self.steps, sample)
+
+
 class Encode(StepFn):
     """Gives each sample the `data` to store, with its `format`, `height`, `width` and `channels`."""
 
@@ -165,6 +209,12 @@ def _pair(name: str, value: object) -> tuple[object, object]:
     if not isinstance(value, tuple | list) or len(value) != 2:
         raise SetupError(f"{name} must be two numbers, not {value!r}.")
     return value[0], value[1]
+
+
+def _dofn_of(step: Step | ViewsStep) -> beam.DoFn:
+    if isinstance(step, ViewsStep) or (isinstance(step, OpStep) and step.op.is_random):
+        return Augment.of(step)
+    return _kind_of(step).of(step)
 
 
 def _kind_of(step: Step) -> type[StepFn]:

@@ -45,6 +45,10 @@ class Picture:
         """The picture resampled to `size`."""
         return self if size == self.size else self.with_pixels(self._resampled(size, filter))
 
+    def shared(self, shrink: float) -> Picture:
+        """The same picture for several users, who will each shrink their part by `shrink` or more."""
+        return self
+
     def padded(self, margins: Box, fill: tuple[int, int, int]) -> Picture:
         """The picture with opaque margins on the left, top, right and bottom."""
         if not any(margins):

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from transforms.channels import with_channels
+from transforms.checks import check_integer
 from transforms.decoding import DEFAULT_MAX_PIXELS, Decoding, FilePicture, check_pixel_limit
+from transforms.dice import Dice
 from transforms.encoding import Encoding, encode
 from transforms.errors import BadImage, SetupError
 from transforms.ops.base import Op
@@ -19,20 +21,54 @@ from transforms.sample import Sample
 
 
 def image_steps(
-    recipe: Recipe, decoding: Decoding, encoding: Encoding, seed: int = 0
-) -> list[tuple[str, Step]]:
-    """Decode, each op, and encode, under labels that differ from one another."""
+    recipe: Recipe,
+    decoding: Decoding,
+    encoding: Encoding,
+    seed: int = 0,
+    *,
+    views: int = 1,
+    clean_view: bool = False,
+) -> list[tuple[str, Step | ViewsStep]]:
+    """Decode, the steps of the recipe, and encode, under labels that differ from one another."""
     if (encoding.format, decoding.channels) in (("jpeg", 4), ("webp", 1)):
         raise SetupError(
             f"{encoding.format.upper()} cannot hold {'alpha' if decoding.channels == 4 else 'grey'}: "
             "use --encoding png, or --channels 3."
         )
-    ops = [OpStep(op, place, seed, decoding.max_pixels) for place, op in enumerate(recipe.ops)]
     return [
         ("Decode", DecodeStep(decoding, lazy=True)),
-        *((f"{step.place + 1}. {step.op}", step) for step in ops),
+        *recipe_steps(recipe, seed, views, clean_view, decoding.max_pixels),
         ("Encode", EncodeStep(encoding)),
     ]
+
+
+def recipe_steps(
+    recipe: Recipe, seed: int, views: int, clean_view: bool, max_pixels: int = DEFAULT_MAX_PIXELS
+) -> list[tuple[str, Step | ViewsStep]]:
+    """A step for each op. Several views part before the first random op, and share the work up to there."""
+    check_integer("views", views, 1)
+    if clean_view and views == 1:
+        raise SetupError("clean_view would leave no augmented view. Ask for 2 views or more.")
+    ops = recipe.ops
+    steps: list[tuple[str, Step | ViewsStep]] = []
+    for place, op in enumerate(ops):
+        repeat = sum(earlier.name == op.name for earlier in ops[:place])
+        steps.append((f"{place + 1}. {op}", OpStep(op, repeat, seed, max_pixels, clean_view)))
+    if views > 1:
+        first = next((place for place, op in enumerate(ops) if op.is_random), len(ops))
+        steps.insert(first, ("Views", ViewsStep(views, ops[first] if first < len(ops) else None)))
+    return steps
+
+
+def run_steps(steps: Iterable[tuple[str, Step | ViewsStep]], sample: Sample) -> list[Sample]:
+    """What labelled steps make of one sample, without Beam: its views in order, dropped ones included."""
+    samples = [sample]
+    for _, step in steps:
+        if isinstance(step, ViewsStep):
+            samples = [view for each in samples for view in step(each)]
+        else:
+            samples = [step(each) for each in samples]
+    return samples
 
 
 class Step(ABC):
@@ -88,12 +124,14 @@ class DecodeStep(Step):
 
 @dataclass(frozen=True)
 class OpStep(Step):
-    """Applies one op. `place` in the recipe and the job's `seed` identify it to ops that draw at random."""
+    """Applies one op. Its draws depend on the seed, the sample's key and view, and the op's name."""
 
     op: Op
-    place: int = 0
+    repeat: int = 0
+    """How many ops of the same name come before it in the recipe, since those must draw differently."""
     seed: int = 0
     max_pixels: int = DEFAULT_MAX_PIXELS
+    clean_view: bool = False
 
     def run(self, sample: Sample) -> Sample:
         if sample.picture is None:
@@ -101,13 +139,47 @@ class OpStep(Step):
         # A sliver of an image can grow without bound in resize_short or pad_square.
         if size := self.op.output_size(sample.picture.size):
             check_pixel_limit(size, self.max_pixels)
-        picture = self.op.apply(sample.picture)
+        picture = self.op.apply_to(sample, self._dice(sample))
         if picture is None:
             return sample.filtered(str(self.op))
         # A grey file that already had the right size must still get the channels that its neighbours get.
         if picture is sample.picture and (self.op.only_filters or sample.channels == picture.channels):
             return sample
+        if sample.landmarks is not None and self.op.moves_pixels:
+            sample = sample.replace(landmarks=None)
         return sample.with_picture(picture)
+
+    def _dice(self, sample: Sample) -> Dice | None:
+        if not (self.op.is_random and sample.training) or (self.clean_view and sample.view == 0):
+            return None
+        return Dice(self.seed, sample.key, sample.view or 0, f"{self.op.name} {self.repeat}")
+
+
+@dataclass(frozen=True)
+class ViewsStep:
+    """The one step that fans out: a training sample becomes `count` views, and any other becomes view 0.
+
+    Each view takes its own position. A dropped sample passes whole, with all of its positions.
+    """
+
+    count: int
+    next_op: Op | None = None
+    """Tells the smallest scale at which the one decoding that the views share may be done."""
+
+    def __call__(self, sample: Sample) -> list[Sample]:
+        if sample.drop is not None:
+            return [sample]
+        if not sample.training:
+            return [sample.replace(view=0)]
+        positions, picture = sample.positions, sample.picture
+        if positions and len(positions) != self.count:
+            raise SetupError(f"Augment makes {self.count} views, but the job plans for {len(positions)}.")
+        if picture is not None and self.next_op is not None:
+            picture = picture.shared(self.next_op.least_shrink(picture.size))
+        return [
+            sample.replace(picture=picture, view=view, positions=positions[view : view + 1])
+            for view in range(self.count)
+        ]
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,13 @@ import dataclasses
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar
 
-from transforms.checks import check_integer
+from transforms.checks import as_range, check_integer, check_name
+from transforms.dice import DISTRIBUTIONS, Dice, Range
 from transforms.geometry import Size
 
 if TYPE_CHECKING:
     from transforms.picture import Picture
+    from transforms.sample import Sample
 
 MAX_SIDE = 65_500
 
@@ -22,6 +24,26 @@ class Op(ABC):
     name: ClassVar[str]
     only_filters: ClassVar[bool] = False
     """True for an op that leaves the images it accepts alone."""
+    moves_pixels: ClassVar[bool] = True
+    """False for an op after which landmarks still point at the same things."""
+
+    p: float = dataclasses.field(default=1, kw_only=True)
+    """The probability that the op is applied."""
+
+    @classmethod
+    def arguments(cls) -> list[dataclasses.Field[object]]:
+        """The fields in the order in which a recipe takes them."""
+        return sorted(dataclasses.fields(cls), key=lambda field: (field.kw_only is True, field.name == "p"))
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it belongs to augmentation, which only training images get."""
+        return self.p < 1
+
+    def apply_to(self, sample: Sample, dice: Dice | None) -> Picture | None:
+        """The new picture of a decoded sample, as from `apply`. Without `dice`, nothing random happens."""
+        assert sample.picture is not None
+        return self.apply(sample.picture) if self._happens(dice) else sample.picture
 
     @abstractmethod
     def apply(self, picture: Picture) -> Picture | None:
@@ -31,10 +53,14 @@ class Op(ABC):
         """The size that `apply` gives a picture of `size`, or None if it filters it. May raise BadImage."""
         return size
 
+    def least_shrink(self, size: Size) -> float:
+        """By how much the op is sure to shrink a picture of `size` before it looks at any pixel."""
+        return 1
+
     def __str__(self) -> str:
         """The op as a recipe spells it: leading sizes by position, the rest by name, defaults left out."""
         arguments: list[str] = []
-        for place, field in enumerate(dataclasses.fields(self)):
+        for place, field in enumerate(self.arguments()):
             value = getattr(self, field.name)
             if value != field.default:
                 text = value if isinstance(value, str) and value.isidentifier() else repr(value)
@@ -42,6 +68,9 @@ class Op(ABC):
                 positional = positional and not any("=" in argument for argument in arguments)
                 arguments.append(text if positional else f"{field.name}={text}")
         return f"{self.name}({', '.join(arguments)})" if arguments else self.name
+
+    def _happens(self, dice: Dice | None) -> bool:
+        return not self.is_random or (dice is not None and dice.chance(self.p))
 
     def _settle(self, field: str, value: object) -> None:
         """Replaces an argument by its canonical form, so that ops that do the same compare equal."""
@@ -65,3 +94,41 @@ class SizedOp(Op):
     @property
     def size(self) -> Size:
         return self.width, self.height or self.width
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomOp(Op):
+    """An op that draws. Where it must not, or its probability says no, `apply` stands in for `augment`."""
+
+    @property
+    def is_random(self) -> bool:
+        return True
+
+    @abstractmethod
+    def augment(self, picture: Picture, dice: Dice) -> Picture:
+        """The picture changed at random. It has the size that `apply` gives."""
+
+    def apply(self, picture: Picture) -> Picture:
+        return picture
+
+    def apply_to(self, sample: Sample, dice: Dice | None) -> Picture:
+        assert sample.picture is not None
+        if dice is not None and self._happens(dice):
+            return self.augment(sample.picture, dice)
+        return self.apply(sample.picture)
+
+    def _settle_range(self, field: str, lowest: float, highest: float, around: float | None = None) -> None:
+        self._settle(field, as_range(field, getattr(self, field), lowest, highest, around))
+
+
+@dataclasses.dataclass(frozen=True)
+class RangedOp(RandomOp):
+    """A random op whose user chooses how values are drawn from its ranges."""
+
+    distribution: str = dataclasses.field(default="uniform", kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_name("distribution", self.distribution, DISTRIBUTIONS)
+
+    def _draw(self, bounds: Range, dice: Dice) -> float:
+        return dice.between(bounds, self.distribution)

@@ -18,6 +18,7 @@ class MinSize(SizedOp):
 
     name = "min_size"
     only_filters = True
+    moves_pixels = False
 
     def output_size(self, size: Size) -> Size | None:
         return size if size[0] >= self.size[0] and size[1] >= self.size[1] else None

@@ -88,7 +88,7 @@ class ResizePow2(Op):
             raise SetupError(f"{self.name}: no image that was measured gets this far. Use resize(N) instead.")
         # Nearest on a log scale: 181 goes down to 128, and 182 up to 256.
         width, height = (2 ** round(math.log2(statistics.median(side))) for side in zip(*sizes, strict=True))
-        return Resize(width, height, self.filter)
+        return Resize(width, height, self.filter, p=self.p)
 
     def apply(self, picture: Picture) -> Picture:
         raise SetupError(f"{self.name} needs the dataset's sizes: use recipe.resolved(sizes) first.")
