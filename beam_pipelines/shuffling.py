@@ -1,0 +1,33 @@
+"""Randomness as a hash, which repeats on every machine and with every version of NumPy."""
+
+from __future__ import annotations
+
+import numpy as np
+
+
+def mix(values: np.ndarray) -> np.ndarray:
+    """SplitMix64's step: a bijection of uint64 in which every bit affects every other."""
+    mixed = values.astype(np.uint64)
+    mixed += np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
+
+
+def permutation(count: int, *seeds: int) -> np.ndarray:
+    """The numbers below `count` in an order that `seeds` decide."""
+    salt = np.zeros(1, np.uint64)
+    for seed in seeds:
+        salt = mix(salt ^ np.uint64(seed % 2**64))
+    return np.argsort(mix(np.arange(count, dtype=np.uint64) ^ salt))
+
+
+def rank_in_groups(groups: np.ndarray) -> np.ndarray:
+    """For each element, how many equal ones come before it."""
+    order = np.argsort(groups, kind="stable")
+    ordered = groups[order]
+    ranks = np.empty(len(groups), np.int64)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(ordered, ordered)
+    return ranks
