@@ -14,21 +14,32 @@ if TYPE_CHECKING:
     from beam_pipelines.job import Job
 
 
-def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) -> None:
-    """The whole job. `steps` are the user's own functions or DoFns, which see images before encoding."""
+def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) -> str | None:
+    """The whole job. `steps` are the user's own functions or DoFns, which see images before encoding.
+
+    A teacher is tried out first, and what was learnt of it is returned.
+    """
     # Imported here so that --help and a mistyped flag do not wait for Beam.
-    from beam_pipelines.ptransforms import ReadSamples, TransformSamples, WriteShards
+    from beam_pipelines.launch import local_processes
+    from beam_pipelines.ptransforms import EmbedSamples, ReadSamples, TransformSamples, WriteShards
+    from beam_pipelines.teaching import try_teacher
     from transforms.dofns import Apply, image_dofns
 
-    *ops, (_, encode) = image_dofns(job.recipe, job.decoding, job.encoding, job.options.run.seed)
+    seed, views = job.options.run.seed, job.options.views
+    *ops, encode = image_dofns(
+        job.recipe, job.decoding, job.encoding, seed, views=views.views, clean_view=views.clean_view
+    )
     own = [(f"Step {number}", Apply(step)) for number, step in enumerate(steps, start=1)]
+    teacher, announcement = try_teacher(job, local_processes(pipeline)) if job.teacher else (None, None)
     (
         pipeline
         | "Read" >> ReadSamples(job)
         | "Transform" >> TransformSamples([*ops, *own])
-        | "Encode" >> TransformSamples([("Encode", encode)])
+        | "Encode" >> TransformSamples([encode])
+        | "Embed" >> EmbedSamples(teacher, job.decoding)
         | "Write" >> WriteShards(job)
     )
+    return announcement
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from beam_pipelines.options import Options
 
 if TYPE_CHECKING:
     from beam_pipelines.inputs import Input
+    from beam_pipelines.teaching import FoundTeacher
 
 # The packages that decide which bytes are written.
 _PACKAGES = ("beam-pipelines", "numpy", "pillow", "simplejpeg", "cykooz.resizer")
@@ -30,7 +31,9 @@ def digest(values: Iterable[object]) -> str:
     return hasher.hexdigest()
 
 
-def identify(options: Options, inputs: Sequence[Input], steps: Sequence[object]) -> Identity:
+def identify(
+    options: Options, inputs: Sequence[Input], steps: Sequence[object], found: FoundTeacher | None = None
+) -> Identity:
     """The identity of a job, as far as it is known before the scan."""
     defaults = {name: value for name, _, value in Options().flags()}
     flags = {
@@ -38,6 +41,9 @@ def identify(options: Options, inputs: Sequence[Input], steps: Sequence[object])
         for name, flag, value in options.flags()
         if flag.shapes_output and value != defaults[name]
     }
+    if found:
+        flags["--teacher"] = digest([found.kind, found.sha256])
+        flags |= {f"--teacher_{name}": str(value) for name, value in found.teacher.shaping_settings().items()}
     if steps:
         flags["steps"] = digest(map(describe_code, steps))
     return Identity(flags, digest(map(_input_state, inputs)), _versions())
@@ -50,11 +56,15 @@ def describe_code(code: Any) -> str:
         names = [code.__globals__[name] for name in code.__code__.co_names if name in code.__globals__]
         carried = [code.__defaults__, code.__kwdefaults__, *cells, *names]
         return digest([_source_of(code), *map(_describe_value, carried)])
+    if inspect.isclass(code):
+        return digest([_source_of(code)])
     if inspect.ismethod(code):
         return digest([describe_code(code.__func__), describe_code(code.__self__)])
     if hasattr(code, "func") and hasattr(code, "keywords"):  # functools.partial
         return digest([describe_code(code.func), _describe_value((code.args, code.keywords))])
-    return digest([_source_of(type(code)), _describe_value(getattr(code, "__dict__", None))])
+    return digest(
+        [_source_of(type(code)), _describe_value(code), _describe_value(getattr(code, "__dict__", None))]
+    )
 
 
 def difference(earlier: Identity, now: Identity) -> str | None:
@@ -106,6 +116,14 @@ def _describe_value(value: Any) -> object:
         return _source_of(value)
     if hasattr(value, "__array_interface__") or hasattr(value, "__fspath__"):
         return hashlib.blake2b(pickle.dumps(value, 4)).hexdigest()
+    if inspect.isclass(value):
+        return value.__qualname__
+    if hasattr(type(value), "state_dict"):  # A PyTorch module.
+        return repr(value), _describe_value(dict(value.state_dict()))
+    if hasattr(type(value), "get_weights"):  # A Keras model.
+        return _describe_value(value.get_weights())
+    if hasattr(type(value), "detach"):
+        return _describe_value(value.detach().cpu().double().numpy())
     return type(value).__qualname__
 
 

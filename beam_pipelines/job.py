@@ -17,12 +17,14 @@ from beam_pipelines.layouts.base import Layout
 from beam_pipelines.options import Options
 from beam_pipelines.options.images import ImageOptions
 from beam_pipelines.survey import image_sizes
+from beam_pipelines.teaching import FoundTeacher, find_teacher
 from beam_pipelines.work import Work, state_path
 from transforms.decoding import Decoding
 from transforms.encoding import Encoding
 from transforms.errors import SetupError
 from transforms.recipe import Recipe
 from transforms.steps import image_steps
+from transforms.teachers import Teacher
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,12 @@ class Job:
     encoding: Encoding
     layout: Layout
     work: Work
+    found_teacher: FoundTeacher | None = None
+
+    @property
+    def teacher(self) -> Teacher | None:
+        """What a pipeline of your own gives to `Embed`."""
+        return self.found_teacher.teacher if self.found_teacher else None
 
 
 def make_job(options: Options, steps: Sequence[Any] = ()) -> Job:
@@ -47,15 +55,16 @@ def make_job(options: Options, steps: Sequence[Any] = ()) -> Job:
     try:
         recipe, decoding, encoding = image_settings(options.images)
         inputs = open_inputs(options)
+        found_teacher = find_teacher(options.teacher)
         if recipe.needs_survey:
             recipe = recipe.resolved(image_sizes([found.source for found in inputs]))
     except SetupError as error:
         raise UsageError(str(error)) from None
-    identity = identify(options, inputs, steps)
+    identity = identify(options, inputs, steps, found_teacher)
     name = f"beam-pipelines-{digest([run.output, identity])}"
     folder = storage.join(run.work_dir, name) if run.work_dir else state_path(run.output, name)
     work = Work(run.output, folder, uuid.uuid4().hex, identity)
-    return Job(options, inputs, recipe, decoding, encoding, layout, work)
+    return Job(options, inputs, recipe, decoding, encoding, layout, work, found_teacher)
 
 
 def image_settings(options: ImageOptions) -> tuple[Recipe, Decoding, Encoding]:

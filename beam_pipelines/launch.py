@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -26,9 +27,12 @@ _SYSTEM_ERROR = re.compile(r"Error: \[Errno \d+\] (.*?)(?: \[while running '|$)"
 
 
 def launch(
-    build: Callable[[beam.Pipeline], object], work: Work, beam_args: Sequence[str], *, progress: bool
+    build: Callable[[beam.Pipeline], str | None], work: Work, beam_args: Sequence[str], *, progress: bool
 ) -> None:
-    """Builds a pipeline and waits for it. Raises UsageError or JobError for every failure that we foresaw."""
+    """Builds a pipeline and waits for it. Raises UsageError or JobError for every failure that we foresaw.
+
+    What `build` returns is shown before the progress.
+    """
     import_beam()
     import apache_beam as beam
 
@@ -45,11 +49,24 @@ def launch(
             pipeline = beam.Pipeline(LocalRunner(on_start=start_display) if local else name, options)
         except ValueError as error:
             raise UsageError(f"Beam refuses its options: {error}") from None
-        build(pipeline)
+        announcement = build(pipeline)
+    if progress and announcement:
+        print(announcement, file=sys.stderr)
     with _own_errors(), contextlib.closing(display):
         if not local:
             start_display()
         pipeline.run().wait_until_finish()
+
+
+def local_processes(pipeline: beam.Pipeline) -> int | None:
+    """How many processes of this machine will run the pipeline's DoFns; None for another runner than ours."""
+    from beam_pipelines.runners.local import LocalRunner
+
+    if not isinstance(pipeline.runner, LocalRunner):
+        return None
+    workers = pipeline.runner.worker_count(pipeline._options)
+    mode = pipeline._options.get_all_options(drop_default=True).get("direct_running_mode")
+    return 1 if mode == "multi_threading" else workers
 
 
 def _beam_options(arguments: Sequence[str]) -> tuple[PipelineOptions, str]:

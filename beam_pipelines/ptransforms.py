@@ -20,7 +20,10 @@ from beam_pipelines.stages.runs import RunWriter
 from beam_pipelines.stages.scan import list_parts, scan_part
 from beam_pipelines.stages.tally import tally
 from beam_pipelines.stages.write import write_outcome
+from transforms.decoding import Decoding
 from transforms.sample import Sample
+from transforms.teachers import Teacher
+from transforms.teachers.dofn import Embed
 
 
 class PlanSamples(beam.PTransform):
@@ -73,6 +76,21 @@ class TransformSamples(beam.PTransform):
         for label, dofn in self._dofns:
             samples = samples | label >> beam.ParDo(dofn)
         return samples
+
+
+class EmbedSamples(beam.PTransform):
+    """Runs the teacher, if there is one, on encoded samples."""
+
+    def __init__(self, teacher: Teacher | None, decoding: Decoding) -> None:
+        super().__init__()
+        self._teacher = teacher
+        self._decoding = decoding
+
+    def expand(self, samples: beam.PCollection) -> beam.PCollection:
+        if self._teacher is None:
+            return samples
+        background, max_pixels = self._decoding.background, self._decoding.max_pixels
+        return samples | beam.ParDo(Embed(self._teacher, background=background, max_pixels=max_pixels))
 
 
 class WriteShards(beam.PTransform):

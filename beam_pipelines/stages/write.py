@@ -23,6 +23,8 @@ def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int
         return "rejected" if sample.drop.rejected else "filtered", len(sample.positions)
     if sample.data is None or sample.format is None:
         raise UsageError(f"The sample {sample.key!r} is not encoded: put Encode before WriteShards.")
+    if job.found_teacher and sample.embedding is None:
+        raise UsageError("The job has a teacher: put Embed(job.teacher) before WriteShards.")
     if len(sample.positions) > 1:
         raise UsageError("The job has several views of each sample: put Augment before WriteShards.")
     payload, origin = job.layout.pack(sample), sample.origin

@@ -1,0 +1,44 @@
+"""Calling a function in a new interpreter, so that what it imports, prints or crashes stays there."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from transforms.errors import SetupError
+
+Result = TypeVar("Result")
+
+# Our package's folder comes first only while it is imported: a user's own `transforms.py` must not hide it.
+_BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; del sys.path[0]; m.answer()"
+
+
+def call_apart(function: Callable[..., Result], *arguments: Any) -> Result:
+    """`function(*arguments)`, all of which must pickle. Any failure raises SetupError."""
+    command = [sys.executable, "-c", _BOOTSTRAP, str(Path(__file__).parents[2]), *map(str, sys.path)]
+    done = subprocess.run(command, input=pickle.dumps((function, arguments)), capture_output=True)
+    if done.returncode:
+        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:240]
+        raise SetupError(f"The process that tried the teacher died (status {done.returncode}). {last_words}")
+    result = pickle.loads(done.stdout)
+    if isinstance(result, SetupError):
+        raise result
+    return result
+
+
+def answer() -> None:
+    """The child's side."""
+    with os.fdopen(os.dup(1), "wb") as answers:
+        os.dup2(2, 1)  # What a model prints must not mix with the answer.
+        function, arguments = pickle.load(sys.stdin.buffer)
+        try:
+            result = function(*arguments)
+        except SetupError as error:
+            result = error
+        pickle.dump(result, answers)
+    os._exit(0)  # Frameworks take up to a second to wind down.

@@ -1,0 +1,52 @@
+"""What every backend provides."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from transforms.checks import check_name
+from transforms.teachers.feed import Feed
+
+
+class Model(abc.ABC):
+    """A loaded model. It is built from its `ModelFiles` and the `Teacher`, whose `threads` is set."""
+
+    feed: Feed
+    """What it takes unless the user says otherwise."""
+    output: str
+    """The name of the output that it gives."""
+    gpu: int | None = None
+    can_halve = False
+
+    def run(self, images: np.ndarray, feed: Feed) -> Any:
+        """The output, as something that NumPy can read, for NHWC uint8 RGB images."""
+        return self.forward(feed.batch(images))
+
+    @abc.abstractmethod
+    def forward(self, batch: Any) -> Any:
+        """The output for a batch that is laid out and scaled."""
+
+
+def choose_output(wanted: str | None, names: Sequence[str]) -> str:
+    """The output with that name or number; by default the first."""
+    if wanted is None:
+        return names[0]
+    if wanted not in names and wanted.isdecimal() and int(wanted) < len(names):
+        return names[int(wanted)]
+    check_name("--teacher_output", wanted, names)
+    return wanted
+
+
+def pick_output(result: Any, wanted: str | None) -> tuple[str, Any]:
+    """The name and value of one output of a call that returned an array, or a tuple or mapping of them."""
+    if not isinstance(result, Mapping):
+        # A list of lists of numbers is one output, and a list of arrays as well if it has only rows.
+        several = isinstance(result, tuple) or (isinstance(result, list) and np.ndim(result[0]) > 1)
+        result = dict(enumerate(result if several else [result]))
+    outputs = {str(name): value for name, value in result.items()}
+    name = choose_output(wanted, list(outputs))
+    return name, outputs[name]

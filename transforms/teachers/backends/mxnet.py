@@ -1,0 +1,58 @@
+"""MXNet checkpoints, with InsightFace's conventions."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+
+from transforms.errors import SetupError
+from transforms.teachers.backends.base import Model, choose_output
+from transforms.teachers.feed import Feed
+from transforms.teachers.files import ModelFiles
+from transforms.teachers.hardware import choose_gpu
+from transforms.teachers.teacher import Teacher
+
+
+class MxnetModel(Model):
+    # These models scale their input themselves.
+    feed = Feed("NCHW", (112, 112), mean=(0.0,), scale=(1.0,))
+
+    def __init__(self, files: ModelFiles, teacher: Teacher) -> None:
+        os.environ["OMP_NUM_THREADS"] = str(teacher.threads)  # Read once, on import.
+        vars(np).setdefault("bool", bool)  # MXNet's last release uses this alias, which NumPy 1.24 removed.
+        import mxnet as mx
+
+        self._mx = mx
+        self.gpu = choose_gpu(teacher.device, mx.context.num_gpus(), "MXNet")
+        self._context = mx.cpu() if self.gpu is None else mx.gpu(self.gpu)
+        symbol = mx.sym.load(str(files.paths[0]))
+        inner = symbol.get_internals()
+        layers = [name for name in inner.list_outputs() if name.endswith("_output")]
+        wanted = teacher.output or ("fc1_output" if "fc1_output" in layers else None)
+        wanted = f"{wanted}_output" if f"{wanted}_output" in layers else wanted
+        self.output = choose_output(wanted, list(dict.fromkeys([*symbol.list_outputs(), *layers])))
+        self._symbol = inner[self.output]
+        self._weights = {
+            name.split(":", 1)[-1]: value.as_in_context(self._context)
+            for name, value in mx.nd.load(str(files.paths[1])).items()
+        }
+        # A loss layer wants labels, and ignores them when it only predicts.
+        missing = set(self._symbol.list_inputs()) - set(self._weights) - {"data"}
+        if lacking := sorted(name for name in missing if not name.endswith("label")):
+            raise SetupError(f"{files.paths[1]} has no {lacking[0]}, which {self.output} needs.")
+        self._shape: tuple[int, ...] = ()
+
+    def forward(self, batch: Any) -> Any:
+        if batch.shape != self._shape:
+            self._executor, self._shape = self._bind(batch.shape), batch.shape
+        return self._executor.forward(is_train=False, data=batch)[0].asnumpy()
+
+    def _bind(self, shape: tuple[int, ...]) -> Any:
+        symbol, weights = self._symbol, self._weights
+        shapes = zip(symbol.list_arguments(), symbol.infer_shape(data=shape)[0], strict=True)
+        inputs = {
+            name: self._mx.nd.zeros(size, self._context) for name, size in shapes if name not in weights
+        }
+        return symbol.bind(self._context, weights | inputs, grad_req="null", aux_states=weights)

@@ -1,0 +1,78 @@
+"""Teachers that are the user's own code. They choose their own device and threads."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from transforms.teachers.backends.base import Model, pick_output
+from transforms.teachers.feed import Feed
+from transforms.teachers.files import ModelFiles
+from transforms.teachers.teacher import Teacher
+
+_PLAIN = Feed("NHWC", mean=(0.0,), scale=(1.0,))
+
+
+class FunctionModel(Model):
+    """A function of a batch, or a class whose instance is one."""
+
+    feed = _PLAIN
+
+    def __init__(self, files: ModelFiles, teacher: Teacher) -> None:
+        function = _imported(files) if files.paths else teacher.model
+        self._function = function() if isinstance(function, type) else function
+        self._wanted = teacher.output
+
+    def forward(self, batch: Any) -> Any:
+        self.output, value = pick_output(self._function(batch), self._wanted)
+        return _off_device(value)
+
+
+class HandlerModel(Model):
+    """A model handler of Beam's `RunInference` that takes an array for each image."""
+
+    feed = _PLAIN
+
+    def __init__(self, files: ModelFiles, teacher: Teacher) -> None:
+        self._handler, self._wanted = teacher.model, teacher.output
+        self._handler.set_environment_vars()
+        self._model = self._handler.load_model()
+
+    def forward(self, batch: Any) -> Any:
+        rows = []
+        for result in self._handler.run_inference(list(batch), self._model, None):
+            self.output, row = pick_output(getattr(result, "inference", result), self._wanted)
+            rows.append(np.asarray(_off_device(row)))
+        return rows
+
+
+def _off_device(value: Any) -> Any:
+    return value.detach().float().cpu().numpy() if hasattr(value, "detach") else value
+
+
+def _imported(files: ModelFiles) -> Any:
+    module, _, function = files.reference.rpartition(":")
+    found = _run_file(files.paths[0]) if module.endswith(".py") else importlib.import_module(module)
+    return functools.reduce(getattr, function.split("."), found)
+
+
+def _run_file(path: Path) -> Any:
+    """Imports a file as part of its package, if it has one, and lets it import its neighbours."""
+    root = path.parent
+    while (root / "__init__.py").exists():
+        root = root.parent
+    sys.path += [folder for folder in (str(root), os.getcwd()) if folder not in sys.path]
+    name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(name, module)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,127 @@
+"""TorchScript, exported programs and timm models, on PyTorch."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from transforms.errors import SetupError
+from transforms.teachers.backends.base import Model, choose_output, pick_output
+from transforms.teachers.feed import Feed
+from transforms.teachers.files import ModelFiles
+from transforms.teachers.hardware import choose_gpu
+from transforms.teachers.teacher import Teacher
+
+_ONLY_WEIGHTS = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
+
+
+class _TorchModel(Model):
+    can_halve = True
+    # Channels last is faster, but breaks the `view` with which many models flatten their last feature map.
+    _memory_format = torch.contiguous_format
+
+    def __init__(self, files: ModelFiles, teacher: Teacher) -> None:
+        torch.set_num_threads(teacher.threads or 1)
+        count = torch.cuda.device_count() if teacher.device != "cpu" and torch.cuda.is_available() else 0
+        self.gpu = choose_gpu(teacher.device, count, "PyTorch")
+        self._device = torch.device("cpu" if self.gpu is None else f"cuda:{self.gpu}")
+        self._teacher = teacher
+        self._module = self._load(files)
+
+    @abc.abstractmethod
+    def _load(self, files: ModelFiles) -> Any:
+        """Sets `feed`, and returns the module on its device."""
+
+    def run(self, images: np.ndarray, feed: Feed) -> Any:
+        # Bytes cross to the GPU, a quarter of what floats would be, and are scaled there.
+        with torch.inference_mode():
+            batch = torch.from_numpy(images).to(self._device)
+            batch = (batch.flip(3) if feed.bgr else batch).float()
+            batch.sub_(batch.new_tensor(feed.mean)).div_(batch.new_tensor(feed.scale))
+            batch = batch.to(getattr(torch, feed.dtype))
+            if feed.layout == "NCHW":
+                batch = batch.permute(0, 3, 1, 2).contiguous(memory_format=self._memory_format)
+            return self.forward(batch).float().cpu().numpy()
+
+    def forward(self, batch: Any) -> Any:
+        result = self._module(batch)
+        self.output, value = pick_output(
+            tuple(result) if type(result) is list else result, self._teacher.output
+        )
+        return value
+
+
+class ScriptModel(_TorchModel):
+    def _load(self, files: ModelFiles) -> Any:
+        module = torch.jit.load(str(files.paths[0]), map_location=self._device).eval()
+        half = self._teacher.half
+        self.feed = Feed("NCHW", dtype="float16" if half else "float32")
+        return module.half() if half else module.float()
+
+
+class ExportedModel(_TorchModel):
+    def _load(self, files: ModelFiles) -> Any:
+        from torch.export.passes import move_to_device_pass
+
+        with contextlib.nullcontext() if self._teacher.trusted else _without_pickled_code():
+            program = torch.export.load(str(files.paths[0]))
+        names = program.graph_signature.user_inputs
+        if len(names) != 1:
+            raise SetupError(f"{files.name} takes {len(names)} inputs, not one. Wrap it in MODULE:FUNCTION.")
+        image = next(node.meta["val"] for node in program.graph.nodes if node.name == names[0])
+        self.feed = Feed.declared(list(image.shape), str(image.dtype).removeprefix("torch."), "NCHW")
+        return move_to_device_pass(program, self._device).module()
+
+    def forward(self, batch: Any) -> Any:
+        # The graph has its types written in, so its weights cannot simply be halved.
+        with torch.autocast(self._device.type, torch.float16, enabled=self._teacher.half):
+            return super().forward(batch)
+
+
+class TimmModel(_TorchModel):
+    _memory_format = torch.channels_last
+
+    def _load(self, files: ModelFiles) -> Any:
+        import timm
+
+        model: Any = timm.create_model(f"local-dir:{files.paths[0].parent}", pretrained=True).eval()
+        config = timm.data.resolve_model_data_config(model)
+        dtype = "float16" if self._teacher.half else "float32"
+        self.feed = dataclasses.replace(
+            Feed.declared([None, *config["input_size"]], dtype, "NCHW"),
+            mean=tuple(255 * level for level in config["mean"]),
+            scale=tuple(255 * level for level in config["std"]),
+        )
+        self.output = choose_output(
+            self._teacher.output, ["features", "logits"][: 1 + bool(model.num_classes)]
+        )
+        return model.to(self._device, getattr(torch, dtype), memory_format=torch.channels_last)
+
+    def forward(self, batch: Any) -> Any:
+        if self.output == "logits":
+            return self._module(batch)
+        return self._module.forward_head(self._module.forward_features(batch), pre_logits=True)
+
+
+@contextlib.contextmanager
+def _without_pickled_code() -> Iterator[None]:
+    """`torch.export.load` unpickles whatever it is given, and only this variable overrules it."""
+    before = os.environ.get(_ONLY_WEIGHTS)
+    os.environ[_ONLY_WEIGHTS] = "1"
+    try:
+        yield
+    except Exception as error:
+        raise SetupError(
+            f"The exported program cannot be loaded ({type(error).__name__}). It is damaged, from another "
+            "version of PyTorch, or holds Python objects, which --teacher_trusted allows."
+        ) from error
+    finally:
+        os.environ.pop(_ONLY_WEIGHTS)
+        os.environ.update({} if before is None else {_ONLY_WEIGHTS: before})

@@ -1,0 +1,59 @@
+"""The DoFn that runs a teacher."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.utils.windowed_value import WindowedValue
+
+from transforms.checks import Colour
+from transforms.decoding import DEFAULT_MAX_PIXELS, Decoding
+from transforms.sample import Sample
+from transforms.teachers.loaded import load
+from transforms.teachers.teacher import Teacher
+
+
+class Embed(beam.DoFn):
+    """Gives each sample the teacher's output as its float32 `embedding`, or rejects it if that is not finite.
+
+    Put it after Encode: it decodes `data`, so the teacher sees what the student will. A sample without `data`
+    is taken by its pixels. `teacher` is a Teacher, or its `model`. Alpha is blended on `background`.
+
+    This stands in for `RunInference`, which has no way round the model for dropped samples, batches images of
+    different sizes together, and batches by timing. It does take that transform's model handlers.
+    """
+
+    def __init__(
+        self, teacher: Any, *, background: Colour = (255, 255, 255), max_pixels: int = DEFAULT_MAX_PIXELS
+    ) -> None:
+        super().__init__()
+        self.teacher = teacher if isinstance(teacher, Teacher) else Teacher(teacher)
+        self._decoding = Decoding(3, background, max_pixels)
+
+    def setup(self) -> None:
+        self._loaded = load(self.teacher)
+
+    def start_bundle(self) -> None:
+        self._waiting: list[WindowedValue] = []
+
+    def process(self, sample: Sample, windowed: Any = beam.DoFn.WindowedValueParam) -> Iterator[Sample]:
+        if sample.drop is not None:
+            yield sample
+            return
+        self._waiting.append(windowed)
+        if len(self._waiting) >= self._loaded.batch_size:
+            yield from self._embed_waiting()
+
+    def finish_bundle(self) -> Iterator[WindowedValue]:
+        yield from self._embed_waiting()
+
+    def teardown(self) -> None:
+        vars(self).pop("_loaded", None)
+
+    def _embed_waiting(self) -> Iterator[Any]:
+        waiting, self._waiting = self._waiting, []
+        samples = self._loaded.embed([windowed.value for windowed in waiting], self._decoding)
+        for windowed, sample in zip(waiting, samples, strict=True):
+            yield windowed.with_value(sample)
