@@ -5,8 +5,9 @@ from __future__ import annotations
 import abc
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from beam_pipelines.errors import DamageError
 from beam_pipelines.manifest import EmbeddingInfo, Manifest, ShardInfo
 from beam_pipelines.record import Record
 from beam_pipelines.staging import Staging
@@ -33,8 +34,18 @@ class Shard:
     embedding: EmbeddingInfo | None
 
 
+class Placed(NamedTuple):
+    """A record, and the offset at which its image stands verbatim in the shard's file, if it does."""
+
+    record: Record
+    offset: int | None = None
+
+
 class ShardReader(abc.ABC):
     """The records of one shard of a finished dataset."""
+
+    seekable: bool = True
+    """False if reading a late record costs as much as reading all before it."""
 
     def __init__(self, root: str, manifest: Manifest, shard: ShardInfo) -> None:
         self.root = root
@@ -48,6 +59,14 @@ class ShardReader(abc.ABC):
     @abc.abstractmethod
     def __iter__(self) -> Iterator[Record]:
         """Reads sequentially. Raises DamageError, naming the shard, record and offset."""
+
+    def read(self, start: int, stop: int) -> Iterator[Placed | DamageError]:
+        """For each record of a range, the record or its damage. A reader that cannot seek overrides this."""
+        for number in range(start, stop):
+            try:
+                yield Placed(self[number])
+            except DamageError as error:
+                yield error
 
     @abc.abstractmethod
     def damage(self) -> Iterator[str]:

@@ -13,7 +13,7 @@ import numpy as np
 from beam_pipelines import storage, tfrecord
 from beam_pipelines.errors import DamageError
 from beam_pipelines.example import parse_example
-from beam_pipelines.layouts.base import ShardReader
+from beam_pipelines.layouts.base import Placed, ShardReader
 from beam_pipelines.manifest import ShardInfo
 from beam_pipelines.record import Record
 from beam_pipelines.staging import Checksum, Staging
@@ -86,6 +86,21 @@ class IndexedReader(ShardReader):
                         yield self._parse(payload)
                 except DamageError as error:
                     raise DamageError(self._place(number, start, error)) from None
+
+    def read(self, start: int, stop: int) -> Iterator[Placed | DamageError]:
+        first = start + self._skipped
+        offsets = self._offsets[first : stop + self._skipped + 1].tolist()
+        with storage.open_read(self._path) as file:
+            file.seek(offsets[0])
+            for number, (offset, end) in enumerate(itertools.pairwise(offsets), first):
+                try:
+                    payload = tfrecord.unframe(file.read(end - offset))
+                    record = self._parse(payload)
+                except DamageError as error:
+                    yield DamageError(self._place(number, offset, error))
+                    continue
+                is_last = payload.endswith(record.image)
+                yield Placed(record, end - tfrecord.TAIL_SIZE - len(record.image) if is_last else None)
 
     def damage(self) -> Iterator[str]:
         try:

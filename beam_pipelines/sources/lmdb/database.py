@@ -7,8 +7,9 @@ with SIGBUS. Reading the pages ourselves also needs no lock and no local disk, a
 from __future__ import annotations
 
 import bisect
+import contextlib
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from beam_pipelines import storage
@@ -54,8 +55,8 @@ class Database:
         self.meta = _read_meta(path)
         self._header = _HEADER_SIZES[self.meta.version]
 
-    def leaves(self) -> Iterator[int]:
-        """The numbers of the pages that hold the keys, in key order, and of broken pages above them."""
+    def leaves(self, start: bytes = b"") -> Iterator[int]:
+        """The pages that hold the keys from `start` on, in key order, and broken pages above them."""
         seen = set()
         pending = [(self.meta.root, self.meta.depth)] if self.meta.entries else []
         while pending:
@@ -65,9 +66,12 @@ class Database:
             elif page not in seen:
                 seen.add(page)
                 try:
-                    pending += [(child, level - 1) for _, child in reversed(self._children(page))]
+                    children = self._children(page)
                 except DamageError:
                     yield page
+                    continue
+                first = _child_for(start, children) if start else 0
+                pending += [(child, level - 1) for _, child in reversed(children[first:])]
 
     def items(self, leaf: int) -> list[Item]:
         """What a leaf holds. Raises DamageError."""
@@ -84,14 +88,30 @@ class Database:
 
     def find(self, key: bytes) -> Item | None:
         """The item with this key, unless there is none or damage hides it."""
-        page = self.meta.root
-        try:
-            for _ in range(self.meta.depth - 1):
-                children = self._children(page)
-                page = children[bisect.bisect_right(children, key, lo=1, key=lambda child: child[0]) - 1][1]
-            return next((item for item in self.items(page) if item.key == key), None)
-        except DamageError:
+        return next(self.find_all([key]))
+
+    def find_all(self, keys: Iterable[bytes]) -> Iterator[Item | None]:
+        """`find` for each key. Neighbouring keys share the reading of their leaf."""
+        leaf: dict[bytes, Item] = {}
+        for key in keys:
+            if key not in leaf:
+                with contextlib.suppress(DamageError):
+                    leaf = {item.key: item for item in self.items(next(self.leaves(key), 0))}
+            yield leaf.get(key)
+
+    def key_from(self, key: bytes) -> bytes | None:
+        """The first key that is not below this one, among those that damage does not hide."""
+        for leaf in self.leaves(key):
+            with contextlib.suppress(DamageError):
+                if later := [item.key for item in self.items(leaf) if item.key >= key]:
+                    return later[0]
+        return None
+
+    def value(self, item: Item | None, limit: int = 1 << 20) -> bytes | None:
+        """A small value, unless it is absent, over `limit` or past the end of the file."""
+        if item is None or item.size > limit or item.offset + item.size > self.size:
             return None
+        return storage.read_range(self.path, item.offset, item.size)
 
     def _children(self, branch: int) -> list[tuple[bytes, int]]:
         return [(key, high << 32 | low) for key, low, high, _ in self._nodes(branch, _BRANCH)[1]]
@@ -120,6 +140,11 @@ class Database:
     def _damage(self, page: int) -> DamageError:
         how = "is cut short" if (page + 1) * self.meta.page_size > self.size else "is damaged"
         return DamageError(f"the database {how}: page {page} is lost, with all the entries that it lists")
+
+
+def _child_for(key: bytes, children: list[tuple[bytes, int]]) -> int:
+    """The first child of a branch has no key of its own."""
+    return bisect.bisect_right(children, key, lo=1, key=lambda child: child[0]) - 1
 
 
 def _read_meta(path: str) -> _Meta:

@@ -1,4 +1,4 @@
-"""What the values of a database mean. A new layout is one class and one entry in `LAYOUTS`."""
+"""What the values of a database mean. A new layout is one class and one entry in a table of `source.py`."""
 
 from __future__ import annotations
 
@@ -17,13 +17,28 @@ from transforms.sample import Origin, Sample
 class Layout(abc.ABC):
     """Entries come with a key, and the offset and size of its value."""
 
+    notices: Sequence[str] = ()
+    first_key: bytes = b""
+    """No sample has a lower key."""
+
+    def is_sample(self, key: bytes) -> bool:
+        """False for a key that holds a count, a label or the like."""
+        return True
+
     @abc.abstractmethod
     def fits(self, value: bytes) -> bool:
         """Whether this value is an image of this layout."""
 
+    def misfit(self, value: bytes) -> str:
+        """Why a database whose first value this is cannot be read."""
+        return (
+            "its values are neither encoded images nor Caffe Datums with 8-bit images "
+            f"(the first starts with {value[:16]!r})"
+        )
+
     @abc.abstractmethod
     def scan(self, database: Database, entries: Sequence[Entry]) -> Iterator[Entry]:
-        """Those of `entries` that are samples, each with its label or fault."""
+        """Each of `entries` with its label or fault."""
 
     @abc.abstractmethod
     def read(self, database: Database, entries: Sequence[Entry]) -> Iterator[Sample]:
@@ -45,6 +60,16 @@ class BareImages(Layout):
             yield Sample(
                 entry.key, value, origin=Origin(database.path, entry.offset, value) if is_local else None
             )
+
+
+class BasicSrImages(BareImages):
+    """BasicSR: bare images under their names, which `meta_info.txt` lists."""
+
+    def __init__(self, database: Database, listing: str) -> None:
+        with storage.open_read(listing) as file:
+            listed = sum(1 for line in file if line.strip())
+        if listed != database.meta.entries:
+            self.notices = [f"{listing} lists {listed} images, but the database has {database.meta.entries}."]
 
 
 class CaffeDatums(Layout):
@@ -69,12 +94,6 @@ class CaffeDatums(Layout):
                 yield Sample(entry.key, data, origin=origin if storage.is_local(database.path) else None)
             else:
                 yield Sample.from_pixels(entry.key, caffe.pixels(datum))
-
-
-LAYOUTS: tuple[Layout, ...] = (CaffeDatums(), BareImages())
-
-UNREAD_LAYOUTS = {b"num-samples": "CRNN", b"length": "rosinality", b"__len__": "Folder2LMDB"}
-"""Known by one key each. Taken for bare images, they would lose their labels or mix their sizes."""
 
 
 def values(database: Database, entries: Sequence[Entry]) -> Iterator[tuple[Entry, bytes]]:

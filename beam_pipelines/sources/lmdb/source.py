@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry, NoImagesError, Source
+from beam_pipelines.sources.lmdb.crnn import Crnn
 from beam_pipelines.sources.lmdb.database import Database
-from beam_pipelines.sources.lmdb.layouts import LAYOUTS, UNREAD_LAYOUTS, values
+from beam_pipelines.sources.lmdb.folder2lmdb import Folder2Lmdb
+from beam_pipelines.sources.lmdb.layouts import BareImages, BasicSrImages, CaffeDatums, Layout, values
+from beam_pipelines.sources.lmdb.rosinality import Rosinality
 from transforms.sample import Sample
 
 _PARTITION_BYTES = 64 << 20
 PARTITION_LEAVES = 512
+
+_MARKED_LAYOUTS: dict[bytes, Callable[[Database, SourceOptions], Layout]] = {
+    b"num-samples": Crnn,
+    b"length": Rosinality,
+    b"__len__": lambda database, options: Folder2Lmdb(),
+}
+"""Known by one key each. The others are known by their values."""
 
 
 class LmdbSource(Source):
@@ -22,24 +33,19 @@ class LmdbSource(Source):
         self.database = database = Database(path)
         if not database.meta.entries:
             raise NoImagesError(f"{path} is an empty database. Check --input.")
-        for key, name in UNREAD_LAYOUTS.items():
-            if database.find(key):
-                raise UsageError(
-                    f"{path} has the {name} layout; only bare images (LSUN) and Caffe Datums can be read. "
-                    "Export it to an image folder."
-                )
-        entries = (entry for leaf in database.leaves() for entry in self._entries(leaf) if not entry.fault)
+        candidates = _candidates(database, options)
+        self.layout = candidates[0]
+        leaves = database.leaves(self.layout.first_key)
+        entries = (entry for leaf in leaves for entry in self._entries(leaf) if not entry.fault)
         first = [value for _, value in values(database, list(itertools.islice(entries, 16)))]
         if not first:
             raise UsageError(
-                f"{path} is cut short or damaged, and its keys are lost. Copy or download it again."
+                f"{path} is cut short or damaged, or has no keys of images. Copy or download it again."
             )
-        self.layout = max(LAYOUTS, key=lambda layout: sum(map(layout.fits, first)))
+        self.layout = max(candidates, key=lambda layout: sum(map(layout.fits, first)))
         if not any(map(self.layout.fits, first)):
-            raise NoImagesError(
-                f"{path} is LMDB, but its values are neither encoded images nor Caffe Datums with 8-bit "
-                f"images (the first starts with {first[0][:16]!r}). Check --input."
-            )
+            raise NoImagesError(f"{path} is LMDB, but {self.layout.misfit(first[0])}. Check --input.")
+        self.notices = self.layout.notices
 
     def partitions(self) -> Iterator[tuple[int, ...]]:
         meta = self.database.meta
@@ -65,6 +71,8 @@ class LmdbSource(Source):
             yield Entry(f"@{leaf * self.database.meta.page_size}", fault=str(error))
             return
         for stored, offset, size in items:
+            if not self.layout.is_sample(stored):
+                continue
             key = stored.decode(errors="surrogateescape")
             if offset + size > self.database.size:
                 yield Entry(key, fault="the database is cut short or damaged: the value lies past its end")
@@ -72,3 +80,12 @@ class LmdbSource(Source):
                 yield Entry(key, fault=f"the value is over {MAX_SAMPLE_BYTES >> 20} MiB")
             else:
                 yield Entry(key, offset=offset, size=size)
+
+
+def _candidates(database: Database, options: SourceOptions) -> list[Layout]:
+    for key, layout in _MARKED_LAYOUTS.items():
+        if database.find(key):
+            return [layout(database, options)]
+    listing = storage.join(storage.parent(database.path), "meta_info.txt")
+    is_basicsr = storage.basename(database.path) == "data.mdb" and storage.exists(listing)
+    return [CaffeDatums(), BasicSrImages(database, listing) if is_basicsr else BareImages()]

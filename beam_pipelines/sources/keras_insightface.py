@@ -1,0 +1,71 @@
+"""Keras_insightface's NPZ files: paths of images, their classes and, after distillation, their embeddings."""
+
+from __future__ import annotations
+
+import itertools
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+
+from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
+from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.sources.base import Entry, Source
+from beam_pipelines.sources.image_paths import ImagePaths
+from beam_pipelines.sources.labels import NOT_A_CLASS, as_class
+from beam_pipelines.sources.npy_rows import NpyRows
+from transforms.sample import Sample
+
+PARTITION_ROWS = 4096
+_MOST_PASSES = 16
+"""Each partition of a compressed file unpacks all the rows before its own, so there are few of them."""
+
+
+class IndexSource(Source):
+    """An entry's offset is its row. There are no `files`, because the images can change without the index."""
+
+    def __init__(self, path: str, options: SourceOptions) -> None:
+        self.names = NpyRows(path, "image_names")
+        self.classes = NpyRows(path, "image_classes")
+        with storage.open_read(path) as file, zipfile.ZipFile(file) as archive:
+            has_embeddings = "embeddings.npy" in archive.namelist()
+        self.embeddings = NpyRows(path, "embeddings") if has_embeddings else None
+        rows = len(self.names)
+        if not rows:
+            raise UsageError(f"{path} lists no images. Check --input.")
+        _expect(self.names, "SU", 1, rows, "paths")
+        _expect(self.classes, "iuf", 1, rows, "numbers")
+        if self.embeddings is not None:
+            _expect(self.embeddings, "f", 2, rows, "vectors")
+        self.seekable = not self.names.is_compressed
+        self.paths = ImagePaths.find(path, list(self._names(range(min(rows, 16)))))
+        self.notices = self.paths.notices
+
+    def partitions(self) -> Iterator[range]:
+        rows = len(self.names)
+        step = PARTITION_ROWS if self.seekable else max(PARTITION_ROWS, -(-rows // _MOST_PASSES))
+        return (range(start, min(start + step, rows)) for start in range(0, rows, step))
+
+    def scan(self, partition: range) -> Iterator[Entry]:
+        for row, name, number in zip(
+            partition, self._names(partition), self.classes.take(partition), strict=True
+        ):
+            entry = self.paths.describe(Entry(str(row), as_class(number.item()), offset=row), name)
+            yield entry._replace(fault=NOT_A_CLASS) if entry.label is None else entry
+
+    def read(self, partition: range, entries: Sequence[Entry]) -> Iterator[Sample]:
+        rows = [entry.offset for entry in entries]
+        embeddings = itertools.repeat(None) if self.embeddings is None else self.embeddings.take(rows)
+        for entry, name, embedding in zip(entries, self._names(rows), embeddings, strict=False):
+            yield self.paths.sample(entry.key, name).replace(embedding=embedding)
+
+    def _names(self, rows: Iterable[int]) -> Iterator[str]:
+        for stored in self.names.take(rows):
+            name = stored.item()
+            yield name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
+
+
+def _expect(array: NpyRows, kinds: str, axes: int, rows: int, what: str) -> None:
+    if array.dtype.kind not in kinds or len(array.shape) != axes or len(array) != rows:
+        raise UsageError(
+            f"{array} should be {rows} {what}, but is {array.dtype} of shape {array.shape}. Write it again."
+        )

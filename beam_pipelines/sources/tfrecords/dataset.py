@@ -1,0 +1,134 @@
+"""A dataset that beam-pipelines wrote, read through its layout. A partition is a range of a shard's records."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from beam_pipelines import storage
+from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.layouts import find_layout
+from beam_pipelines.layouts.base import Placed, ShardReader
+from beam_pipelines.manifest import MANIFEST, Manifest, read_manifest
+from beam_pipelines.sources.base import Entry, Source
+from transforms.sample import Origin, Sample
+
+PARTITION_BYTES = 32 << 20
+_LONGEST_GAP = 16
+"""Reading through so many unwanted records is cheaper than asking again."""
+
+
+class Partition(NamedTuple):
+    split: str
+    shard: int
+    start: int
+    stop: int
+
+
+class DatasetSource(Source):
+    """An entry's offset is its record's number in the shard. The views of one image are a group."""
+
+    has_splits = True
+    _last: tuple[tuple[str, int], ShardReader] | None = None
+
+    def __init__(self, root: str, manifest: Manifest) -> None:
+        self.root = root
+        self.manifest = manifest
+        self.class_names = class_names_of(manifest)
+        shards = [shard for split in manifest.splits.values() for shard in split.shards]
+        names = [MANIFEST, *(part.file for shard in shards for part in (shard, *shard.companions))]
+        self.files = [storage.join(root, name) for name in names]
+        for path in self.files:
+            if not storage.exists(path):
+                raise UsageError(
+                    f"{path} is missing from its dataset. Copy it again, or give the shards as a glob."
+                )
+        layout = find_layout(manifest.layout)
+        self.seekable = all(layout.reader(root, manifest, shard).seekable for shard in shards[:1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_last"}
+
+    def partitions(self) -> Iterator[Partition]:
+        for name, split in self.manifest.splits.items():
+            for number, shard in enumerate(split.shards):
+                step = PARTITION_BYTES * shard.records // shard.bytes + 1 if self.seekable else shard.records
+                for start in range(0, shard.records, step):
+                    yield Partition(name, number, start, min(start + step, shard.records))
+
+    def scan(self, partition: Partition) -> Iterator[Entry]:
+        reader, split = self._reader(partition), partition.split
+        for number, found in enumerate(reader.read(partition.start, partition.stop), partition.start):
+            if isinstance(found, DamageError):
+                yield Entry(f"{reader.shard.file}@{number}", split=split, offset=number, fault=str(found))
+            else:
+                record = found.record
+                group = None if record.view is None else group_of(record.key)
+                yield Entry(record.key, record.label, split, number, len(record.image), group=group)
+
+    def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
+        reader = self._reader(partition)
+        path = storage.join(self.root, reader.shard.file)
+        leaps = (
+            number
+            for number, (before, after) in enumerate(itertools.pairwise(entries), start=1)
+            if self.seekable and after.offset - before.offset > _LONGEST_GAP
+        )
+        for first, stop in itertools.pairwise([0, *leaps, len(entries)]) if entries else ():
+            keys = {entry.offset: entry.key for entry in entries[first:stop]}
+            start = entries[first].offset
+            for number, found in enumerate(reader.read(start, entries[stop - 1].offset + 1), start):
+                if number in keys:
+                    yield _sample(keys[number], found, path)
+
+    def _reader(self, partition: Partition) -> ShardReader:
+        """Keeps the last one, whose index may have millions of lines."""
+        last = self._last
+        if last is None or last[0] != partition[:2]:
+            shard = self.manifest.splits[partition.split].shards[partition.shard]
+            reader = find_layout(self.manifest.layout).reader(self.root, self.manifest, shard)
+            self._last = last = (partition.split, partition.shard), reader
+        return last[1]
+
+
+def own_manifest(folder: str) -> Manifest | None:
+    """None if `folder` has no manifest, or one of another tool. Raises UsageError if ours cannot be read."""
+    path = storage.join(folder, MANIFEST)
+    if not storage.exists(path) or storage.is_dir(path):
+        return None
+    head = storage.read_range(path, 0, 4096)
+    is_ours = b'"format_version"' in head and (b'"layout"' in head or b'"filtered_by"' in head)
+    return read_manifest(folder) if is_ours else None
+
+
+def class_names_of(manifest: Manifest) -> list[str] | None:
+    """None if the classes are only numbers: two face sets that count people from 0 share nobody."""
+    are_numbers = all(name == str(number) for number, name in enumerate(manifest.classes))
+    return None if are_numbers else manifest.classes
+
+
+def group_of(key: str) -> int:
+    """A number that the views of an image share, whichever shards they are in."""
+    digest = hashlib.blake2s(key.encode("utf-8", "surrogateescape"), digest_size=8).digest()
+    return int.from_bytes(digest, "little") >> 1
+
+
+def _sample(key: str, found: Placed | DamageError, path: str) -> Sample:
+    if isinstance(found, DamageError):
+        return Sample(key).rejected(str(found))
+    record, offset = found
+    return Sample(
+        key,
+        record.image,
+        format=record.format,
+        height=record.height,
+        width=record.width,
+        channels=record.channels,
+        text=record.text,
+        attributes=record.attributes,
+        embedding=record.embedding,
+        view=record.view,
+        origin=Origin(path, offset, record.image) if offset is not None and storage.is_local(path) else None,
+    )

@@ -1,0 +1,135 @@
+"""The ways in which an Example holds its image."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from beam_pipelines.errors import DamageError
+from beam_pipelines.options.source import SourceOptions
+from transforms.headers import sniff
+from transforms.sample import Sample
+
+Features = Mapping[str, Sequence[Any]]
+
+_SIZE_PREFIXES = ("", "image/", "image_", "img_")
+_FILE_ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")
+
+
+def first(features: Features, name: str | None, kind: Any = object) -> Any:
+    """A feature's first value; None if it has none, or one of another kind."""
+    values = features.get(name or "")
+    return values[0] if values and isinstance(values[0], kind) else None
+
+
+@dataclass(frozen=True)
+class ImageFeature:
+    """An image file, or bare pixels: bytes, base64 of bytes, or a list of numbers."""
+
+    name: str
+    options: SourceOptions
+
+    def sample(self, key: str, features: Features) -> Sample:
+        """Raises DamageError, whose message names the flag that would help."""
+        values = features.get(self.name)
+        if not values:
+            raise DamageError(f"the record has no feature {self.name}")
+        stored, shape = values[0], self._shape(features)
+        if not isinstance(stored, bytes):
+            return Sample.from_pixels(key, self._pixels(np.array(values), shape, features))
+        if not _are_pixels(stored, shape, features):
+            stored = stored if sniff(stored) else _from_base64(stored) or stored
+            if sniff(stored) and not _are_pixels(stored, shape, features):
+                return Sample(key, stored)
+        is_float = self.options.pixel_range and shape and len(stored) == 4 * math.prod(shape)
+        numbers = np.frombuffer(stored, "<f4" if is_float else np.uint8)
+        return Sample.from_pixels(key, self._pixels(numbers, shape, features))
+
+    def _shape(self, features: Features) -> tuple[int, ...] | None:
+        """Height, width and, if they are known, channels."""
+        if self.options.image_shape:
+            return self.options.image_shape
+        listed = features.get("shape") or features.get("image/shape") or ()
+        if len(listed) in (2, 3) and isinstance(listed[0], int):
+            sizes = dict(zip(self._axes(features) if len(listed) == 3 else "HW", listed, strict=False))
+            return tuple(sizes[axis] for axis in "HWC" if axis in sizes)
+        for prefix in _SIZE_PREFIXES:
+            height, width, channels, depth = (
+                first(features, prefix + name, int) for name in ("height", "width", "channels", "depth")
+            )
+            if height and width:
+                return (height, width, channels or depth) if channels or depth else (height, width)
+        return None
+
+    def _axes(self, features: Features) -> str:
+        axes = (self.options.axes or ("CHW" if _is_planar(features) else "HWC")).replace("N", "")
+        return axes if "C" in axes else axes + "C"
+
+    def _pixels(self, numbers: np.ndarray, shape: tuple[int, ...] | None, features: Features) -> np.ndarray:
+        unit = "bytes" if numbers.dtype == np.uint8 else "numbers"
+        held = f"the feature {self.name} holds {len(numbers)} {unit}, which are"
+        if shape is None:
+            raise DamageError(f"{held} no image file (if they are pixels, give --image_shape)")
+        channels = _channels(len(numbers), shape)
+        if channels is None:
+            raise DamageError(
+                f"{held} neither an image file nor {'x'.join(map(str, shape))} pixels "
+                "(see --image_shape, and --pixel_range for float32)"
+            )
+        sizes, axes = {"H": shape[0], "W": shape[1], "C": channels}, self._axes(features)
+        pixels = self._as_uint8(numbers).reshape([sizes[axis] for axis in axes])
+        return np.ascontiguousarray(pixels.transpose([axes.index(axis) for axis in "HWC"]))
+
+    def _as_uint8(self, numbers: np.ndarray) -> np.ndarray:
+        if self.options.pixel_range:
+            if not np.isfinite(numbers).all():
+                raise DamageError("some pixels are not finite")
+            low, high = self.options.pixel_range
+            scaled = (numbers.astype(np.float64) - low) * (255 / (high - low))
+            return np.rint(scaled).clip(0, 255).astype(np.uint8)
+        if numbers.dtype == np.uint8:
+            return numbers
+        if numbers.dtype.kind == "f" or numbers.min() < 0 or numbers.max() > 255:
+            raise DamageError(
+                f"the feature {self.name} holds numbers from {numbers.min():g} to {numbers.max():g} "
+                "(give the values of black and white as --pixel_range)"
+            )
+        return numbers.astype(np.uint8)
+
+
+def _are_pixels(stored: bytes, shape: tuple[int, ...] | None, features: Features) -> bool:
+    """Pixels can start like an image file, and a file can have as many bytes as its image has values."""
+    if shape is None or _channels(len(stored), shape) is None:
+        return False
+    format = first(features, "format", bytes) or first(features, "image/format", bytes)
+    if format:
+        return format.lower() == b"raw" or not sniff(stored)
+    return _is_planar(features) or not (sniff(stored) and stored.endswith(_FILE_ENDINGS))
+
+
+def _is_planar(features: Features) -> bool:
+    """Whether this is StyleGAN's record, which has channels first."""
+    shape = features.get("shape", ())
+    return "data" in features and len(shape) == 3 and shape[0] in (1, 2, 3, 4) and shape[1] == shape[2]
+
+
+def _channels(count: int, shape: tuple[int, ...]) -> int | None:
+    """The channels of an image of this shape with `count` values, if there can be one."""
+    if min(shape) < 1:
+        return None
+    channels, rest = divmod(count, shape[0] * shape[1])
+    return channels if not rest and channels in (1, 3, 4) and shape[2:] in ((), (channels,)) else None
+
+
+def _from_base64(text: bytes) -> bytes:
+    """Takes both alphabets. Empty if `text` is not base64."""
+    try:
+        return base64.b64decode(text, b"-_", validate=True)
+    except binascii.Error:
+        return b""

@@ -1,0 +1,140 @@
+"""TFRecord files of any writer. A partition is a range of bytes, or all of a compressed file."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from beam_pipelines import storage, tfrecord
+from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.example import parse_example
+from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.sources.base import Entry, NoImagesError, Source
+from beam_pipelines.sources.splits import is_split
+from beam_pipelines.sources.tfrecords.dataset import class_names_of, own_manifest
+from beam_pipelines.sources.tfrecords.framing import RecordFile
+from beam_pipelines.sources.tfrecords.images import Features, first
+from beam_pipelines.sources.tfrecords.schema import Schema, find_schema, is_header
+from transforms.sample import Origin, Sample
+
+PARTITION_BYTES = 32 << 20
+_PROBED_RECORDS = 16
+_PROBED_BYTES = 1 << 20
+
+
+class Partition(NamedTuple):
+    file: int
+    start: int
+
+
+class ExampleSource(Source):
+    """Files whose records follow one schema."""
+
+    def __init__(self, members: Sequence[RecordFile], schema: Schema) -> None:
+        self.members = members
+        self.schema = schema
+        # Files that the records name can change too, and only a scan sees that.
+        self.files = [] if schema.paths else [member.path for member in members]
+        self.seekable = not any(member.is_gzip for member in members)
+        self.has_splits = schema.split is not None
+        self.notices = schema.notices
+
+    def partitions(self) -> Iterator[Partition]:
+        for number, member in enumerate(self.members):
+            for start in [0] if member.is_gzip else range(0, member.size, PARTITION_BYTES):
+                yield Partition(number, start)
+
+    def scan(self, partition: Partition) -> Iterator[Entry]:
+        stretches = self.members[partition.file].walk(partition.start, partition.start + PARTITION_BYTES)
+        for offset, size, payload, fault in stretches:
+            entry = self.place(partition.file, Entry(f"@{offset}", offset=offset, size=size, fault=fault))
+            if not fault:
+                try:
+                    features = parse_example(payload)
+                    if is_header(features):
+                        continue
+                    entry = self.schema.describe(entry, features)
+                except DamageError as error:
+                    entry = entry._replace(fault=str(error))
+            yield entry
+
+    def place(self, file: int, entry: Entry) -> Entry:
+        """`entry`, with what follows from its file and offset."""
+        return entry
+
+    def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
+        member = self.members[partition.file]
+        can_point = storage.is_local(member.path) and not member.is_gzip and not self.schema.paths
+        for entry, record in zip(entries, member.records(entries), strict=True):
+            try:
+                sample = self.schema.sample(entry.key, parse_example(tfrecord.unframe(record)))
+            except DamageError as error:
+                sample = Sample(entry.key).rejected(str(error))
+            if can_point and sample.data and (at := _find(sample.data, record)) >= 0:
+                sample.origin = Origin(member.path, entry.offset + at, sample.data)
+            yield sample
+
+
+class TFRecordSource(ExampleSource):
+    """One file, plain or gzip. Class names come from a `labels.txt`, or our manifest, beside it."""
+
+    def __init__(self, path: str, options: SourceOptions) -> None:
+        member, manifest = RecordFile.at(path), own_manifest(storage.parent(path))
+        if manifest and storage.basename(path) not in (listed.file for listed in manifest.all_files()):
+            manifest = None
+        records = first_records(member)
+        dtype = manifest.embedding.dtype if manifest and manifest.embedding else None
+        super().__init__([member], find_schema(path, records, options, dtype))
+        if options.label_feature is not None and options.label_feature not in ("label", "image/class/label"):
+            return
+        if manifest:
+            self.class_names = class_names_of(manifest)
+        elif first(records[0], self.schema.label, int) is not None and (listing := _labels_file(path)):
+            self.class_names = read_class_names(listing)
+            self.files = [*self.files, listing] if self.files else []
+            self.notices = [*self.notices, f"Class names are from {listing}."]
+
+
+def first_records(member: RecordFile) -> list[Features]:
+    """At least one Example from the start of a file. Raises UsageError."""
+    records, faults = [], []
+    for stretch in itertools.islice(member.walk(0, member.size), _PROBED_RECORDS):
+        if stretch.offset > _PROBED_BYTES and len(records) > 1:
+            break
+        faults.append(stretch.fault)
+        with contextlib.suppress(DamageError):
+            records += [] if stretch.fault else [parse_example(stretch.payload)]
+    if records:
+        return records
+    if None in faults:
+        raise NoImagesError(f"{member.path} is TFRecord, but not of tf.train.Example. Check --input.")
+    raise UsageError(
+        f"{member.path} holds no whole record: it is empty, cut short, damaged or not TFRecord "
+        "(plain or gzip). Check --input, or copy it again."
+    )
+
+
+def read_class_names(path: str) -> list[str]:
+    """A name a line, in id order, or TF-slim's `id:name`."""
+    lines = storage.read(path).decode("utf-8-sig", "replace").replace("\r\n", "\n").rstrip("\n").split("\n")
+    numbered = {int(found[1]): found[2] for line in lines if (found := re.fullmatch(r"(\d{1,7}):(.*)", line))}
+    if len(numbered) < len(lines):
+        return lines
+    return [numbered.get(number, str(number)) for number in range(max(numbered) + 1)]
+
+
+def _labels_file(path: str) -> str | None:
+    folders = [storage.parent(path)]
+    if is_split(storage.basename(folders[0])):
+        folders.append(storage.parent(folders[0]))
+    listings = (storage.join(folder, "labels.txt") for folder in folders)
+    return next((found for found in listings if storage.exists(found) and storage.stat(found).size), None)
+
+
+def _find(data: bytes, record: bytes) -> int:
+    """`record.find(data)`, without its preparation of a long needle."""
+    at = record.find(data[:32])
+    return at if record.startswith(data, at) else record.find(data)

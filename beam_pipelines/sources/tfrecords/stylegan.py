@@ -1,0 +1,109 @@
+"""StyleGAN's folder: a file for each resolution (or gansformer's shards of it), and labels by position."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
+from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.sources.base import Entry
+from beam_pipelines.sources.labels import NOT_A_CLASS, are_classes, as_class
+from beam_pipelines.sources.npy_rows import NpyRows
+from beam_pipelines.sources.tfrecords.framing import RecordFile
+from beam_pipelines.sources.tfrecords.schema import find_schema
+from beam_pipelines.sources.tfrecords.source import ExampleSource, Partition, first_records
+from transforms.sample import Sample
+
+LEVEL_NAME = re.compile(r"(?P<stem>.+)-r(?P<level>\d\d)\.tfrecords(?:(?P<shard>\d+)of(?P<shards>\d+))?")
+
+
+class StyleGanSource(ExampleSource):
+    """Keys are image numbers. Records of one level are all of one size, so an offset tells the number."""
+
+    def __init__(self, folder: str, options: SourceOptions) -> None:
+        names = [found.name for found in storage.list_dir(folder) if not found.name.startswith(".")]
+        members = [RecordFile.at(storage.join(folder, name)) for name in _level(folder, names, options)]
+        super().__init__(members, find_schema(members[0].path, first_records(members[0]), options))
+        self.record_size = next(
+            found.size for found in members[0].walk(0, members[0].size) if not found.fault
+        )
+        self.labels: NpyRows | None = None
+        self.has_classes = False
+        if listing := next((name for name in names if name.endswith(".labels")), None):
+            self._take_labels(storage.join(folder, listing), options)
+
+    def place(self, file: int, entry: Entry) -> Entry:
+        number, rest = divmod(entry.offset, self.record_size)
+        # Shards take the images in turns.
+        return entry if rest else entry._replace(key=str(number * len(self.members) + file))
+
+    def scan(self, partition: Partition) -> Iterator[Entry]:
+        entries = list(super().scan(partition))
+        if self.labels is None:
+            yield from entries
+            return
+        rows = self.labels.take([int(entry.key) for entry in entries if self._has_row(entry)])
+        for entry in entries:
+            if not self._has_row(entry):
+                yield entry._replace(fault=entry.fault or "damage or a short labels file hides its label")
+            elif self.has_classes:
+                label = _class(next(rows))
+                yield entry._replace(
+                    label=label, fault=entry.fault or (NOT_A_CLASS if label is None else None)
+                )
+            else:
+                yield entry
+
+    def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
+        samples = super().read(partition, entries)
+        if self.labels is None or self.has_classes:
+            return samples
+        rows = self.labels.take([int(entry.key) for entry in entries])
+        return (
+            sample.replace(attributes=np.ravel(row).astype(np.float32))
+            for sample, row in zip(samples, rows, strict=True)
+        )
+
+    def _has_row(self, entry: Entry) -> bool:
+        return self.labels is not None and entry.key.isdigit() and int(entry.key) < len(self.labels)
+
+    def _take_labels(self, path: str, options: SourceOptions) -> None:
+        labels = NpyRows(path)
+        self.files = [*self.files, path]
+        if 0 in labels.shape:
+            return
+        self.labels = labels
+        self.has_classes = are_classes(list(map(_class, labels.take(range(min(len(labels), 256))))), options)
+        if not self.has_classes:
+            self.notices = [*self.notices, f"{path} is kept as attributes, not as classes."]
+        images = sum(member.size for member in self.members) // self.record_size
+        if images != len(labels) and self.seekable:
+            self.notices = [*self.notices, f"{path} has {len(labels)} rows, but there are {images} images."]
+
+
+def _level(folder: str, names: Sequence[str], options: SourceOptions) -> list[str]:
+    """The names of the files that hold the wanted resolution, in the order in which they took images."""
+    found = [match for name in names if (match := LEVEL_NAME.fullmatch(name))]
+    sides = sorted({2 ** int(match["level"]) for match in found})
+    side = options.resolution or sides[-1]
+    if side not in sides:
+        raise UsageError(f"--resolution {side}: {folder} has {', '.join(map(str, sides))}.")
+    found = [match for match in found if 2 ** int(match["level"]) == side]
+    found.sort(key=lambda match: int(match["shard"] or 1))
+    if [int(match["shard"] or 1) for match in found] != list(range(1, int(found[0]["shards"] or 1) + 1)):
+        raise UsageError(
+            f"{folder} does not hold one whole set of files for the resolution {side}: it has "
+            f"{', '.join(match[0] for match in found[:8])}. Copy it again, or name the files."
+        )
+    return [match[0] for match in found]
+
+
+def _class(row: np.ndarray) -> int | None:
+    values = np.ravel(row)
+    if len(values) == 1:
+        return as_class(values.item())
+    return int(values.argmax()) if np.count_nonzero(values) == 1 and values.max() == 1 else None
