@@ -10,7 +10,7 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.identity import difference
 from beam_pipelines.job import Job
-from beam_pipelines.lock import lock_output
+from beam_pipelines.lock import lease_output, lock_output, respect_lease
 from beam_pipelines.manifest import MANIFEST, REJECTS, Manifest, from_json, read_manifest
 from beam_pipelines.stages.commit import refuse_foreign_files, roll_forward
 from beam_pipelines.stages.scan import listing_digest
@@ -23,6 +23,12 @@ def claim_output(job: Job) -> Iterator[Manifest | None]:
     """Holds the output for `job`. Gives the manifest instead if the same job has finished there already."""
     output = job.work.output
     with lock_output(output):
+        try:
+            earlier = _read_claim(output)
+        except storage.StoreSetupError as error:
+            raise UsageError(f"--output cannot be used. {error.strerror}") from None
+        if earlier is not None and earlier.output == output:
+            respect_lease(earlier)
         roll_forward(output)
         if not storage.exists(storage.join(output, MANIFEST)):
             refuse_foreign_files(output, [REJECTS], ours=set())
@@ -32,9 +38,13 @@ def claim_output(job: Job) -> Iterator[Manifest | None]:
                 _require_same_job(job, manifest)
                 yield manifest
                 return
-        _take_over(job)
         try:
-            yield None
+            _take_over(job)
+        except storage.StoreSetupError as error:
+            raise UsageError(error.strerror) from None
+        try:
+            with lease_output(job.work):
+                yield None
         except UsageError:
             if not job.work.has_runs():  # Nothing is worth keeping, and the command will have to change.
                 job.work.discard()
@@ -52,8 +62,10 @@ def _require_same_job(job: Job, manifest: Manifest) -> None:
         raise UsageError(
             f"{output} holds the output of another job: {change}. Add --overwrite to replace it."
         )
-    for file in manifest.all_files():
-        if problem := size_damage(output, file):
+    for problem in storage.concurrently(
+        lambda file: size_damage(output, file), manifest.all_files(), at=output
+    ):
+        if problem:
             raise UsageError(f"{output} is damaged ({problem}). Add --overwrite to write it again.")
 
 

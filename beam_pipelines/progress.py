@@ -10,6 +10,7 @@ import threading
 import time
 import uuid
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from beam_pipelines import storage
@@ -28,7 +29,7 @@ class Progress(NamedTuple):
 def begin_stage(
     work: Work, stage: str, total: int | None = None, done: int = 0, unit: str = "images"
 ) -> None:
-    storage.write(work.scratch("stage"), json.dumps([stage, unit, total, done]).encode())
+    storage.write(work.scratch("stage"), json.dumps([stage, unit, total, done, time.time()]).encode())
 
 
 def count_progress(work: Work, stage: str, count: int) -> None:
@@ -39,12 +40,26 @@ def count_progress(work: Work, stage: str, count: int) -> None:
 def read_progress(work: Work) -> Progress | None:
     """None if the job has not started or has just finished."""
     with contextlib.suppress(OSError):
-        stage, unit, total, resumed = json.loads(storage.read(work.scratch("stage")))
-        names = [found.name for found in storage.list_dir(work.scratch("counts")) if found.name[0] != "."]
-        counts = (json.loads(storage.read(work.scratch("counts", name))).get(stage, 0) for name in names)
-        done = resumed + sum(counts)
+        stage, unit, total, resumed, _ = json.loads(storage.read(work.scratch("stage")))
+        done = resumed + sum(counts.get(stage, 0) for counts, _ in _reports(work))
         return Progress(stage, unit, total, resumed, done if total is None else min(done, total))
     return None
+
+
+def last_heard(work: Work) -> float:
+    """When a worker last reported, by its own clock. 0 if none has."""
+    times = [0.0]
+    with contextlib.suppress(FileNotFoundError):
+        times.append(json.loads(storage.read(work.scratch("stage")))[-1])
+        times += (written for _, written in _reports(work))
+    return max(times)
+
+
+def _reports(work: Work) -> Iterator[tuple[dict[str, int], float]]:
+    """Each process's counts by stage, and when it wrote them."""
+    folder = work.scratch("counts")
+    paths = [storage.join(folder, found.name) for found in storage.list_dir(folder) if found.name[0] != "."]
+    return map(json.loads, storage.concurrently(storage.read, paths, at=folder))
 
 
 class _Meter:
@@ -60,7 +75,7 @@ class _Meter:
             self._counts[stage] += count
             if time.monotonic() >= self._due:
                 self._due = time.monotonic() + self._interval
-                storage.write(self._path, json.dumps(self._counts).encode())
+                storage.write(self._path, json.dumps([self._counts, time.time()]).encode())
 
 
 @functools.lru_cache(maxsize=16)

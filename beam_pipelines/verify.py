@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from beam_pipelines import storage
 from beam_pipelines.layouts import find_layout
-from beam_pipelines.manifest import MANIFEST, REJECTS, FileInfo, Manifest
+from beam_pipelines.manifest import MANIFEST, REJECTS, FileInfo, Manifest, ShardInfo
 from beam_pipelines.staging import Checksum
 
 
@@ -14,12 +14,19 @@ def find_damage(root: str, manifest: Manifest) -> Iterator[str]:
     """Checks every checksum and count, and describes each fault with its place."""
     yield from _count_damage(root, manifest)
     layout = find_layout(manifest.layout)
-    for split in manifest.splits.values():
-        for shard in split.shards:
-            for file in (shard, *shard.companions):
-                yield from _file_damage(root, file)
-            if storage.exists(storage.join(root, shard.file)):
-                yield from layout.reader(root, manifest, shard).damage()
+
+    def shard_damage(shard: ShardInfo) -> list[str]:
+        problems = [problem for file in (shard, *shard.companions) for problem in _file_damage(root, file)]
+        if storage.exists(storage.join(root, shard.file)):
+            problems += layout.reader(root, manifest, shard).damage()
+        return problems
+
+    shards = (shard for split in manifest.splits.values() for shard in split.shards)
+    # A stream buffers some of its file, and no more than four large ones should do so at once.
+    for problems in storage.concurrently(
+        shard_damage, shards, at=root, size=lambda shard: min(shard.bytes, 16 << 20)
+    ):
+        yield from problems
     for file in manifest.files:
         yield from _file_damage(root, file)
 

@@ -25,6 +25,14 @@ class Work:
     """Differs each time the command is run."""
     identity: Identity
 
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """Every stage gets the job's Work, so it takes the stores' addresses to a cluster's workers."""
+        return vars(self), storage.endpoints()
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, str]]) -> None:
+        vars(self).update(state[0])
+        storage.adopt_endpoints(state[1])
+
     @property
     def staging(self) -> Staging:
         """Finished files, until Commit moves them."""
@@ -66,7 +74,7 @@ class Work:
             return False
 
     def has_runs(self) -> bool:
-        return any(not found.name.startswith(".") for found in storage.list_dir(self.runs))
+        return any(not found.name.startswith(".") for found in storage.iter_dir(self.runs))
 
     def discard_results(self) -> None:
         # Receipts first: none may outlive the shard that it vouches for.
@@ -90,5 +98,7 @@ def save(path: str, value: object, *, durable: bool = False) -> None:
 
 
 def load(path: str) -> Any:
+    if not storage.is_local(path):
+        return pickle.loads(storage.read(path))  # One request, where a stream takes two or more.
     with storage.open_read(path) as file:
         return pickle.load(file)

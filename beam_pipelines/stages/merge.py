@@ -13,7 +13,7 @@ from beam_pipelines.identity import digest
 from beam_pipelines.job import Job
 from beam_pipelines.progress import begin_stage, count_progress
 from beam_pipelines.stages.gather import gather_entries, locate
-from beam_pipelines.stages.runs import RunTable, list_runs, read_table, run_paths, write_run
+from beam_pipelines.stages.runs import RunTable, list_runs, read_tables, run_paths, write_run
 from transforms.sample import Drop
 
 # The most runs that a window is read from. A request to an object store costs far more than a seek.
@@ -50,7 +50,7 @@ def merge_runs(merge: Merge, job: Job) -> None:
     target = storage.join(job.work.runs, f"{digest(paths)}.run")
     if not storage.exists(target):
         drops: dict[Drop, int] = {}
-        tables = [read_table(job.work, run) for run in merge.runs]
+        tables = list(read_tables(job.work, merge.runs))
         located = [locate(table, number, drops) for number, table in enumerate(tables)]
         rows = np.concatenate([table.rows for table in tables])
         rows["drop"] = np.concatenate([numbers for _, numbers in located])
@@ -58,6 +58,5 @@ def merge_runs(merge: Merge, job: Job) -> None:
         slots = np.concatenate([slots for slots, _ in located])[order]
         extras = {each for table in tables for each in table.extras}
         write_run(target, RunTable(rows[order], list(drops), extras), gather_entries(paths, slots))
-    for path in paths:
-        storage.remove(path)
+    storage.for_each(storage.remove, paths, at=target)
     count_progress(job.work, "Merging", len(paths))

@@ -7,11 +7,12 @@ come before those pointed at.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import struct
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -124,6 +125,10 @@ def read_table(work: Work, run: storage.Stat) -> RunTable:
     raise discard_damaged(path, f"The work file {path} was damaged")
 
 
+def read_tables(work: Work, runs: Iterable[storage.Stat]) -> Iterator[RunTable]:
+    return storage.concurrently(lambda run: read_table(work, run), runs, at=work.runs)
+
+
 def discard_damaged(run: str, problem: str) -> DamageError:
     storage.remove(run)
     return DamageError(f"{problem}. The samples concerned will be converted again.")
@@ -132,11 +137,12 @@ def discard_damaged(run: str, problem: str) -> DamageError:
 def covered_positions(work: Work, count: int) -> np.ndarray:
     """A mask of the positions whose outcome some sound run holds."""
     covered = np.zeros(count, bool)
-    for run in list_runs(work):
-        try:
+
+    def cover(run: storage.Stat) -> None:
+        with contextlib.suppress(DamageError):
             covered[read_table(work, run).rows["position"]] = True
-        except DamageError:
-            continue
+
+    storage.for_each(cover, list_runs(work), at=work.runs)
     return covered
 
 

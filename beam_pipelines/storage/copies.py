@@ -1,0 +1,56 @@
+"""Local copies, for libraries that open only local paths."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+
+from beam_pipelines import storage
+from beam_pipelines.storage.concurrency import for_each
+from beam_pipelines.storage.failures import StoreError
+from beam_pipelines.storage.paths import Stat, basename, is_local, join, parent
+
+
+def local_copy(path: str) -> str:
+    """A local path with the content and the name of a file or folder. It is fetched once for each machine."""
+    if is_local(path):
+        return path
+    files = dict(_files_below(path, storage.stat(path)))
+    folder = machine_path(repr(files))
+
+    def fetch(url: str) -> None:
+        if not os.path.exists(target := join(folder, url[len(parent(path)) + 1 :])):
+            with storage.open_read(url) as source, storage.publish(target) as copy:
+                shutil.copyfileobj(source, copy, 8 << 20)
+
+    with open(f"{folder}.lock", "wb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        storage.remove_partial_files(folder)
+        for_each(fetch, files, at=path)
+    return join(folder, basename(path))
+
+
+def machine_path(subject: str) -> str:
+    """A private temporary path, on which this user's processes on one machine agree."""
+    import hashlib
+    import tempfile
+
+    folder = join(tempfile.gettempdir(), f"beam-pipelines-{os.getuid()}")
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    if os.lstat(folder).st_uid != os.getuid():  # Its owner could swap a teacher, which is code.
+        raise StoreError(
+            errno.EPERM, f"{folder} belongs to another user. Set TMPDIR to a folder of your own."
+        )
+    return join(folder, hashlib.sha256(os.fsencode(subject)).hexdigest()[:32])
+
+
+def _files_below(path: str, found: Stat) -> Iterator[tuple[str, Stat]]:
+    if not found.is_dir:
+        yield path, found
+        return
+    for entry in storage.list_dir(path):
+        if entry.name not in (".", ".."):  # A key may have such parts, which would lead out of the copy.
+            yield from _files_below(join(path, entry.name), entry)

@@ -1,0 +1,82 @@
+"""What `storage` does without a store. The rest is in tests/stores."""
+
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from beam_pipelines import storage
+
+REMOTE = "memory://anywhere"
+
+
+def python(script):
+    return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+
+
+def test_a_local_file_appears_whole_or_not_at_all(tmp_path):
+    storage.write(path := f"{tmp_path}/new/file", b"old")
+    with pytest.raises(KeyError), storage.publish(path) as file:
+        file.write(b"new")
+        raise KeyError
+    assert {found.name: found.read_bytes() for found in (tmp_path / "new").iterdir()} == {"file": b"old"}
+    assert storage.read_ranges([(path, 1, 1), (path, 2, 9), (path, 9, 1)]) == [b"l", b"d", b""]
+    assert storage.local_copy(path) == path
+
+
+def test_importing_it_brings_no_client():
+    loaded = python("import sys, beam_pipelines.storage; print(*sys.modules)").stdout.split()
+    assert "beam_pipelines.storage" in loaded
+    assert not {"boto3", "google.auth", "fsspec", "numpy", "concurrent.futures"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "client", "extra"), [("s3", "boto3", "aws"), ("gs", "google.auth", "gcp")]
+)
+def test_a_missing_client_gives_its_install_line(scheme, client, extra):
+    hide = f"import sys; sys.modules[{client!r}] = None"
+    result = python(f"{hide}; from beam_pipelines import storage; storage.store_of('{scheme}://')")
+    assert result.stderr.splitlines()[-1].endswith(f'pip install "beam-pipelines[{extra}]"')
+
+
+def test_an_unknown_scheme_is_named():
+    with pytest.raises(storage.StoreSetupError, match="gz:// paths cannot be opened"):
+        storage.exists("gz://bucket/in")
+
+
+def test_results_come_in_order_though_the_first_finishes_last():
+    last_began = threading.Event()
+
+    def wait(number):
+        if number == 3:
+            last_began.set()
+        return number if last_began.wait(30) else None
+
+    assert list(storage.concurrently(wait, range(4), at=REMOTE)) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("size", "taken"), [(1, 33), (30 << 20, 3), (1 << 30, 2)])
+def test_running_ahead_is_bounded_and_leaves_no_thread(size, taken):
+    items, before = iter(range(1000)), set(threading.enumerate())
+    results = storage.concurrently(str, items, at=REMOTE, size=lambda _: size)
+    assert (next(results), next(items)) == ("0", taken)
+    results.close()
+    assert set(threading.enumerate()) <= before
+
+
+def test_an_exception_comes_in_its_turn():
+    results = storage.concurrently(lambda number: 6 // number, [3, 0, 1], at=REMOTE)
+    assert next(results) == 2
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+
+
+def test_beams_flags_hold_for_one_job(monkeypatch):
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "before")
+    before = dict(os.environ)
+    with storage.beam_settings(["--s3_region_name", "north", "--aws_session_token=a=", "--job_name=x"]):
+        assert dict(os.environ) == before | {"AWS_DEFAULT_REGION": "north", "AWS_SESSION_TOKEN": "a="}
+        assert "a=" not in storage.endpoints().values()
+    assert dict(os.environ) == before
