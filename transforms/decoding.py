@@ -96,7 +96,7 @@ class FilePicture(Picture):
         return upright(self._stored(1), self.header.orientation)[top:bottom, left:right]
 
     def shared(self, shrink: float) -> Picture:
-        # Left to themselves, users that shrink by different amounts would each decode at a scale of their own.
+        # Left to themselves, users that shrink by different amounts would decode at different scales.
         whole = self._cropped((0, 0, *self.size))
         whole._shrink = shrink
         return whole

@@ -55,10 +55,23 @@ class Picture:
             return self
         (left, top, right, bottom), (width, height) = margins, self.size
         canvas = np.empty((top + height + bottom, left + width + right, self.channels), np.uint8)
-        # Broadcasting a whole row is many times faster than broadcasting one pixel.
-        canvas[:] = with_channels(np.full((1, canvas.shape[1], 3), fill, np.uint8), self.channels)
+        canvas[:] = self._row(canvas.shape[1], fill)
         canvas[top : top + height, left : left + width] = self.pixels()
         return self.with_pixels(canvas)
+
+    def painted(self, box: Box, fill: tuple[int, int, int]) -> Picture:
+        """The picture with an opaque colour on what it has of `box`."""
+        left, top = max(box[0], 0), max(box[1], 0)
+        right, bottom = min(box[2], self.size[0]), min(box[3], self.size[1])
+        if left >= right or top >= bottom:
+            return self
+        canvas = self.pixels().copy()
+        canvas[top:bottom, left:right] = self._row(right - left, fill)
+        return self.with_pixels(canvas)
+
+    def _row(self, width: int, fill: tuple[int, int, int]) -> np.ndarray:
+        # Broadcasting a whole row is many times faster than broadcasting one pixel.
+        return with_channels(np.full((1, width, 3), fill, np.uint8), self.channels)
 
     def _cropped(self, box: Box) -> Picture:
         left, top, right, bottom = box

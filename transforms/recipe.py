@@ -7,16 +7,21 @@ import contextlib
 import dataclasses
 import inspect
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
-from transforms.checks import check_name
+from transforms.checks import check_name, check_number
 from transforms.errors import BadImage, SetupError
 from transforms.geometry import Size
 from transforms.ops import OPS
-from transforms.ops.base import Op
+from transforms.ops.base import Op, RandomOp, argument_rank
+from transforms.ops.face import AlignFace
 from transforms.ops.resize import ResizePow2
+from transforms.presets import PRESETS
 
+_Made = TypeVar("_Made")
 _EXAMPLE = '"center_crop|resize(256, filter=bicubic)"'
+_QUOTED_EXAMPLE = "\"flip|rand_augment('rand-m9-mstd0.5')\""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,9 +30,19 @@ class Recipe:
 
     ops: tuple[Op, ...] = ()
 
+    def __post_init__(self) -> None:
+        moved = None
+        for op in self.ops:
+            if moved and isinstance(op, AlignFace):
+                raise SetupError(f"Put {op} before {moved}: landmarks are in pixels of the source image.")
+            moved = moved or (op if op.moves_pixels else None)
+
     @classmethod
     def parse(cls, text: str) -> Recipe:
-        """Reads `op|op(1, name=word)`. Arguments are literals or bare words; nothing is evaluated."""
+        """Reads `op|preset|op(1, name=word)`, and expands the presets.
+
+        Arguments are literals or bare words; nothing is evaluated.
+        """
         if not text.strip():
             return cls()
         try:
@@ -36,9 +51,10 @@ class Recipe:
                 # The brackets let a long recipe run over several lines.
                 tree = ast.parse(f"({text}\n)", mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
-            raise SetupError(f"Cannot read the recipe {text!r}. Write it like {_EXAMPLE}.") from None
+            example = _QUOTED_EXAMPLE if "rand-" in text else _EXAMPLE
+            raise SetupError(f"Cannot read the recipe {text!r}. Write it like {example}.") from None
         try:
-            return cls(tuple(_op(node) for node in _between_bars(tree)))
+            return cls(tuple(op for node in _between_bars(tree) for op in _ops(node)))
         except RecursionError:
             raise SetupError("The recipe is too long or too deeply nested.") from None
 
@@ -62,19 +78,34 @@ class Recipe:
 def build_op(name: str, /, *arguments: object, **keywords: object) -> Op:
     """The op of that name. Raises a SetupError that says what is wrong with the name or an argument."""
     check_name("op", name, OPS)
-    fields = [field.name for field in dataclasses.fields(OPS[name])]
+    with _blaming(name):
+        op = _called(OPS[name], arguments, keywords)
+        check_number("p", op.p, 0, 1)
+        return op
+
+
+@contextlib.contextmanager
+def _blaming(name: str) -> Iterator[None]:
     try:
-        if not fields and (arguments or keywords):
-            raise SetupError("It takes no arguments.")
-        for keyword in keywords:
-            check_name("argument", keyword, fields)
-        try:
-            inspect.signature(OPS[name]).bind(*arguments, **keywords)
-        except TypeError as error:
-            raise SetupError(f"{str(error).capitalize()}. Its arguments are {', '.join(fields)}.") from None
-        return OPS[name](*arguments, **keywords)
+        yield
     except SetupError as error:
         raise SetupError(f"{name}: {error}") from None
+
+
+def _called(maker: Callable[..., _Made], arguments: Sequence[Any], keywords: dict[str, Any]) -> _Made:
+    signature = inspect.signature(maker)
+    names = sorted(signature.parameters, key=argument_rank)
+    if (arguments and names in ([], ["p"])) or (keywords and not names):
+        raise SetupError(f"It takes no arguments{' but p, by name' if names else ''}.")
+    for keyword in keywords:
+        check_name("argument", keyword, names)
+    try:
+        signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        draws = isinstance(maker, type) and issubclass(maker, RandomOp)
+        hint = " Give options by name, and a range as (low, high)." if draws and arguments else ""
+        raise SetupError(f"{str(error).capitalize()}. Its arguments are {', '.join(names)}.{hint}") from None
+    return maker(*arguments, **keywords)
 
 
 def _surviving_sizes(op: Op, sizes: Sequence[Size]) -> Iterator[Size]:
@@ -90,14 +121,19 @@ def _between_bars(node: ast.expr) -> list[ast.expr]:
     return [node]
 
 
-def _op(node: ast.expr) -> Op:
-    if isinstance(node, ast.Name):
-        return build_op(node.id)
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-        keywords = {item.arg: _literal(item.value) for item in node.keywords if item.arg}
-        if len(keywords) == len(node.keywords):
-            return build_op(node.func.id, *map(_literal, node.args), **keywords)
-    raise SetupError(f"{ast.unparse(node)!r} is not an op. Write a recipe like {_EXAMPLE}.")
+def _ops(node: ast.expr) -> tuple[Op, ...]:
+    """The op that a term names, or those of a preset."""
+    call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
+    if not isinstance(call.func, ast.Name) or not all(item.arg for item in call.keywords):
+        raise SetupError(f"{ast.unparse(node)!r} is not an op. Write a recipe like {_EXAMPLE}.")
+    name = call.func.id
+    check_name("op", name, [*OPS, *PRESETS])
+    arguments = [_literal(argument) for argument in call.args]
+    keywords = {str(item.arg): _literal(item.value) for item in call.keywords}
+    if name in OPS:
+        return (build_op(name, *arguments, **keywords),)
+    with _blaming(name):
+        return Recipe.parse(_called(PRESETS[name], arguments, keywords)).ops
 
 
 def _literal(node: ast.expr) -> object:
@@ -106,4 +142,6 @@ def _literal(node: ast.expr) -> object:
     try:
         return ast.literal_eval(node)
     except (ValueError, TypeError):
-        raise SetupError(f"An argument is a number, a word or a tuple, not {ast.unparse(node)!r}.") from None
+        raise SetupError(
+            f"An argument is a number, a word, a tuple or text in quotes, not {ast.unparse(node)!r}."
+        ) from None

@@ -23,7 +23,9 @@ def _parse_colour(value: Any) -> tuple[int, ...]:
 class ImageOptions:
     """Images"""
 
-    ops: str = flag("", 'The recipe, such as "center_crop|resize(256)|grayscale".', metavar="RECIPE")
+    ops: str = flag(
+        "", 'The recipe, such as "random_resized_crop(224)|flip". See beam-pipelines ops.', metavar="RECIPE"
+    )
     size: int | None = flag(
         None, "Short for center_crop|resize(N), after any --ops.", parse=whole_number(1), metavar="N"
     )

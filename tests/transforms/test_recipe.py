@@ -8,6 +8,7 @@ import pytest
 
 from transforms.errors import SetupError
 from transforms.ops import OPS
+from transforms.presets import PRESETS
 from transforms.recipe import Recipe
 
 ROOT = Path(__file__).parents[2]
@@ -21,6 +22,14 @@ ROOT = Path(__file__).parents[2]
         ("resize(height=2, width=3, filter=box)", "resize(3, 2, filter=box)"),
         ("pad(1, bottom=0, fill=[1, 2, 3])", "pad(1, bottom=0, fill=(1, 2, 3))"),
         ("letterbox(8, fill=0)|crop_ratio(1, .75)", "letterbox(8)|crop_ratio(1, 0.75)"),
+        ("flip(p=0.5)|flip(vertical, p=1)|swap_rb(p=0.25)", "flip|flip(axis=vertical, p=1)|swap_rb(p=0.25)"),
+        ("brightness(0.9)|contrast(2)|blur(2)", "brightness((0.1, 1.9))|contrast((0, 3))|blur((2, 2))"),
+        (
+            "affine(p=0.5, distribution=normal, rotate=5)",
+            "affine(rotate=(-5, 5), distribution=normal, p=0.5)",
+        ),
+        ("rand_augment('rand-m2', face)", "rand_augment('rand-m2', family=face)"),
+        ("min_size(9)|lsun(64)|flip", "min_size(9)|center_crop|resize(64)|flip"),
         ("crop(0, 0, 1, 1)|resize_pow2(nearest)", "crop(0, 0, 1, 1)|resize_pow2(filter=nearest)"),
     ],
 )
@@ -47,6 +56,30 @@ def test_ops_with_the_same_arguments_still_differ():
         ("resize(2.5)", "not 2.5"),
         ("resize(True)", "not True"),
         ("swap_rb(1)", "no arguments"),
+        ("flip(p=50)", "flip: p must be a number from 0 to 1, not 50"),
+        ("resize(8, p=often)", "p must be a number"),
+        ("random_resize_crop(8)", "Did you mean 'random_resized_crop'"),
+        ("ada_face", "Did you mean 'adaface'"),
+        ("adaface(crops=1)", "adaface: Unknown argument 'crops'. Did you mean 'crop'"),
+        ("lsun(0)", "lsun: resize: width must be"),
+        ("keras_insightface(50)", "100 or more for RandAugment"),
+        ("brightness(0.8, 1.2)", "a range as (low, high)"),
+        ("brightness((1.2, 0.8))", "factor must be a number or (low, high)"),
+        ("blur(())", "radius must be a number or (low, high)"),
+        ("hue(0.6)", "from 0 to 0.5, not 0.6"),
+        ("noise(1e999)", "not inf"),
+        ("jpeg(50.5)", "whole number"),
+        ("affine", "Give shift, rotate"),
+        ("affine(rotate=5, fill=egde)", "Did you mean 'edge'"),
+        ("contrast(0.1, per_channel=false)", "True or False"),
+        ("blur(1, distribution=norml)", "Did you mean 'normal'"),
+        ("rand_augment(rand-m9)", "in quotes"),
+        ("rand_augment(rand-m9-mstd0.5)", "rand_augment('rand-m9-mstd0.5')"),
+        ("rand_augment('rand-m9-std1')", "Cannot read 'std1'"),
+        ("rand_augment('rand-p2')", "p must be a number from 0 to 1"),
+        ("rand_augment('rand-n1.5')", "n must be a whole number"),
+        ("center_crop|hue(0.1)|align_face(64)", "Put align_face(64) before center_crop"),
+        ("flip|align_face(64)", "before flip"),
         ("pad(-1)", "not -1"),
         ("pad_square(fill=(1, 2))", "fill must be"),
         ("crop_ratio(0, 1)", "above 0"),
@@ -93,7 +126,7 @@ def test_a_survey_that_leaves_nothing_is_refused():
 @pytest.mark.parametrize(
     ("code", "absent"),
     [
-        ("from transforms import Recipe; Recipe.parse('resize(8)')", {"numpy", "PIL", "apache_beam"}),
+        ("from transforms import Recipe; Recipe.parse('resize(8)|heavier')", {"numpy", "PIL", "apache_beam"}),
         ("import transforms.headers", {"numpy", "PIL", "apache_beam"}),
         ("import transforms.steps", {"apache_beam"}),
     ],
@@ -104,5 +137,5 @@ def test_imports_stay_light(code, absent):
 
 
 def test_the_manual_has_every_op():
-    manual = (ROOT / "docs" / "images.md").read_text()
-    assert [name for name in OPS if not re.search(rf"\| `{name}[(`]", manual)] == []
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("images.md", "augmentation.md"))
+    assert [name for name in [*OPS, *PRESETS] if not re.search(rf"\| `{name}[(`]", manual)] == []

@@ -2,7 +2,20 @@
 
 from __future__ import annotations
 
-from transforms.ops import colour, crop, filters, pad, resize
+from transforms.ops import (
+    colour,
+    crop,
+    damage,
+    face,
+    filters,
+    jitter,
+    occlude,
+    pad,
+    rand_augment,
+    random_crop,
+    resize,
+    warp,
+)
 from transforms.ops.base import Op
 
 OPS: dict[str, type[Op]] = {
@@ -18,8 +31,28 @@ OPS: dict[str, type[Op]] = {
         pad.Pad,
         pad.PadSquare,
         pad.Letterbox,
+        face.AlignFace,
         filters.MinSize,
         colour.Grayscale,
         colour.SwapRedBlue,
+        warp.Flip,
+        random_crop.RandomCrop,
+        random_crop.RandomResizedCrop,
+        warp.Affine,
+        jitter.Brightness,
+        jitter.AddLight,
+        jitter.Contrast,
+        jitter.Saturation,
+        jitter.Hue,
+        jitter.ColorJitter,
+        damage.Blur,
+        damage.Noise,
+        damage.JpegDamage,
+        damage.DownUp,
+        occlude.Cutout,
+        occlude.Erase,
+        occlude.FaceMask,
+        occlude.BlackoutCrop,
+        rand_augment.RandAugment,
     )
 }

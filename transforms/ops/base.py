@@ -17,6 +17,16 @@ if TYPE_CHECKING:
 MAX_SIDE = 65_500
 
 
+def argument_rank(name: str) -> tuple[bool, bool]:
+    """Sorts the arguments that many ops share after an op's own."""
+    return name == "p", name == "distribution"
+
+
+def spelled(value: object) -> str:
+    """An argument as a recipe has it: words go without quotes."""
+    return value if isinstance(value, str) and value.isidentifier() else repr(value)
+
+
 @dataclasses.dataclass(frozen=True)
 class Op(ABC):
     """One step of a recipe: a frozen dataclass whose fields are its arguments, checked at construction."""
@@ -29,11 +39,6 @@ class Op(ABC):
 
     p: float = dataclasses.field(default=1, kw_only=True)
     """The probability that the op is applied."""
-
-    @classmethod
-    def arguments(cls) -> list[dataclasses.Field[object]]:
-        """The fields in the order in which a recipe takes them."""
-        return sorted(dataclasses.fields(cls), key=lambda field: (field.kw_only is True, field.name == "p"))
 
     @property
     def is_random(self) -> bool:
@@ -60,10 +65,11 @@ class Op(ABC):
     def __str__(self) -> str:
         """The op as a recipe spells it: leading sizes by position, the rest by name, defaults left out."""
         arguments: list[str] = []
-        for place, field in enumerate(self.arguments()):
+        fields = sorted(dataclasses.fields(self), key=lambda field: argument_rank(field.name))
+        for place, field in enumerate(fields):
             value = getattr(self, field.name)
             if value != field.default:
-                text = value if isinstance(value, str) and value.isidentifier() else repr(value)
+                text = spelled(value)
                 positional = place == len(arguments) and field.default in (None, dataclasses.MISSING)
                 positional = positional and not any("=" in argument for argument in arguments)
                 arguments.append(text if positional else f"{field.name}={text}")

@@ -16,6 +16,7 @@ class Grayscale(Op):
     """Sets red, green and blue to their luma."""
 
     name = "grayscale"
+    moves_pixels = False
 
     def apply(self, picture: Picture) -> Picture:
         from transforms.channels import from_pillow, to_pillow
@@ -32,6 +33,7 @@ class SwapRedBlue(Op):
     """Turns RGB into BGR, or back."""
 
     name = "swap_rb"
+    moves_pixels = False
 
     def apply(self, picture: Picture) -> Picture:
         if picture.channels == 1:

@@ -1,0 +1,87 @@
+"""Face alignment as in CelebA-HQ (Karras et al., "Progressive Growing of GANs", appendix C)."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from PIL import Image, ImageFilter, ImageStat
+
+from transforms.channels import from_pillow, to_pillow
+from transforms.errors import BadImage
+from transforms.picture import Picture
+
+# As fractions of the side of the square.
+_CONTEXT = 0.1
+_BLUR = 0.02
+_BLUR_INSIDE = 0.1
+_FADE_OUTSIDE = 0.3
+
+
+def aligned(picture: Picture, landmarks: np.ndarray, size: int) -> Picture:
+    """The square around the face, `size` pixels a side. Raises BadImage for landmarks that give none."""
+    corners = face_square(landmarks)
+    if not (corners.mean(axis=0) >= 0).all() or not (corners.mean(axis=0) <= picture.size).all():
+        raise BadImage(f"its landmarks lie outside its {picture.size[0]}x{picture.size[1]} pixels")
+    side = math.dist(corners[0], corners[1])
+    low = np.floor(corners.min(axis=0) - _CONTEXT * side).clip(min=0).astype(int)
+    high = np.minimum(np.ceil(corners.max(axis=0) + _CONTEXT * side), picture.size).astype(int)
+    left, top, right, bottom = (*low.tolist(), *high.tolist())
+    # A warp does not antialias. So it keeps the scale, between two resizes that do; the first saves work.
+    scale = min(1, 2 * size / side)
+    width, height = (max(1, round(length * scale)) for length in (right - left, bottom - top))
+    pixels = picture.cropped((left, top, right, bottom)).resized((width, height)).pixels()
+    corners = (corners - low) * (width, height) / (high - low)
+    image, corners = _extended(pixels, corners, side * scale)
+    warped = max(size, round(side * scale))
+    across, down = (corners[1] - corners[0]) / warped, (corners[3] - corners[0]) / warped
+    matrix = np.column_stack([across, down, corners[0]]).ravel().tolist()
+    image = image.transform((warped, warped), Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC)
+    return picture.with_pixels(from_pillow(image)).resized((size, size))
+
+
+def face_square(landmarks: np.ndarray) -> np.ndarray:
+    """The corners, clockwise from the top left, in coordinates where the first pixel's centre is 0.5."""
+    if np.size(landmarks) != 10 or not np.isfinite(landmarks).all():
+        raise BadImage("its landmarks are not five finite points")
+    points = np.asarray(landmarks, float).reshape(5, 2) + 0.5
+    eyes = points[:2].mean(axis=0)
+    eye_to_eye, eyes_to_mouth = points[1] - points[0], points[3:].mean(axis=0) - eyes
+    rightwards = np.array([eyes_to_mouth[1], -eyes_to_mouth[0]])
+    half_side = max(2 * math.hypot(*eye_to_eye), 1.8 * math.hypot(*eyes_to_mouth))
+    if half_side < 1 or not eyes_to_mouth.any():
+        raise BadImage("its landmarks coincide")
+    # Lists differ on whose left the left eye is. Taken the wrong way round, the two directions would cancel.
+    across = rightwards + math.copysign(1, eye_to_eye @ rightwards) * eye_to_eye
+    across *= half_side / math.hypot(*across)
+    down = np.array([-across[1], across[0]])
+    centre = eyes + 0.1 * eyes_to_mouth
+    return centre + np.array([-across - down, across - down, across + down, down - across])
+
+
+def _extended(pixels: np.ndarray, corners: np.ndarray, side: float) -> tuple[Image.Image, np.ndarray]:
+    """An image that holds the whole square, and its corners there. What is added is a fading reflection."""
+    size = np.array(pixels.shape[1::-1])
+    overhangs = np.array([-corners.min(axis=0), corners.max(axis=0) - size])
+    if overhangs.max() <= 0:
+        return to_pillow(pixels), corners
+    # The margin beyond the square is there for the blur and the warp to read.
+    before, after = np.where(overhangs > 0, np.ceil(overhangs + 3 * _BLUR * side) + 2, 0).astype(int)
+    image = to_pillow(np.pad(pixels, ((before[1], after[1]), (before[0], after[0]), (0, 0)), "reflect"))
+    x, y = (_beyond_edges(*margins) / side for margins in zip(before, size, after, strict=True))
+    beyond = np.maximum(x[None, :], y[:, None])
+    blurred = image.filter(ImageFilter.GaussianBlur(_BLUR * side))
+    median = Image.new(image.mode, image.size, tuple(ImageStat.Stat(to_pillow(pixels)).median))
+    image = Image.composite(blurred, image, _mask(1 + beyond / _BLUR_INSIDE))
+    return Image.composite(median, image, _mask(beyond / _FADE_OUTSIDE)), corners + before
+
+
+def _beyond_edges(before: int, length: int, after: int) -> np.ndarray:
+    """How far each pixel of a padded axis is past the nearer padded edge; negative inside the photo."""
+    at = np.arange(-before, length + after, dtype=np.float32)
+    nowhere = np.full_like(at, -np.inf)
+    return np.maximum(-at if before else nowhere, at - (length - 1) if after else nowhere)
+
+
+def _mask(weights: np.ndarray) -> Image.Image:
+    return Image.fromarray(np.rint(weights.clip(0, 1) * 255).astype(np.uint8))

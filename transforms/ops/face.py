@@ -1,0 +1,49 @@
+"""The op that aligns a face by its landmarks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from transforms.checks import check_integer
+from transforms.dice import Dice
+from transforms.errors import SetupError
+from transforms.geometry import Size
+from transforms.ops.base import MAX_SIDE, Op
+from transforms.ops.crop import CenterCrop
+
+if TYPE_CHECKING:
+    from transforms.picture import Picture
+    from transforms.sample import Sample
+
+
+@dataclass(frozen=True)
+class AlignFace(Op):
+    """Cuts out the square around a face, upright, from five landmarks, as CelebA-HQ was made."""
+
+    name = "align_face"
+    size: int
+
+    def __post_init__(self) -> None:
+        check_integer("size", self.size, 1, MAX_SIDE)
+
+    def output_size(self, size: Size) -> Size:
+        return self.size, self.size
+
+    def apply(self, picture: Picture) -> Picture:
+        """What an image gets when `p` leaves it unaligned: its middle, at the size of the others."""
+        return CenterCrop().apply(picture).resized((self.size, self.size))
+
+    def apply_to(self, sample: Sample, dice: Dice | None) -> Picture:
+        from transforms.kernels.face import aligned
+
+        assert sample.picture is not None
+        if sample.landmarks is None:
+            # Not a reject: every other image would go the same way.
+            raise SetupError(
+                f"{self.name} needs landmarks, and {sample.key!r} has none. Give a --label_file with five "
+                "points for each image, such as CelebA's list_landmarks_celeba.txt, and align first."
+            )
+        if not self._happens(dice):
+            return self.apply(sample.picture)
+        return aligned(sample.picture, sample.landmarks, self.size)
