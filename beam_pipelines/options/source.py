@@ -37,25 +37,34 @@ class SourceOptions:
     input_format: str = flag(
         "auto", "The input's format, where detection by content is wrong.", metavar="FORMAT"
     )
+    exclude: tuple[str, ...] = flag(
+        (),
+        "Files and folders to pass over, in archives too: a name, a path from the top, or a pattern.",
+        repeat=True,
+        metavar="PATTERN",
+    )
     image_dataset: str | None = flag(
-        None, "The HDF5 dataset that holds the images: a path, a name or a pattern.", metavar="NAME"
+        None, "The array that holds the images: a path, a name or a pattern.", metavar="NAME"
     )
     label_dataset: str | None = flag(
-        None, "The HDF5 dataset that holds the labels: a path, a name or a pattern.", metavar="NAME"
+        None, "The array that holds the labels: a path, a name or a pattern.", metavar="NAME"
     )
     axes: str | None = flag(
         None, "The axis order of an image array, such as NHWC, NCHW or NHW.", parse=_axes, metavar="ORDER"
     )
     stored_labels: str = flag(
         "auto",
-        "Whether the numbers stored with RecordIO and HDF5 images are classes, or only attributes.",
+        "Whether the numbers stored with RecordIO images and arrays are classes, or only attributes.",
         choices=("auto", "classes", "attributes"),
     )
     image_feature: str | None = flag(None, "The TFRecord feature that holds the image.", metavar="NAME")
     label_feature: str | None = flag(None, "The TFRecord feature that holds the label.", metavar="NAME")
     key_feature: str | None = flag(None, "The TFRecord feature that names the sample.", metavar="NAME")
     image_shape: tuple[int, ...] | None = flag(
-        None, "The shape of one image that is stored flat, such as 32,32,3.", parse=_shape, metavar="H,W[,C]"
+        None,
+        "The shape of one image that is stored flat, such as 32,32,3; for arrays of planes, 3,32,32.",
+        parse=_shape,
+        metavar="H,W[,C]",
     )
     pixel_range: tuple[float, float] | None = flag(
         None,
@@ -63,6 +72,10 @@ class SourceOptions:
         parse=_range,
         metavar="LOW,HIGH",
     )
+    stacked_count: int = flag(
+        1_000_000, "How many images --input_format stacked_mnist makes.", parse=whole_number(1), metavar="N"
+    )
+    stacked_seed: int = flag(123, "Seeds the digits of stacked MNIST.", parse=whole_number(0), metavar="N")
     resolution: int | None = flag(
         None,
         "Which side to read where the input holds each image at several (default: the largest).",

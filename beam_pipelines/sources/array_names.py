@@ -6,7 +6,7 @@ import fnmatch
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,10 @@ from beam_pipelines.sources.splits import split_in, words
 _IMAGE_WORDS = {"data", "image", "images", "img", "imgs", "x"}
 _LABEL_WORDS = {"label", "labels", "target", "targets", "y"}
 _CHANNELS = (1, 3, 4)
+_UNNAMED = {"arr_0": "images", "arr_1": "labels"}
+"""What `numpy.savez(path, images, labels)` calls them."""
+_FLAT_SHAPES = {784: (28, 28)}
+"""Other lengths fit several shapes or orders that are in use: 3072 is CHW in CIFAR and HWC elsewhere."""
 
 
 class ArrayInfo(NamedTuple):
@@ -27,6 +31,10 @@ class ArrayInfo(NamedTuple):
     dtype: np.dtype
     chunks: tuple[int, ...] | None = None
     is_text: bool = False
+
+    @classmethod
+    def of(cls, name: str, array: Any) -> ArrayInfo:
+        return cls(name, array.shape, array.dtype, is_text=array.dtype.kind in "SU")
 
     def __str__(self) -> str:
         return f"{self.name} ({'text' if self.is_text else self.dtype} {list(self.shape)})"
@@ -55,6 +63,14 @@ def pair_arrays(
     by_split = _images_by_split(path, arrays, options.image_dataset)
     pairings, notices = [], []
     for split, images in by_split.items():
+        if len(images.shape) == 2:
+            images = _unflattened(path, images, options.image_shape)
+            if not options.image_shape:
+                notices.append(
+                    f"Took the rows of {images.name} in {path} for {list(images.shape[1:])} images."
+                )
+            if options.axes and not options.axes.startswith("N"):
+                raise UsageError(f"--axes must start with N for the flattened images of {path}.")
         axes = _axes(path, images, options.axes)
         labels = _labels(path, arrays, images, images.shape[axes.index("N")], options.label_dataset)
         pairings.append(Pairing(split, images, axes, labels))
@@ -89,7 +105,8 @@ def _images_by_split(
         )
     if not candidates:
         raise NoImagesError(
-            f"{path} holds no uint8 array of images, only {_listed(arrays) or 'empty groups'}. Check --input."
+            f"{path} holds no array of images, only {_listed(arrays) or 'empty ones'}. "
+            "Check --input, or name one with --image_dataset."
         )
 
     groups_are_splits = len({array.group for array in candidates}) > 1 and (
@@ -115,12 +132,23 @@ def _one_of(path: str, rivals: Sequence[ArrayInfo]) -> ArrayInfo:
     return max(rivals, key=lambda array: math.prod(array.shape))
 
 
+def _unflattened(path: str, images: ArrayInfo, given: tuple[int, ...] | None) -> ArrayInfo:
+    rows, length = images.shape
+    shape = given or _FLAT_SHAPES.get(length)
+    if shape is None or math.prod(shape) != length:
+        raise NoImagesError(
+            f"{path}: if {images} holds flattened images, give --image_shape with sizes that multiply to "
+            f"{length}, in the stored order: H,W or H,W,C or C,H,W."
+        )
+    return images._replace(shape=(rows, *shape))
+
+
 def _axes(path: str, images: ArrayInfo, given: str | None) -> str:
     shape = images.shape
-    if images.dtype != np.uint8 or len(shape) not in (3, 4):
-        raise UsageError(
-            f"{path}: {images} is not uint8 with 3 or 4 axes, and other types and flattened images cannot "
-            "be read. Store it so, or name another array with --image_dataset."
+    if images.dtype.kind not in "biuf" or len(shape) not in (3, 4):
+        raise NoImagesError(
+            f"{path}: {images} is not an array of numbers with 2 to 4 axes. "
+            "Check --input, or name another array with --image_dataset."
         )
     orders = (
         (given,) if given else ("NHWC", "NCHW") if len(shape) == 4 else ("NHW",) * (shape[2] not in (3, 4))
@@ -194,7 +222,7 @@ def _matching(path: str, arrays: Sequence[ArrayInfo], pattern: str, flag: str) -
 def _says(array: ArrayInfo, vocabulary: set[str]) -> bool:
     """Whether the array's name has one of these words; or its group's, for names like `images/train`."""
     name = array.name if words(array.leaf) == [split_in(array.leaf)] else array.leaf
-    return any(word.lower() in vocabulary for word in words(name))
+    return any(word.lower() in vocabulary for word in words(_UNNAMED.get(name, name)))
 
 
 def _listed(arrays: Sequence[ArrayInfo]) -> str:

@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.array_names import ArrayInfo, Pairing, pair_arrays
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry, Source
 from beam_pipelines.sources.labels import NOT_A_CLASS, are_classes, as_class
+from beam_pipelines.sources.pixel_range import PixelRange, infer_range
 from transforms.sample import Sample
 
 _PARTITION_BYTES = 64 << 20
@@ -24,6 +25,10 @@ PARTITION_ROWS = 16384
 MAX_SLAB_BYTES = 192 << 20
 _PLAIN_SLAB_BYTES = 1 << 20
 _LABELS_AT_ONCE = 1 << 22
+_RANGE_BYTES = 32 << 20
+"""So much of an array's start is looked at to infer its range."""
+_STREAM_PARTITIONS = 8
+"""Each unpacks the stream from its start, which is still much quicker than encoding its images."""
 _SLAB_SHIFT = 32
 """An entry's offset is its slab's number above these bits, and its place in the slab below them."""
 
@@ -39,6 +44,8 @@ class Stack:
     """How many rows are read at once: a whole chunk's, where the array is chunked."""
     labels: ArrayInfo | None
     has_classes: bool
+    pixel_range: PixelRange | None = None
+    """None for uint8."""
 
     @property
     def rows(self) -> int:
@@ -46,7 +53,7 @@ class Stack:
 
     @property
     def row_bytes(self) -> int:
-        return math.prod(self.images.shape) // self.rows
+        return math.prod(self.images.shape) // self.rows * self.images.dtype.itemsize
 
 
 class Partition(NamedTuple):
@@ -63,7 +70,10 @@ class ArraySource(Source):
         pairings, notices = pair_arrays(path, arrays, options)
         self.notices: list[str] = notices
         with self.open() as opened:
-            self.stacks = [self._stack(opened, pairing, options) for pairing in pairings]
+            stacks = [self._stack(opened, pairing, options) for pairing in pairings]
+            self.stacks = [
+                replace(stack, pixel_range=self._range(opened, stack, options)) for stack in stacks
+            ]
         self.has_splits = any(stack.split for stack in self.stacks)
 
     @abc.abstractmethod
@@ -73,6 +83,8 @@ class ArraySource(Source):
     def partitions(self) -> Iterator[Partition]:
         for number, stack in enumerate(self.stacks):
             step = max(min(_PARTITION_BYTES // stack.row_bytes, PARTITION_ROWS) // stack.slab, 1) * stack.slab
+            if not self.seekable:
+                step = math.ceil(stack.rows / _STREAM_PARTITIONS / stack.slab) * stack.slab
             for start in range(0, stack.rows, step):
                 yield Partition(number, start, min(start + step, stack.rows))
 
@@ -88,7 +100,7 @@ class ArraySource(Source):
             yield Entry(str(row), label, stack.split, slab << _SLAB_SHIFT | place, size, fault=fault)
 
     def may_cut(self, before: Entry, after: Entry) -> bool:
-        return before.offset >> _SLAB_SHIFT != after.offset >> _SLAB_SHIFT
+        return self.seekable and before.offset >> _SLAB_SHIFT != after.offset >> _SLAB_SHIFT
 
     def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
         stack = self.stacks[partition.stack]
@@ -97,12 +109,34 @@ class ArraySource(Source):
             images = arrays[stack.images.name]
             attributes = arrays[stack.labels.name] if stack.labels and not stack.has_classes else None
             for _, slab in itertools.groupby(rows, key=lambda row: row // stack.slab):
-                yield from _read_slab(images, stack.axes, attributes, list(slab))
+                yield from _read_slab(images, stack, attributes, list(slab))
+
+    def _range(self, arrays: Mapping[str, Any], stack: Stack, options: SourceOptions) -> PixelRange | None:
+        if stack.images.dtype == np.uint8:
+            return None
+        if options.pixel_range:
+            return PixelRange(*options.pixel_range)
+        try:
+            values = _images(arrays[stack.images.name], stack, slice(0, _RANGE_BYTES // stack.row_bytes + 1))
+        except OSError as error:
+            raise UsageError(
+                f"{self.path}: {_damage(error)}. Copy it again, or give --pixel_range."
+            ) from None
+        values = values[np.isfinite(values)]
+        least, most = (float(values.min()), float(values.max())) if values.size else (math.nan, math.nan)
+        found = infer_range(least, most)
+        if found is None:
+            raise UsageError(
+                f"{self.path}: {stack.images} starts with values from {least:g} to {most:g}, so its range is "
+                "not certain. Give black and white with --pixel_range=LOW,HIGH."
+            )
+        self.notices.append(f"Took the pixels of {stack.images.name} in {self.path} to range from {found}.")
+        return found
 
     def _stack(self, arrays: Mapping[str, Any], pairing: Pairing, options: SourceOptions) -> Stack:
         split, images, axes, labels = pairing
         rows = images.shape[axes.index("N")]
-        row_bytes = math.prod(images.shape) // rows
+        row_bytes = math.prod(images.shape) // rows * images.dtype.itemsize
         if row_bytes > MAX_SAMPLE_BYTES:
             raise UsageError(f"{self.path}: each image of {images} is over 512 MiB. Check --axes.")
         slab = (
@@ -129,20 +163,34 @@ class ArraySource(Source):
         return Stack(split, images, axes, slab, labels, has_classes)
 
 
-def _read_slab(images: Any, axes: str, attributes: Any, rows: list[int]) -> Iterator[Sample]:
+def _images(array: Any, stack: Stack, rows: slice) -> np.ndarray:
+    """Some rows as NHWC or NHW, in their stored type."""
+    if len(array.shape) == 2:
+        values = array[rows].reshape(-1, *stack.images.shape[1:])
+    else:
+        values = array[tuple(rows if axis == "N" else slice(None) for axis in stack.axes)]
+    return values.transpose([stack.axes.index(axis) for axis in "NHWC" if axis in stack.axes])
+
+
+def _read_slab(images: Any, stack: Stack, attributes: Any, rows: list[int]) -> Iterator[Sample]:
     wanted = slice(rows[0], rows[-1] + 1)
     try:
-        pixels = images[tuple(wanted if axis == "N" else slice(None) for axis in axes)]
+        slab = _images(images, stack, wanted)
         numbers = None if attributes is None else _label_rows(attributes, wanted).astype(np.float32)
     except OSError as error:
         reason = _damage(error)
         yield from (Sample(str(row)).rejected(reason) for row in rows)
         return
-    pixels = pixels.transpose([axes.index(axis) for axis in "NHWC" if axis in axes])
+    scaling = stack.pixel_range
     for row in rows:
+        values = slab[row - rows[0]]
+        if scaling and (fault := scaling.fault(values)):
+            yield Sample(str(row)).rejected(fault)
+            continue
         # Copies, so that a sample that waits somewhere does not keep the whole slab alive.
+        pixels = scaling.scale(values) if scaling else np.array(values, order="C")
         vector = None if numbers is None else numbers[row - rows[0]].copy()
-        yield Sample.from_pixels(str(row), np.array(pixels[row - rows[0]], order="C"), attributes=vector)
+        yield Sample.from_pixels(str(row), pixels, attributes=vector)
 
 
 def _scan_labels(labels: Any, rows: range) -> Iterator[tuple[int | str | None, str | None]]:

@@ -30,7 +30,9 @@ class CombinedSource(Source):
             for name, split in zip(members, self.splits, strict=True)
         ]
         self.has_splits = anywhere or any(self.splits)
-        self.files = [file for source in self.members for file in source.files]
+        self.files = list(dict.fromkeys(file for source in self.members for file in source.files))
+        self.ordered = any(source.ordered for source in self.members)
+        self.labels_are_folders = any(source.labels_are_folders for source in self.members)
         self.seekable = all(source.seekable for source in self.members)
         self.class_names = _shared_class_names(members)
         names = ", ".join(list(members)[:4]) + (f" and {len(members) - 4} more" if len(members) > 4 else "")
@@ -46,8 +48,11 @@ class CombinedSource(Source):
 
     def scan(self, partition: Partition) -> Iterator[Entry]:
         prefix, split = self.prefixes[partition.member], self.splits[partition.member]
-        for key, label, own_split, *rest in self.members[partition.member].scan(partition.inner):
-            yield Entry._make((prefix + key, label, own_split or split, *rest))
+        for entry in self.members[partition.member].scan(partition.inner):
+            key, label, own_split, offset, size, stamp, group, *rest = entry
+            if group is not None:  # Each file numbers its groups for itself.
+                group = group * len(self.members) + partition.member
+            yield Entry._make((prefix + key, label, own_split or split, offset, size, stamp, group, *rest))
 
     def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
         prefix = self.prefixes[partition.member]
@@ -58,7 +63,7 @@ class CombinedSource(Source):
 
     def may_cut(self, before: Entry, after: Entry) -> bool:
         # Members are of one format, whose answer may depend on the entries alone.
-        return self.members[0].may_cut(before, after)
+        return self.seekable and self.members[0].may_cut(before, after)
 
 
 def _shared_class_names(members: Mapping[str, Source]) -> Sequence[str] | None:

@@ -1,4 +1,4 @@
-"""From a user's path to a source: the table of formats, and detection by content."""
+"""From a user's path to a source: which of the formats that it holds is meant."""
 
 from __future__ import annotations
 
@@ -8,34 +8,16 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError, suggestion
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import NoImagesError, Source
 from beam_pipelines.sources.combined import CombinedSource
-from beam_pipelines.sources.folder import FolderSource, first_bytes, is_image
+from beam_pipelines.sources.folder import FolderSource, is_image
+from beam_pipelines.sources.formats import FORMATS, Probe, format_of
 from beam_pipelines.sources.tree import Node, Tree
 
-
-class Format(NamedTuple):
-    """A kind of file that packs many samples."""
-
-    source: str
-    """`module.Class` in this package, imported on first use and called with a path and the options."""
-    magic: bytes
-    offsets: tuple[int, ...]
-    """Where the magic may stand."""
-    endings: tuple[str, ...]
-    """Names that promise the format, so that a file with a damaged start is not passed over in silence."""
-
-
-FORMATS = {
-    "recordio": Format("recordio.source.RecordIOSource", b"\x0a\x23\xd7\xce", (0,), (".rec",)),
-    "lmdb": Format("lmdb.source.LmdbSource", b"\xde\xc0\xef\xbe", (16, 24), ("data.mdb",)),
-    "hdf5": Format("hdf5.Hdf5Source", b"\x89HDF\r\n\x1a\n", (0, 512, 1024, 2048), (".h5", ".hdf5")),
-}
 FORMAT_NAMES = ("auto", "folder", *FORMATS)
 
 _PREVIEWS = 10
@@ -56,7 +38,7 @@ def open_source(path: str, options: SourceOptions, *, skip: Sequence[str] = ()) 
             f"--input_format {options.input_format} is not one of {', '.join(FORMAT_NAMES)}.{hint}"
         )
     try:
-        return _open(path, Tree.of(path, skip), options)
+        return _open(path, Tree.of(path, skip, options.exclude), options)
     except PermissionError as error:
         raise UsageError(f"Cannot read {error.filename or path}: permission denied. Grant access.") from None
 
@@ -70,23 +52,25 @@ def _open(path: str, tree: Tree, options: SourceOptions) -> Source:
             storage.read_range(path, 0, 1)  # Tells a forbidden file from an unknown one.
         if wanted in FORMATS:
             return _open_file(wanted, path, options)
+    elif wanted in ("auto", "tfrecord") and not tree.pattern and (known := _described_folder(path, options)):
+        return known
 
-    found = _survey(tree, _MOST_NODES)
+    found = _survey(tree, wanted, _MOST_NODES)
     has_images = bool(found.images)
     if wanted in FORMATS or (found.packed and len(found.images) <= _PREVIEWS):
-        found = found if found.whole else _survey(tree, None)
+        found = found if found.whole else _survey(tree, wanted, None)
     if wanted in FORMATS:
         if wanted not in found.packed:
             raise UsageError(f"{path} holds no {wanted} file. Name the file itself, or drop --input_format.")
         return _open_packed(tree, wanted, found.packed[wanted], options)
 
-    usable, refusals = {}, []
-    for name, nodes in found.packed.items() if wanted == "auto" else ():
-        try:
-            usable[name] = _open_packed(tree, name, nodes, options)
-        except UsageError as error:
-            refusals.append(error)
     only_previews = len(found.images) <= _PREVIEWS and not any("/" in node.path for node in found.images)
+    packed = found.packed if wanted == "auto" else {}
+    minor = {name: nodes for name, nodes in packed.items() if FORMATS[name].gives_way}
+    usable, refusals = _open_each(tree, {name: packed[name] for name in packed if name not in minor}, options)
+    if not usable and only_previews and all(isinstance(error, NoImagesError) for error in refusals):
+        usable, more_refusals = _open_each(tree, minor, options)
+        refusals, minor = refusals + more_refusals, {}
     if has_images and not (usable and only_previews):
         usable["folder"] = FolderSource(tree)
     if len(usable) > 1:
@@ -94,18 +78,29 @@ def _open(path: str, tree: Tree, options: SourceOptions) -> Source:
             f"{path} holds images in more than one format. Choose with --input_format {' or '.join(usable)}."
         )
     if not usable and refusals:
-        raise refusals[0]
+        raise min(refusals, key=lambda error: isinstance(error, NoImagesError))
     if not usable and found.whole:
         raise UsageError(
             f"{path} holds no images in a format that can be read ({', '.join(FORMAT_NAMES[1:])}). "
-            "Check --input, and unpack it if it is an archive."
+            "Check --input and --exclude, and unpack it if it is another kind of archive."
         )
     source = usable.popitem()[1] if usable else FolderSource(tree)
     notices = [f"Left aside: {error}" for error in refusals if not isinstance(error, NoImagesError)]
     if has_images and not isinstance(source, FolderSource):
         notices.append(f"Left aside the loose images in {path}; --input_format folder reads them instead.")
+    for name in sorted(minor.keys() & {"zip", "tar"}):
+        notices.append(
+            f"Left aside {tree.locate(minor[name][0].path)}; --input_format {name} reads such files."
+        )
     source.notices = [*source.notices, *notices]
     return source
+
+
+def _described_folder(path: str, options: SourceOptions) -> Source | None:
+    """A folder whose own metadata says what it holds."""
+    from beam_pipelines.sources.tfrecords.folders import open_folder
+
+    return open_folder(path, options)
 
 
 @dataclass
@@ -116,7 +111,7 @@ class _Survey:
     """False if there is more that was not looked at."""
 
 
-def _survey(tree: Tree, limit: int | None) -> _Survey:
+def _survey(tree: Tree, wanted: str, limit: int | None) -> _Survey:
     """Sorts up to `limit` nodes by kind, and stops early among what is plainly a collection of images."""
     found, seen = _Survey(), 0
     strangers: Counter[str] = Counter()
@@ -131,8 +126,8 @@ def _survey(tree: Tree, limit: int | None) -> _Survey:
                 break
             continue
         extension = os.path.splitext(node.path)[1]
-        head = first_bytes(tree, node) if strangers[extension] < _MOST_STRANGERS else b""
-        if name := _format_of(node.path, head):
+        probe = _probe(tree, node) if strangers[extension] < _MOST_STRANGERS else Probe(node.path)
+        if name := format_of(probe, wanted):
             found.packed.setdefault(name, []).append(node)
         else:
             strangers[extension] += 1
@@ -140,25 +135,41 @@ def _survey(tree: Tree, limit: int | None) -> _Survey:
     return found
 
 
-def _format_of(path: str, head: bytes) -> str | None:
-    for name, format in FORMATS.items():
-        if any(head.startswith(format.magic, offset) for offset in format.offsets):
-            return name
-    return next((name for name, format in FORMATS.items() if path.lower().endswith(format.endings)), None)
+def _probe(tree: Tree, node: Node) -> Probe:
+    try:
+        return Probe.of(tree.locate(node.path), tree.stat(node).size)
+    except (FileNotFoundError, PermissionError):
+        return Probe(node.path)
+
+
+def _open_each(
+    tree: Tree, packed: dict[str, list[Node]], options: SourceOptions
+) -> tuple[dict[str, Source], list[UsageError]]:
+    """A source for each format that gives one, and why the others do not."""
+    usable, refusals = {}, []
+    for name, nodes in packed.items():
+        try:
+            usable[name] = _open_packed(tree, name, nodes, options)
+        except UsageError as error:
+            refusals.append(error)
+    return usable, refusals
 
 
 def _open_packed(tree: Tree, format: str, nodes: Sequence[Node], options: SourceOptions) -> Source:
-    members, strays = {}, []
-    for node in sorted(nodes):
+    members, strays = {}, {}
+    compressed_copies = {f"{node.path}.gz" for node in nodes}
+    for node in sorted(node for node in nodes if node.path not in compressed_copies):
+        path = tree.locate(node.path)
         try:
             # A database is known by its folder.
-            members[node.path.removesuffix("/data.mdb")] = _open_file(format, tree.locate(node.path), options)
+            members[node.path.removesuffix("/data.mdb")] = _open_file(format, path, options)
         except NoImagesError as error:
-            strays.append(error)
+            strays[path] = error
     if not members:
-        raise strays[0]
+        raise next(iter(strays.values()))
     source = CombinedSource(members) if len(members) > 1 else members.popitem()[1]
-    source.notices = [*source.notices, *(f"Left aside: {error}" for error in strays)]
+    unused = (error for path, error in strays.items() if path not in source.files)
+    source.notices = [*source.notices, *(f"Left aside: {error}" for error in unused)]
     return source
 
 
@@ -172,6 +183,8 @@ def _open_file(format: str, path: str, options: SourceOptions) -> Source:
 
 
 def _nothing_at(path: str, tree: Tree) -> str:
+    if tree.exclude and Tree.of(path).children(limit=1):
+        return f"--exclude leaves nothing of {path}."
     if storage.is_dir(path):
         return f"{path} holds no images: it is empty. Check --input."
     if tree.pattern:

@@ -44,10 +44,7 @@ class Hdf5Source(ArraySource):
                 f"{path} cannot be read as HDF5: {error}. Check --input, or copy it again."
             ) from None
         for sibling in self.siblings:
-            labels = _load_npy(sibling)
-            arrays.append(
-                ArrayInfo(_alias(sibling), labels.shape, labels.dtype, None, labels.dtype.kind in "SU")
-            )
+            arrays.append(ArrayInfo.of(_alias(sibling), _load_npy(sibling)))
         super().__init__(path, arrays, options)
         self._check_filters()
         if any(

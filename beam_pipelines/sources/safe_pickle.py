@@ -17,7 +17,7 @@ import numpy as np
 
 
 class PickleError(ValueError):
-    """The pickle is damaged, or it is a `RefusedError`. The text reads well after a file's name and a colon."""
+    """The pickle is damaged or refused. The text reads well after a file's name and a colon."""
 
 
 class RefusedError(PickleError):

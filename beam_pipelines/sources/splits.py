@@ -17,6 +17,9 @@ def is_split(name: str) -> bool:
 
 
 def split_in(name: str) -> str | None:
-    """The split that a name such as `bedroom_val_lmdb` mentions; None if it mentions none, or two."""
-    found = {word.lower(): word for word in words(name) if is_split(word)}
+    """The split that a name such as `bedroom_val_lmdb` mentions; None if it mentions none, or two.
+
+    `t10k` is MNIST's word for its test split.
+    """
+    found = {word.lower(): word for word in words(name.replace("t10k", "test")) if is_split(word)}
     return found.popitem()[1] if len(found) == 1 else None

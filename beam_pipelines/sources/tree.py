@@ -13,8 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from beam_pipelines import storage
-
-_SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
+from beam_pipelines.sources.folder_rules import is_excluded, is_hidden
 
 
 class Node(NamedTuple):
@@ -28,7 +27,7 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class Tree:
-    """What lies below `root` and matches `pattern`, less hidden entries, link loops and `skip`.
+    """What lies below `root` and matches `pattern`, less hidden entries, link loops, `skip` and `exclude`.
 
     A glob is applied while walking instead of being expanded, so that it is divided among workers as a
     folder is, and `**` cannot run round a link loop.
@@ -38,9 +37,10 @@ class Tree:
     pattern: tuple[str, ...] = ()
     """One part a level. Everything below a match belongs to the tree."""
     skip: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, path: str, skip: Sequence[str] = ()) -> Tree:
+    def of(cls, path: str, skip: Sequence[str] = (), exclude: Sequence[str] = ()) -> Tree:
         """The tree of a file, folder or glob. A path that exists is never taken for a glob."""
         root, pattern = path, []
         if storage.exists(path) and not storage.is_dir(path):
@@ -49,7 +49,7 @@ class Tree:
             pattern.insert(0, storage.basename(root))
             root = storage.parent(root)
         outside = (_real(folder) for folder in skip if not _within(_real(root), _real(folder)))
-        return cls(root, tuple(pattern), tuple(outside))
+        return cls(root, tuple(pattern), tuple(outside), tuple(exclude))
 
     def locate(self, path: str) -> str:
         """The full path of a node."""
@@ -62,7 +62,9 @@ class Tree:
         nodes = (
             Node(prefix + name, is_dir, stat)
             for name, is_dir, is_link, stat in _listing(self.locate(folder), wanted)
-            if _admits(wanted, name, is_dir) and (not is_dir or self._may_enter(folder, name, is_link))
+            if _admits(wanted, name, is_dir)
+            and (not is_dir or self._may_enter(folder, name, is_link))
+            and not (self.exclude and is_excluded(prefix + name, self.exclude))
         )
         return sorted(itertools.islice(nodes, limit))
 
@@ -129,7 +131,7 @@ def _listing(
 
 
 def _admits(wanted: set[tuple[str, ...]], name: str, is_dir: bool) -> bool:
-    if name.startswith(".") or name in _SYSTEM_FOLDERS:
+    if is_hidden(name):
         wanted = {rest for rest in wanted if rest and (rest[0] == name or rest[0].startswith("."))}
     if () in wanted:
         return True

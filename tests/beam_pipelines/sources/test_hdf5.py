@@ -145,12 +145,12 @@ def test_flags_settle_what_names_do_not(path):
         ({"data": IMAGES[0]}, {}, "Give it with --axes"),
         ({"data": IMAGES}, {"axes": "NCHW"}, "--axes NCHW does not fit"),
         (
-            {"images": IMAGES / 255, "masks": IMAGES[..., 0]},
+            {"images": IMAGES / 25, "masks": IMAGES[..., 0]},
             {},
-            "images (float64 [20, 6, 5, 3]) is not uint8",
+            "images (float64 [20, 6, 5, 3]) starts with values from",
         ),
         ({"data": IMAGES.reshape(20, -1)}, {}, "flattened"),
-        ({"data": IMAGES[:0]}, {}, "holds no uint8 array"),
+        ({"data": IMAGES[:0]}, {}, "holds no array of images"),
         ({"data": IMAGES, "labels": LABELS[1:]}, {}, "one label for each of the 20 images"),
         (
             {"data": IMAGES, "fine_labels": LABELS, "coarse_labels": LABELS},

@@ -1,0 +1,117 @@
+"""Walking the headers of a tar file.
+
+`tarfile.TarFile` keeps every header that it has seen, and takes a damaged one for the end of the archive.
+"""
+
+from __future__ import annotations
+
+import re
+import tarfile
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from beam_pipelines import storage
+from beam_pipelines.sources.archives.contents import visible_path
+from beam_pipelines.sources.streams import (
+    BrokenStreamError,
+    check_expansion,
+    noticing_damage,
+    open_unpacked,
+    read_exactly,
+)
+
+_BLOCK = tarfile.BLOCKSIZE
+_EXTENSIONS = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE)
+_MOST_EXTENSION_BYTES = 1 << 20
+
+
+class Member(NamedTuple):
+    path: str
+    offset: int
+    """In the unpacked stream."""
+    size: int
+    head: bytes = b""
+    fault: str | None = None
+
+
+class Gap(NamedTuple):
+    """A stretch whose members are lost, names and all."""
+
+    offset: int
+    reason: str
+
+
+def walk(path: str) -> Iterator[Member | Gap]:
+    """The files and links that a folder would show, and the damage between them."""
+    offset, stored = 0, storage.stat(path).size
+    extended: dict[bytes, bytes] = {}
+    is_lost = has_ended = False
+    with open_unpacked(path) as stream:
+        try:
+            with noticing_damage():
+                while block := stream.read(_BLOCK):
+                    info, start = _header(block), offset + _BLOCK
+                    has_ended = not block.strip(b"\0")
+                    check_expansion(path, stored, start)
+                    if info is None:
+                        if not has_ended and not is_lost:
+                            yield Gap(
+                                offset, "the archive is damaged from this byte to the next sound member"
+                            )
+                            is_lost, extended = True, {}
+                        offset = start
+                        continue
+                    if info.type in _EXTENSIONS:
+                        extended |= _extension(info, read_exactly(stream, info.size))
+                    else:
+                        _extend(info, extended)
+                        is_lost, extended = False, {}
+                        check_expansion(path, stored, start + info.size)
+                        yield from _member(stream, info, start)
+                    offset = start + info.size + -info.size % _BLOCK
+                    stream.seek(offset)
+            if not has_ended and not is_lost:
+                raise BrokenStreamError("it is cut short")
+        except BrokenStreamError as error:
+            yield Gap(offset, f"the archive cannot be read from this byte on: {error}")
+
+
+def _header(block: bytes) -> tarfile.TarInfo | None:
+    try:
+        info = tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
+    except tarfile.HeaderError:
+        return None
+    if info.isdir() or info.islnk() or info.issym():
+        info.size = 0
+    return None if info.size < 0 or (info.type in _EXTENSIONS and info.size > _MOST_EXTENSION_BYTES) else info
+
+
+def _extension(info: tarfile.TarInfo, data: bytes) -> dict[bytes, bytes]:
+    """What a GNU or pax header says about the next member."""
+    if info.type == tarfile.GNUTYPE_LONGNAME:
+        return {b"path": data.rstrip(b"\0")}
+    return dict(re.findall(rb"(?m)^\d+ (path|size)=(.*)$", data)) if info.type == tarfile.XHDTYPE else {}
+
+
+def _extend(info: tarfile.TarInfo, extended: dict[bytes, bytes]) -> None:
+    if b"path" in extended:
+        info.name = extended[b"path"].decode("utf-8", "surrogateescape")
+    if extended.get(b"size", b"").isdigit():
+        info.size = int(extended[b"size"][:20])
+
+
+def _member(stream: IO[bytes], info: tarfile.TarInfo, start: int) -> Iterator[Member]:
+    path = visible_path(info.name)
+    if not path or info.isdir():
+        return
+    if not info.isreg() or info.issparse():
+        yield Member(
+            path, start, 0, fault="the member is a link or a special file (tar -h stores the content)"
+        )
+        return
+    try:
+        head = read_exactly(stream, min(info.size, _BLOCK))
+    except BrokenStreamError as error:
+        yield Member(path, start, 0, fault=f"the archive is damaged here: {error}")
+        raise
+    yield Member(path, start, info.size, head)

@@ -1,0 +1,158 @@
+"""The table of packed formats, and how each is known by its content."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from beam_pipelines import storage, tfrecord
+from beam_pipelines.errors import DamageError
+from beam_pipelines.sources.streams import BrokenStreamError, is_compressed, noticing_damage, open_unpacked
+
+_HEAD_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What detection may look at."""
+
+    path: str
+    size: int = 0
+    head: bytes = b""
+    """The first bytes, after unpacking if the file is compressed."""
+    is_compressed: bool = False
+
+    @classmethod
+    def of(cls, path: str, size: int) -> Probe:
+        head = storage.read_range(path, 0, min(size, _HEAD_BYTES))
+        if not is_compressed(head):
+            return cls(path, size, head)
+        with contextlib.suppress(BrokenStreamError), noticing_damage(), open_unpacked(path) as stream:
+            return cls(path, size, stream.read(_HEAD_BYTES), is_compressed=True)
+        return cls(path, size, head)
+
+    @property
+    def name(self) -> str:
+        return storage.basename(self.path).lower()
+
+    @functools.cached_property
+    def arrays(self) -> list[str]:
+        """The names in a zip file that holds nothing but NumPy arrays."""
+        if not self.head.startswith(b"PK\x03\x04") or b".npy" not in self.head:
+            return []
+        from beam_pipelines.sources.archives.zip import list_zip
+
+        with contextlib.suppress(BrokenStreamError), storage.open_read(self.path) as file:
+            names = [info.filename for info in list_zip(file)]
+            if all(name.endswith(".npy") for name in names):
+                return [name.removesuffix(".npy") for name in names]
+        return []
+
+
+class Format(NamedTuple):
+    """A kind of file that packs many samples."""
+
+    source: str
+    """`module.name` in this package, imported on first use and called with a path and the options."""
+    recognises: Callable[[Probe], bool]
+    endings: tuple[str, ...] = ()
+    """Names that promise the format, so that a file with a damaged start is not passed over in silence."""
+    unpacks: bool = False
+    """It is also read from inside gzip, bzip2 or xz."""
+    gives_way: bool = False
+    """Such files often lie beside the real dataset, so in a folder they count only if there is no other."""
+
+
+def _magic(magic: bytes, *offsets: int) -> Callable[[Probe], bool]:
+    return lambda probe: any(probe.head.startswith(magic, offset) for offset in offsets or (0,))
+
+
+def _is_tfrecord(probe: Probe) -> bool:
+    try:
+        tfrecord.payload_size(probe.head[: tfrecord.HEAD_SIZE])
+    except DamageError:
+        return False
+    return "tfevents" not in probe.name  # TensorBoard's logs have the same framing.
+
+
+def _is_pickle(probe: Probe) -> bool:
+    return re.match(rb"\x80[\x02-\x05]", probe.head) is not None
+
+
+_FIRST_KEY_IS_CIFARS = re.compile(
+    rb"(\x95.{8})?}.{1,24}?(data|batch_label|filenames|(fine_|coarse_)?labels)[q\x94]", re.DOTALL
+)
+
+
+def _is_cifar(probe: Probe) -> bool:
+    if _is_pickle(probe) and _FIRST_KEY_IS_CIFARS.match(probe.head, 2):
+        return not probe.name.endswith((".pkl", ".pickle", ".p", ".bin"))
+    # The binary edition has no header.
+    if probe.name in ("train.bin", "test.bin"):
+        return probe.size > 0 and probe.size % 3074 == 0
+    return re.fullmatch(r"(data_batch_\d|test_batch)(\.bin)?", probe.name) is not None
+
+
+def _is_pairs(probe: Probe) -> bool:
+    has_files = re.search(rb"\xff\xd8\xff[\xdb\xe0\xe1]|PNG\r\n", probe.head[:256])
+    return _is_pickle(probe) and (probe.name.endswith(".bin") or has_files is not None)
+
+
+_is_idx = _magic(b"\0\0\x08\x03")
+
+# The first format that recognises a file has it.
+FORMATS = {
+    "recordio": Format("recordio.source.RecordIOSource", _magic(b"\x0a\x23\xd7\xce"), (".rec",)),
+    "lmdb": Format("lmdb.source.LmdbSource", _magic(b"\xde\xc0\xef\xbe", 16, 24), ("data.mdb",)),
+    "hdf5": Format("hdf5.Hdf5Source", _magic(b"\x89HDF\r\n\x1a\n", 0, 512, 1024, 2048), (".h5", ".hdf5")),
+    "tfrecord": Format(
+        "tfrecords.source.TFRecordSource",
+        _is_tfrecord,
+        (".tfrecord", ".tfrecords", ".tfrec", ".tfrecord.gz"),
+        unpacks=True,
+    ),
+    "tar": Format(
+        "archives.tar.open_tar",
+        _magic(b"ustar", 257),
+        (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"),
+        unpacks=True,
+        gives_way=True,
+    ),
+    "keras_insightface": Format(
+        "keras_insightface.IndexSource", lambda probe: "image_names" in probe.arrays, gives_way=True
+    ),
+    "npz": Format("numpy_files.open_npz", lambda probe: bool(probe.arrays), (".npz",), gives_way=True),
+    "npy": Format("numpy_files.open_npy", _magic(b"\x93NUMPY"), (".npy",), unpacks=True, gives_way=True),
+    "zip": Format(
+        "archives.zip.ZipSource",
+        lambda probe: probe.head.startswith(b"PK\x03\x04") and not probe.name.endswith(".npz"),
+        (".zip",),
+        gives_way=True,
+    ),
+    "cifar": Format("cifar.open_cifar", _is_cifar),
+    "mnist": Format("mnist.open_idx", _is_idx, ("idx3-ubyte", "idx3-ubyte.gz"), unpacks=True),
+    "stacked_mnist": Format(
+        "mnist.StackedMnistSource", lambda probe: _is_idx(probe) and "t10k" not in probe.name, unpacks=True
+    ),
+    "mat": Format("matlab.MatlabSource", _magic(b"MATLAB 5.0"), (".mat",), gives_way=True),
+    "pairs": Format("pairs.PairsSource", _is_pairs, gives_way=True),
+    "pickle": Format(
+        "pickled_arrays.open_pickle",
+        lambda probe: _is_pickle(probe) and b"numpy" in probe.head,
+        (".pkl", ".pickle", ".pkl.gz"),
+        unpacks=True,
+        gives_way=True,
+    ),
+}
+
+
+def format_of(probe: Probe, preferred: str = "auto") -> str | None:
+    """The format that the content shows, else the one that the name promises."""
+    for name in sorted(FORMATS, key=lambda name: name != preferred):
+        if (FORMATS[name].unpacks or not probe.is_compressed) and FORMATS[name].recognises(probe):
+            return name
+    return next((name for name, format in FORMATS.items() if probe.name.endswith(format.endings)), None)

@@ -1,0 +1,158 @@
+"""Arrays whose numbers stand one after another in a stream, read a few rows at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+
+from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
+from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.sources.array_names import ArrayInfo
+from beam_pipelines.sources.arrays import ArraySource, Partition
+from beam_pipelines.sources.base import MAX_SAMPLE_BYTES
+from beam_pipelines.sources.streams import (
+    BrokenStreamError,
+    check_expansion,
+    is_compressed,
+    noticing_damage,
+    open_unpacked,
+    read_exactly,
+    refusing_damage,
+)
+
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """Where an array's numbers are."""
+
+    path: str
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    is_fortran: bool = False
+    unpack: Opener | None = None
+    """Opens the compressed stream that `offset` counts in. None if the numbers stand verbatim in the file."""
+
+    @property
+    def end(self) -> int:
+        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        return self.unpack() if self.unpack else storage.open_read(self.path)
+
+    def check_size(self) -> None:
+        stored = storage.stat(self.path).size
+        if self.unpack:
+            check_expansion(self.path, stored, self.end)
+        elif self.end > stored:
+            raise UsageError(f"{self.path} is cut short: it has {stored} of {self.end} bytes. Copy it again.")
+
+    def check_stream(self) -> None:
+        """Reads to the end, where the one checksum of a compressed stream is. Raises BrokenStreamError."""
+        with self.open() as stream, noticing_damage():
+            left = self.end
+            while left and (block := stream.read(min(left, 1 << 20))):
+                left -= len(block)
+            if left:
+                raise EOFError
+            stream.read(1 << 20)
+
+
+class StoredSource(ArraySource):
+    """A format only says where its arrays are."""
+
+    def __init__(self, path: str, stored: Mapping[str, StoredArray], options: SourceOptions) -> None:
+        self.stored = dict(stored)
+        self.files = list(dict.fromkeys(array.path for array in stored.values()))
+        self.seekable = not any(array.unpack for array in stored.values())
+        for array in stored.values():
+            array.check_size()
+        infos = [ArrayInfo.of(name, array) for name, array in stored.items()]
+        super().__init__(path, infos, options)
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[Mapping[str, Any]]:
+        with contextlib.ExitStack() as stack:
+            yield {name: _Reader(array, stack) for name, array in self.stored.items()}
+
+    def partitions(self) -> Iterator[Partition]:
+        # Damage in a compressed stream garbles an unknown number of rows, so the file is refused whole.
+        used = [info for stack in self.stacks for info in (stack.images, stack.labels) if info]
+        for array in (self.stored[info.name] for info in used):
+            if array.unpack:
+                with refusing_damage(array.path, "a compressed array"):
+                    array.check_stream()
+        return super().partitions()
+
+
+class _Reader:
+    """A stored array that can be sliced. Its stream stays open, so that ascending slices cost one pass."""
+
+    def __init__(self, array: StoredArray, stack: contextlib.ExitStack) -> None:
+        self.array, self.shape, self._stack = array, array.shape, stack
+
+    def __getitem__(self, index: slice | tuple[slice, ...]) -> np.ndarray:
+        array = self.array
+        slices = list(index) if isinstance(index, tuple) else [index]
+        slices += [slice(None)] * (len(array.shape) - len(slices))
+        step = -1 if array.is_fortran else 1
+        (outer, *inner), (length, *row_shape) = slices[::step], array.shape[::step]
+        if any(part != slice(None) for part in inner):
+            return self._whole[index]
+        start, stop, _ = outer.indices(length)
+        row_bytes = math.prod(row_shape) * array.dtype.itemsize
+        rows = self._read(start * row_bytes, (stop - start) * row_bytes).reshape(-1, *row_shape)
+        return rows.T if array.is_fortran else rows
+
+    @functools.cached_property
+    def _stream(self) -> IO[bytes]:
+        return self._stack.enter_context(self.array.open())
+
+    @functools.cached_property
+    def _whole(self) -> np.ndarray:
+        """For slices across the stored order, each of which touches the whole array."""
+        array = self.array
+        order: Any = "F" if array.is_fortran else "C"
+        if not array.unpack and storage.is_local(array.path):
+            return np.memmap(array.path, array.dtype, "r", array.offset, array.shape, order)
+        if array.end - array.offset > MAX_SAMPLE_BYTES:
+            raise UsageError(
+                f"{array.path} holds a large array whose images are interleaved, not one after another. "
+                "Save it with N first, through numpy.ascontiguousarray."
+            )
+        return self._read(0, array.end - array.offset).reshape(array.shape, order=order)
+
+    def _read(self, offset: int, size: int) -> np.ndarray:
+        with noticing_damage():
+            self._stream.seek(self.array.offset + offset)
+        return np.frombuffer(read_exactly(self._stream, size), self.array.dtype)
+
+
+def unpacker(path: str) -> Opener | None:
+    """How to open a file that is compressed as a whole; None for one that is not."""
+    return functools.partial(open_unpacked, path) if is_compressed(storage.read_range(path, 0, 8)) else None
+
+
+def read_npy_header(path: str, stream: IO[bytes], unpack: Opener | None) -> StoredArray:
+    """The array whose header starts at the stream's position. Raises BrokenStreamError."""
+    try:
+        major, _ = np.lib.format.read_magic(stream)
+        read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+        shape, is_fortran, dtype = read(stream)
+    except OSError:
+        raise
+    except Exception:  # NumPy parses the header as Python source, which can fail in many ways.
+        raise BrokenStreamError("the array's header is missing or damaged") from None
+    if min(shape, default=0) < 0:
+        raise BrokenStreamError("the array's header is damaged")
+    return StoredArray(path, stream.tell(), shape, dtype, is_fortran, unpack)
