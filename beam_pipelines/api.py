@@ -19,6 +19,7 @@ from beam_pipelines.options.run import GivenInput
 from beam_pipelines.output import claim_output
 from beam_pipelines.stages.plan import load_plan
 from beam_pipelines.stages.plan.decide import Plan
+from beam_pipelines.stages.plan.estimate import estimate_bytes
 
 
 def convert_dataset(
@@ -63,8 +64,8 @@ def run_job(
         return read_manifest(job.work.output), True
 
 
-def plan_job(job: Job, *, progress: bool) -> Plan:
-    """Scans and plans on this machine, in a temporary folder."""
+def plan_job(job: Job, *, progress: bool) -> tuple[Plan, int | None]:
+    """Scans and plans on this machine, in a temporary folder. Also estimates the bytes of the output."""
 
     def build(pipeline: Any) -> None:
         from beam_pipelines.ptransforms import PlanSamples
@@ -75,7 +76,8 @@ def plan_job(job: Job, *, progress: bool) -> Plan:
         job = dataclasses.replace(job, work=dataclasses.replace(job.work, output=folder, folder=folder))
         job.work.claim()
         launch(build, job.work, (), progress=progress)
-        return load_plan(job).plan
+        saved = load_plan(job)
+        return saved.plan, estimate_bytes(job, saved)
 
 
 def _options(input: Any, output: str | os.PathLike[str], flags: dict[str, Any]) -> Options:

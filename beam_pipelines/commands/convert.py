@@ -34,7 +34,8 @@ def _convert(options: Options, beam_args: Sequence[str]) -> None:
     started = time.monotonic()
     job = make_job(options)
     if options.run.plan_only:
-        print(summarise_plan(plan_job(job, progress=True), str(job.recipe)))
+        plan, size = plan_job(job, progress=True)
+        print(summarise_plan(plan, str(job.recipe), size))
         return
     try:
         manifest, worked = run_job(job, (), beam_args, progress=True)

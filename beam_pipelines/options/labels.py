@@ -2,15 +2,98 @@
 
 from __future__ import annotations
 
+import codecs
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from beam_pipelines.options.flags import flag, whole_number
+from beam_pipelines.errors import UsageError
+from beam_pipelines.options.flags import flag, listed, whole_number
+from beam_pipelines.options.run import parse_path
+
+NONE = "none"
+"""As a column: the file has none for this purpose."""
+
+_COLUMN_FLAGS = ("path_column", "label_column", "split_column", "attribute_columns", "landmark_columns")
+
+
+def _pattern(value: Any) -> str:
+    try:
+        pattern = re.compile(value)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    if pattern.groups != 1 and "label" not in pattern.groupindex:
+        raise ValueError("put the label, and nothing else, in parentheses, or name its group (?P<label>...)")
+    return str(pattern.pattern)
+
+
+def _columns(value: Any) -> tuple[str, ...]:
+    return tuple(listed(value))
+
+
+def _ten_columns(value: Any) -> tuple[str, ...]:
+    if len(_columns(value)) != 10:
+        raise ValueError("expected ten columns: x and y of each eye, the nose and each corner of the mouth")
+    return _columns(value)
+
+
+def _encoding(value: Any) -> str:
+    try:
+        "".encode(value)
+        return codecs.lookup(value).name
+    except LookupError:
+        raise ValueError("expected an encoding such as utf-8, cp1251 or shift_jis") from None
+
+
+def _delimiter(value: Any) -> str:
+    delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(value, str(value))
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise ValueError("expected one character, tab or space")
+    return delimiter
 
 
 @dataclass(frozen=True)
 class LabelOptions:
     """Labels"""
 
+    label_file: tuple[str, ...] = flag(
+        (),
+        "A table of labels, splits, attributes or landmarks: CSV, TSV, text, .lst, JSON or .npy. Repeatable.",
+        parse=parse_path,
+        metavar="FILE",
+        repeat=True,
+    )
+    path_column: str | None = flag(
+        None, "The column that names the image, by title or number; none takes the rows in order."
+    )
+    label_column: str | None = flag(None, "The column of labels, or none.")
+    split_column: str | None = flag(None, "The column of splits, or none.")
+    attribute_columns: tuple[str, ...] = flag(
+        (),
+        "The columns to keep as attributes, or none (default: all other numbers).",
+        parse=_columns,
+        metavar="A,B",
+    )
+    landmark_columns: tuple[str, ...] = flag(
+        (), "The ten columns of five landmarks.", parse=_ten_columns, metavar="X1,Y1,..."
+    )
+    label_encoding: str | None = flag(
+        None, "The encoding of label and class files, where detection is wrong.", parse=_encoding
+    )
+    label_delimiter: str | None = flag(
+        None, "What separates cells, where detection is wrong.", parse=_delimiter, metavar="CHAR|tab|space"
+    )
+    label_regex: str | None = flag(
+        None, "Take the label from the key: the part in parentheses.", parse=_pattern, metavar="REGEX"
+    )
+    class_file: str | None = flag(
+        None,
+        "The classes, one name a line in the order of their ids. Samples of other classes are filtered.",
+        parse=parse_path,
+        metavar="FILE",
+        names_file=True,
+    )
     no_labels: bool = flag(False, "Write no labels.")
     label_depth: int | None = flag(
         None, "Name a class after only the first N folders of its path.", parse=whole_number(1), metavar="N"
@@ -21,3 +104,19 @@ class LabelOptions:
         "input's follow those of the one before (offset).",
         choices=("merge", "offset"),
     )
+
+    def __post_init__(self) -> None:
+        for name in (*_COLUMN_FLAGS, "label_delimiter"):
+            if getattr(self, name) and not self.label_file:
+                raise UsageError(f"--{name} describes a --label_file, and none is given.")
+        for name in ("label_regex", "label_column", "class_file"):
+            if self.no_labels and getattr(self, name) not in (None, NONE):
+                raise UsageError(f"--no_labels and --{name} contradict each other. Give only one.")
+        if self.label_regex and self.label_column not in (None, NONE):
+            raise UsageError("--label_regex and --label_column both give the labels. Give only one.")
+
+    def named_columns(self) -> Iterator[tuple[str, str]]:
+        """Each column that a flag asks for, with that flag."""
+        for name in _COLUMN_FLAGS:
+            value = getattr(self, name) or ()
+            yield from ((name, one) for one in ([value] if isinstance(value, str) else value) if one != NONE)

@@ -2,9 +2,91 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
+
+from beam_pipelines.errors import UsageError
+from beam_pipelines.options.flags import flag, listed, whole_number
+
+
+def _share(value: Any) -> float:
+    text = str(value).strip()
+    try:
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        share = 0
+    if not 0 < share <= 1:
+        raise ValueError("expected a share above 0 and up to 1, such as 0.1 or 10%")
+    return share
+
+
+def _shares(value: Any) -> tuple[tuple[str, float], ...]:
+    items = (
+        [f"{name}={share}" for name, share in value.items()] if isinstance(value, Mapping) else listed(value)
+    )
+    shares: dict[str, float] = {}
+    for item in items:
+        found = re.fullmatch(r"(\w[\w.-]*)\s*=(.*)", item)
+        if not found:
+            raise ValueError("expected names with their shares, such as train=0.9,validation=0.1")
+        if found[1].lower() in map(str.lower, shares):
+            raise ValueError(f"{found[1]} is given twice")
+        shares[found[1]] = _share(found[2])
+    total = sum(shares.values())
+    if total < 1 - 1e-9 and not any(name.lower().startswith("train") for name in shares):
+        shares["train"] = 1 - total
+    elif abs(total - 1) > 1e-9:
+        raise ValueError(f"the shares add up to {total:g}, not 1. To use part of the input, give --fraction")
+    return tuple(sorted(shares.items()))
 
 
 @dataclass(frozen=True)
 class SelectionOptions:
     """Selection and splits"""
+
+    split: tuple[tuple[str, float], ...] = flag(
+        (),
+        "Divide the training samples, as in train=0.9,validation=0.1. Unless named, train gets the rest.",
+        parse=_shares,
+        metavar="NAME=SHARE,...",
+    )
+    folds: int | None = flag(
+        None,
+        "Divide the training samples into the splits fold0, fold1 and so on.",
+        parse=whole_number(2),
+        metavar="K",
+    )
+    split_by: str = flag(
+        "sample",
+        "What --split and --folds deal out: the samples of each class, or whole classes.",
+        choices=("sample", "class"),
+    )
+    limit: int | None = flag(
+        None,
+        "Keep N samples, drawn from all splits and classes in proportion.",
+        parse=whole_number(1),
+        metavar="N",
+    )
+    fraction: float | None = flag(
+        None, "Keep this share of every split and class, drawn at random.", parse=_share, metavar="SHARE"
+    )
+    min_per_class: int | None = flag(
+        None, "Leave out classes with fewer samples, over all splits.", parse=whole_number(1), metavar="N"
+    )
+    max_per_class: int | None = flag(
+        None,
+        "Keep at most N samples of a class in each of the input's splits.",
+        parse=whole_number(1),
+        metavar="N",
+    )
+    dedupe: bool = flag(False, "Of images with the same bytes, keep only the first. Reads the input twice.")
+
+    def __post_init__(self) -> None:
+        if self.split_by == "class" and not (self.split or self.folds):
+            raise UsageError("--split_by class has nothing to do without --split or --folds.")
+        if self.folds and self.folds > 1000:
+            raise UsageError(
+                f"--folds {self.folds}: each fold is a split with files of its own. Give up to 1000."
+            )

@@ -9,6 +9,12 @@ from typing import Any
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.flags import flag, whole_number
 
+BATCH_ORDERS = {
+    "pk": ("classes_per_batch", "images_per_class"),
+    "partial_fc": ("class_ranges", "images_per_batch"),
+}
+"""The orders that store batches, and the flags that size them."""
+
 
 def _parse_bytes(value: Any) -> int:
     found = re.fullmatch(r"(\d*\.?\d+) ?(?:([kmgt])(i?))?b?", str(value).strip().lower())
@@ -36,10 +42,32 @@ class ShardOptions:
     )
     order: str | None = flag(
         None,
-        "The order of records in a split (default: shuffle, unless the input's order has a meaning).",
-        choices=("shuffle", "source"),
+        "The order of records in a split (default: shuffle, unless the input's order has a meaning). pk and "
+        "partial_fc store the training split as ready batches.",
+        choices=("shuffle", "source", *BATCH_ORDERS),
+    )
+    classes_per_batch: int | None = flag(None, "For --order pk: P.", parse=whole_number(1), metavar="P")
+    images_per_class: int | None = flag(None, "For --order pk: K.", parse=whole_number(1), metavar="K")
+    class_ranges: int | None = flag(
+        None,
+        "For --order partial_fc: how many ranges the class ids are cut into.",
+        parse=whole_number(1),
+        metavar="S",
+    )
+    images_per_batch: int | None = flag(
+        None, "For --order partial_fc: the size of a batch.", parse=whole_number(1), metavar="N"
     )
 
     def __post_init__(self) -> None:
         if self.num_shards and self.shard_size:
             raise UsageError("--num_shards and --shard_size both set the number of shards. Give only one.")
+        for order, names in BATCH_ORDERS.items():
+            for name in names:
+                if order == self.order and not getattr(self, name):
+                    raise UsageError(f"--order {order} needs --{names[0]} and --{names[1]}.")
+                if order != self.order and getattr(self, name):
+                    raise UsageError(f"--{name} has no effect without --order {order}.")
+
+    def batch_shape(self) -> list[int]:
+        """The values of the two flags that a batch order needs."""
+        return [getattr(self, name) for name in BATCH_ORDERS[str(self.order)]]

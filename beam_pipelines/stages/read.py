@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
+import numpy as np
+
 from beam_pipelines import work
 from beam_pipelines.job import Job
 from beam_pipelines.stages.plan.classes import NO_LABEL
 from beam_pipelines.stages.plan.splits import is_training
-from beam_pipelines.stages.plan.tasks import NOWHERE, Task
+from beam_pipelines.stages.plan.tasks import NOWHERE, RowFile, Task
 from beam_pipelines.stages.scan import Page
 from transforms.sample import Sample
 
@@ -21,21 +23,41 @@ def read_samples(task: Task, job: Job) -> Iterator[Sample]:
         return
     page: Page = work.load(task.page)
     rows = task.rows.read(task.first_row + task.start, task.first_row + task.stop)
-    pending = rows["positions"][:, 0] != NOWHERE
-    entries = list(itertools.compress(page.entries(task.start, task.stop), pending.tolist()))
+    yield from read_rows(job, page, task.start, task.rows, rows, rows["positions"][:, 0] != NOWHERE)
+
+
+def read_rows(
+    job: Job, page: Page, start: int, file: RowFile, rows: np.ndarray, wanted: np.ndarray
+) -> Iterator[Sample]:
+    """The `wanted` among `rows` of the row file, which are those of the page's entries from `start` on."""
+    entries = list(itertools.compress(page.entries(start, start + len(rows)), wanted.tolist()))
     readable = [entry for entry in entries if entry.fault is None]
     samples = iter(job.inputs[page.input].source.read(page.partition, readable) if readable else ())
-    training = [is_training(split) for split in task.rows.splits]
-    columns = (rows[name][pending].tolist() for name in ("label", "split", "repeat", "positions"))
-    for entry, label, split, repeat, positions in zip(entries, *columns, strict=True):
+    training, rows = [is_training(split) for split in file.splits], rows[wanted]
+    columns = (rows[name].tolist() for name in ("label", "split", "repeat", "positions"))
+    for entry, listed, label, split, repeat, positions in zip(entries, _listed(rows), *columns, strict=True):
         sample = next(samples) if entry.fault is None else Sample(entry.key).rejected(entry.fault)
         if label == NO_LABEL:
             label = None
-            if task.rows.labelled and sample.drop is None:
+            if file.labelled and sample.drop is None:
                 sample = sample.rejected(_STRAY)
         yield sample.replace(
-            key=task.rows.naming.key(page.input, entry.split, entry.key, repeat),
+            key=file.naming.key(page.input, entry.split, entry.key, repeat),
             label=label,
             training=training[split],
             positions=tuple(positions if positions[-1] != NOWHERE else positions[:1]),
+            **listed,
         )
+
+
+def _listed(rows: np.ndarray) -> list[dict[str, np.ndarray | None]]:
+    """For each row, the fields of its sample that label files give."""
+    fields: list[dict[str, np.ndarray | None]] = [{} for _ in range(len(rows))]
+    names = rows.dtype.names or ()
+    if "attributes" in names:
+        for given, attributes in zip(fields, rows["attributes"].copy(), strict=True):
+            given["attributes"] = attributes
+    if "landmarks" in names:
+        for given, points in zip(fields, rows["landmarks"].copy(), strict=True):
+            given["landmarks"] = None if np.isnan(points).any() else points.reshape(5, 2)
+    return fields

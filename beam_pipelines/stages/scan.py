@@ -14,9 +14,13 @@ import numpy as np
 
 from beam_pipelines import storage, work
 from beam_pipelines.identity import digest
+from beam_pipelines.inputs import label_files
 from beam_pipelines.job import Job
 from beam_pipelines.progress import begin_stage, count_progress
 from beam_pipelines.sources.base import Entry, Source
+
+UNREAD = 0
+"""The content hash of a sample that could not be read."""
 
 _PAGE_ENTRIES = 8192
 
@@ -63,6 +67,8 @@ class Page:
     key_hashes: np.ndarray
     may_start: np.ndarray
     """For each entry, whether a task may begin with it."""
+    contents: np.ndarray | None
+    """For --dedupe, a hash of each image as it is stored."""
 
     def entries(self, start: int, stop: int) -> list[Entry]:
         return list(map(Entry, *(column[start:stop] for column in self.columns)))
@@ -84,9 +90,8 @@ def scan_part(part: Part, job: Job) -> Scan:
     paths, digests = [], []
     for entries in _batches(source, part.partition):
         paths.append(storage.join(folder, f"{part.number}-{uuid.uuid4().hex}.page"))
-        work.save(
-            paths[-1], make_page(part.input, part.partition, source, entries), durable=bool(source.files)
-        )
+        page = _make_page(part, source, entries, hashed=job.options.selection.dedupe)
+        work.save(paths[-1], page, durable=bool(source.files))
         digests.append(_entries_digest(source, entries))
         count_progress(job.work, "Scanning", len(entries))
     scan = Scan(part.number, paths, _combine(digests))
@@ -95,10 +100,24 @@ def scan_part(part: Part, job: Job) -> Scan:
     return scan
 
 
-def make_page(input: int, partition: Any, source: Source, entries: Sequence[Entry]) -> Page:
+def _make_page(part: Part, source: Source, entries: Sequence[Entry], *, hashed: bool) -> Page:
     columns = Columns(*zip(*entries, strict=True))
     may_start = [True, *itertools.starmap(source.may_cut, itertools.pairwise(entries))]
-    return Page(input, partition, columns, hash_texts(columns.keys), np.array(may_start))
+    contents = _hash_contents(source, part.partition, entries) if hashed else None
+    return Page(part.input, part.partition, columns, hash_texts(columns.keys), np.array(may_start), contents)
+
+
+def _hash_contents(source: Source, partition: Any, entries: Sequence[Entry]) -> np.ndarray:
+    hashes = np.full(len(entries), UNREAD, np.uint64)
+    readable = [at for at, entry in enumerate(entries) if entry.fault is None]
+    samples = source.read(partition, [entries[at] for at in readable]) if readable else ()
+    for at, sample in zip(readable, samples, strict=True):
+        if sample.drop is None and (sample.data or sample.picture):
+            content = sample.data or sample.pixels.tobytes()
+            is_file = sample.data and sample.format != "raw"
+            shape = b"" if is_file else b"%d %d" % (sample.height, sample.width)
+            hashes[at] = int.from_bytes(hashlib.blake2b(content, digest_size=8, key=shape).digest(), "little")
+    return hashes
 
 
 def hash_texts(texts: Iterable[str]) -> np.ndarray:
@@ -108,20 +127,21 @@ def hash_texts(texts: Iterable[str]) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
-def scans_digest(scans: Iterable[Scan]) -> str:
+def scans_digest(scans: Iterable[Scan], job: Job) -> str:
     """The `listing` of the job's identity."""
-    return _combine(scan.digest for scan in scans)
+    return _combine([*(scan.digest for scan in scans), _label_files_digest(job)])
 
 
 def listing_digest(job: Job) -> str:
     """What `scans_digest` would come to, found in this process without writing anything."""
     sources = [found.source for found in job.inputs]
-    return _combine(
+    scans = (
         _combine(_entries_digest(source, entries) for entries in _batches(source, partition))
         for source in sources
         if not source.files
         for partition in source.partitions()
     )
+    return _combine([*scans, _label_files_digest(job)])
 
 
 def _parts(job: Job) -> Iterator[Part]:
@@ -145,6 +165,11 @@ def _batches(source: Source, partition: Any) -> Iterator[list[Entry]]:
 
 def _entries_digest(source: Source, entries: list[Entry]) -> str:
     return "" if source.files else digest([[tuple(entry) for entry in entries]])
+
+
+def _label_files_digest(job: Job) -> str:
+    """Here and not with the flags, because an input may bring a label file that no flag names."""
+    return _combine(digest([storage.stat(path)]) for path in label_files(job.inputs, job.options.labels))
 
 
 def _combine(digests: Iterable[str]) -> str:

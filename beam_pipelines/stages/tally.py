@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import json
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,11 +18,14 @@ from beam_pipelines.errors import JobError, UsageError
 from beam_pipelines.job import Job
 from beam_pipelines.layouts.base import Shard
 from beam_pipelines.manifest import FORMAT_VERSION, REJECTS, EmbeddingInfo, FileInfo, Manifest, SplitInfo
-from beam_pipelines.options.shards import ShardOptions
+from beam_pipelines.options.shards import BATCH_ORDERS, ShardOptions
 from beam_pipelines.progress import begin_stage
 from beam_pipelines.stages.assemble import Assembly
 from beam_pipelines.stages.gather import SLOT, locate
 from beam_pipelines.stages.plan import SavedPlan, load_plan
+from beam_pipelines.stages.plan.decide import Plan
+from beam_pipelines.stages.plan.listed import read_missing
+from beam_pipelines.stages.plan.splits import is_training
 from beam_pipelines.stages.runs import KEPT, Extras, list_runs, read_table, run_paths
 from transforms.sample import Drop
 
@@ -46,14 +50,17 @@ def tally(job: Job) -> Iterator[Assembly]:
         return
     saved = load_plan(job)
     plan = saved.plan
-    outcomes = _drop_whole_units(_collect(job, saved), plan.units)
+    outcomes = _drop_whole_units(_collect(job, saved), plan, job.options.shards.order)
     dropped = np.flatnonzero(outcomes.numbers != KEPT)
     dropped = dropped[np.argsort(outcomes.numbers[dropped])]  # A view's own reason comes before a shared one.
     rows, first = np.unique(plan.rows[dropped], return_index=True)
     drops = [outcomes.drops[number] for number in outcomes.numbers[dropped[first]].tolist()]
     rejects = [drop.reason for drop in drops if drop.rejected]
     rejected_keys = saved.keys.keys(rows[np.array([drop.rejected for drop in drops], bool)])
-    rejects_file = _write_rejects(job, rejected_keys, rejects)
+    rejects_file = _write_rejects(
+        job, itertools.chain(zip(rejected_keys, rejects, strict=True), read_missing(saved.missing))
+    )
+    rejects += (sys.intern(reason) for _, reason in read_missing(saved.missing))
     filtered_by = Counter(plan.filtered_by) + Counter(drop.reason for drop in drops if not drop.rejected)
     manifest = Manifest(
         format_version=FORMAT_VERSION,
@@ -64,7 +71,7 @@ def tally(job: Job) -> Iterator[Assembly]:
         views=job.options.views.views,
         embedding=_embedding(outcomes.extras),
         samples=plan.samples,
-        written=plan.samples - sum(plan.filtered_by.values()) - len(rows),
+        written=plan.samples - plan.missing - sum(plan.filtered_by.values()) - len(rows),
         filtered=filtered_by.total(),
         rejected=len(rejects),
         filtered_by=dict(filtered_by),
@@ -74,6 +81,7 @@ def tally(job: Job) -> Iterator[Assembly]:
         job=dataclasses.replace(job.work.identity, listing=saved.listing),
         num_classes=plan.num_classes,
         classes=plan.classes,
+        attribute_names=plan.attribute_names,
     )
     _enforce_limits(job, manifest, rejects)
     assemblies = _write_slots(job, saved, outcomes, manifest)
@@ -111,9 +119,9 @@ def _collect(job: Job, saved: SavedPlan) -> _Outcomes:
     return _Outcomes(run_paths(job.work, runs), slots, numbers, list(drops), extras)
 
 
-def _drop_whole_units(outcomes: _Outcomes, units: np.ndarray) -> _Outcomes:
-    """Drops what belongs with a dropped position."""
-    numbers, drops = outcomes.numbers, outcomes.drops
+def _drop_whole_units(outcomes: _Outcomes, plan: Plan, order: str | None) -> _Outcomes:
+    """Drops what belongs with a dropped position. The sound rest of a stored batch is only filtered."""
+    numbers, drops, units = outcomes.numbers, outcomes.drops, plan.units
     dropped = np.flatnonzero(numbers != KEPT)
     if not len(dropped):
         return outcomes
@@ -121,6 +129,10 @@ def _drop_whole_units(outcomes: _Outcomes, units: np.ndarray) -> _Outcomes:
     mates = np.flatnonzero(np.isin(units, fallen) & (numbers == KEPT))
     numbers[mates] = len(drops) + numbers[dropped[first]][np.searchsorted(fallen, units[mates])]
     shared = [Drop(f"another of its group: {drop.reason}", drop.rejected) for drop in drops]
+    if order in BATCH_ORDERS:
+        for positions in (plan.splits[split] for split in plan.splits if is_training(split)):
+            numbers[mates[(mates >= positions.start) & (mates < positions.stop)]] = 2 * len(drops)
+        shared.append(Drop(f"--order {order}, with a dropped sample of their batch", rejected=False))
     return dataclasses.replace(outcomes, drops=drops + shared)
 
 
@@ -141,9 +153,9 @@ def _uneven_features(extras: set[Extras]) -> Iterator[str]:
             yield f"Records differ in how much `{name}` they have: read it as a feature of variable length."
 
 
-def _write_rejects(job: Job, keys: Iterable[str], reasons: list[str]) -> FileInfo:
+def _write_rejects(job: Job, rejects: Iterable[tuple[str, str]]) -> FileInfo:
     with job.work.staging.create(REJECTS) as file:
-        for key, reason in zip(keys, reasons, strict=True):
+        for key, reason in rejects:
             line = json.dumps({"key": key, "reason": reason}, ensure_ascii=False)
             # The bytes of a file name that is not UTF-8 become JSON escapes.
             file.write(line.encode("utf-8", "backslashreplace") + b"\n")

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
-from collections.abc import Iterable, Iterator
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from beam_pipelines import storage, work
 from beam_pipelines.errors import UsageError
+from beam_pipelines.inputs import label_files
 from beam_pipelines.job import Job
+from beam_pipelines.labels.table import open_tables
 from beam_pipelines.progress import begin_stage
-from beam_pipelines.stages.plan.census import take_census
+from beam_pipelines.stages.plan.census import Census, take_census
 from beam_pipelines.stages.plan.decide import Plan, decide
+from beam_pipelines.stages.plan.listed import Listed, join_tables, label_by_pattern
 from beam_pipelines.stages.plan.tasks import KeyFinder, Task, cut_tasks, write_rows
 from beam_pipelines.stages.runs import covered_positions
 from beam_pipelines.stages.scan import Scan, scans_digest
@@ -24,6 +30,8 @@ class SavedPlan:
     plan: Plan
     keys: KeyFinder
     listing: str
+    missing: str
+    """The file that names the plan's missing samples, for `read_missing`."""
 
 
 def plan_tasks(scans: Iterable[Scan], job: Job) -> Iterator[Task]:
@@ -34,19 +42,42 @@ def plan_tasks(scans: Iterable[Scan], job: Job) -> Iterator[Task]:
     pages = [page for scan in scans for page in scan.pages]
     if not pages:
         raise UsageError(f"There are no images in {', '.join(found.path for found in job.inputs)}.")
-    listing = scans_digest(scans)
+    listing = scans_digest(scans, job)
     _keep_only_work_on(listing, job)
     census = take_census(map(work.load, pages))
-    plan, assignments = decide(census, job.inputs, job.options)
+    missing = job.work.new_scratch("missing")
+    listed = _read_labels(job, pages, len(census), missing)
+    plan, assignments = decide(
+        census, listed, job.inputs, job.options, functools.partial(_key, pages, census)
+    )
     covered = covered_positions(job.work, len(plan.rows))
     rows, pending = write_rows(job.work.new_scratch("rows"), plan, assignments, covered)
-    work.save(job.work.scratch("plan"), SavedPlan(plan, KeyFinder(pages, census.page_starts, rows), listing))
+    keys = KeyFinder(pages, census.page_starts, rows)
+    work.save(job.work.scratch("plan"), SavedPlan(plan, keys, listing, missing))
     begin_stage(job.work, "Converting", total=len(covered), done=int(covered.sum()))
     yield from cut_tasks(census, pages, rows, pending)
 
 
 def load_plan(job: Job) -> SavedPlan:
     return work.load(job.work.scratch("plan"))
+
+
+def _read_labels(job: Job, pages: Sequence[str], samples: int, missing: str) -> Listed:
+    def keys() -> Iterator[tuple[str, str]]:
+        for page in map(work.load, pages):
+            yield from zip(itertools.repeat(job.inputs[page.input].path), page.columns.keys)
+
+    options = job.options.labels
+    with storage.publish(missing) as file:
+        listed = join_tables(open_tables(label_files(job.inputs, options), options), keys, samples, file)
+    if options.label_regex:
+        label_by_pattern(listed, options.label_regex, keys)
+    return listed
+
+
+def _key(pages: Sequence[str], census: Census, row: int) -> str:
+    number = bisect.bisect(census.page_starts.tolist(), row) - 1
+    return work.load(pages[number]).columns.keys[row - census.page_starts[number]]
 
 
 def _keep_only_work_on(listing: str, job: Job) -> None:

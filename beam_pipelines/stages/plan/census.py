@@ -39,6 +39,8 @@ class Census:
     """Of (input number, the source's split)."""
     groups: Coded
     """Of (input number, the source's group)."""
+    contents: np.ndarray | None
+    """A hash of each image, if the scan was asked for them."""
 
     def __len__(self) -> int:
         return int(self.page_starts[-1])
@@ -46,12 +48,14 @@ class Census:
 
 def take_census(pages: Iterable[Page]) -> Census:
     """Holds one page at a time. There must be at least one."""
-    hashes, sizes, may_start = [], [], []
+    hashes, sizes, may_start, contents = [], [], [], []
     labels, splits, groups = _Coder(), _Coder(), _Coder()
     for page in pages:
         hashes.append(page.key_hashes)
         sizes.append(np.minimum(page.columns.sizes, 2**31 - 1).astype(np.int32))
         may_start.append(page.may_start)
+        if page.contents is not None:
+            contents.append(page.contents)
         labels.add(page.input, page.columns.labels)
         splits.add(page.input, page.columns.splits)
         groups.add(page.input, page.columns.groups)
@@ -63,6 +67,7 @@ def take_census(pages: Iterable[Page]) -> Census:
         labels.coded(),
         splits.coded(),
         groups.coded(),
+        _join(contents) if contents else None,
     )
 
 

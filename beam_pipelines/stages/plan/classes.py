@@ -12,8 +12,9 @@ from decimal import Decimal
 
 import numpy as np
 
-from beam_pipelines.errors import UsageError
+from beam_pipelines.errors import UsageError, suggestion
 from beam_pipelines.inputs import Input
+from beam_pipelines.labels.table import read_class_names
 from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.stages.plan.census import Coded
 
@@ -32,6 +33,10 @@ class Classes:
     """The class of each row, or NO_LABEL."""
     count: int
     names: list[str]
+    named: bool = False
+    """Whether the names are more than the ids spelled out."""
+    others: np.ndarray | None = None
+    """A mask of the rows whose class --class_file does not list."""
 
 
 def assign_classes(labels: Coded, splits: Coded, inputs: Sequence[Input], options: LabelOptions) -> Classes:
@@ -53,10 +58,41 @@ def assign_classes(labels: Coded, splits: Coded, inputs: Sequence[Input], option
         ids = [NO_LABEL if label is None else int(label) for _, label in values]
         if options.overlapping_labels is None and not names and len(inputs) > 1:
             _refuse_overlap(Coded(labels.codes, values), splits, inputs)
-    count = max(len(names), max(ids) + 1, 0)
-    if count <= _MOST_NAMED_INTEGERS:
-        names += map(str, range(len(names), count))
-    return Classes(np.array(ids, np.int64)[labels.codes], count, names)
+    return _classes(labels.codes, ids, names)
+
+
+def listed_classes(labels: Coded) -> Classes:
+    """Of labels that a file or a pattern gives, which mean the same in every input."""
+    if any(isinstance(label, str) for label in labels.values):
+        return _classes(labels.codes, *_rank([(0, label) for label in labels.values]))
+    return _classes(labels.codes, [NO_LABEL if label is None else label for label in labels.values], [])
+
+
+def fix_classes(classes: Classes, options: LabelOptions) -> Classes:
+    """Numbers the classes as --class_file does. Bare integers are its ids, unless it lists numbers."""
+    assert options.class_file
+    names = read_class_names(options.class_file, options.label_encoding)
+    labelled = classes.ids >= 0
+    used = np.unique(classes.ids[labelled])
+    if not len(used):
+        raise UsageError("--class_file needs classes, and the samples have no labels.")
+    found = [
+        classes.names[old] if classes.named and old < len(classes.names) else str(old)
+        for old in used.tolist()
+    ]
+    if classes.named or all(map(_NUMBER.fullmatch, names)):
+        places = {name: place for place, name in enumerate(names)}
+        new = np.array([places.get(unicodedata.normalize("NFC", name), NO_LABEL) for name in found], np.int64)
+    else:
+        new = np.where(used < len(names), used, NO_LABEL)
+    if np.all(new == NO_LABEL):
+        hint = suggestion(found[0], names[:10_000])
+        raise UsageError(
+            f"{options.class_file} lists none of the input's classes, such as {found[0]!r}.{hint}"
+        )
+    ids = classes.ids.copy()
+    ids[labelled] = new[np.searchsorted(used, ids[labelled])]
+    return Classes(ids, len(names), names, named=True, others=labelled & (ids == NO_LABEL))
 
 
 def ranked(names: Iterable[str]) -> list[str]:
@@ -69,6 +105,13 @@ _REMEDY = (
     "Give --overlapping_labels merge if equal labels mean the same class, or offset if each input has "
     "classes of its own."
 )
+
+
+def _classes(codes: np.ndarray, ids: list[int], names: list[str]) -> Classes:
+    count, named = max(len(names), max(ids) + 1, 0), bool(names)
+    if count <= _MOST_NAMED_INTEGERS:
+        names += map(str, range(len(names), count))
+    return Classes(np.array(ids, np.int64)[codes], count, names, named)
 
 
 def _tidy_folders(values: list[Label], inputs: Sequence[Input], depth: int | None) -> list[Label]:

@@ -1,19 +1,24 @@
-"""Every decision about the samples, as a pure function of the census and the options."""
+"""Every decision about the samples, as a pure function of the census, the label files and the options."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from beam_pipelines.inputs import Input
 from beam_pipelines.options import Options
+from beam_pipelines.options.shards import BATCH_ORDERS
 from beam_pipelines.stages.plan.census import Census, Coded
-from beam_pipelines.stages.plan.classes import NO_LABEL, assign_classes
+from beam_pipelines.stages.plan.classes import NO_LABEL, Classes, assign_classes, fix_classes, listed_classes
+from beam_pipelines.stages.plan.duplicates import drop_duplicates
 from beam_pipelines.stages.plan.keys import Naming, name_samples
-from beam_pipelines.stages.plan.order import arrange, group_leaders, with_views
-from beam_pipelines.stages.plan.splits import is_training, source_splits
+from beam_pipelines.stages.plan.listed import Listed
+from beam_pipelines.stages.plan.order import arrange, form_batches, group_leaders, with_views
+from beam_pipelines.stages.plan.pool import Pool
+from beam_pipelines.stages.plan.selection import select
+from beam_pipelines.stages.plan.splits import is_training, make_splits, source_splits
 
 UNLABELLED = -1
 
@@ -23,6 +28,9 @@ class Plan:
     """What will be written. A position is a record's number among all splits, before any is dropped."""
 
     samples: int
+    """Those of the census, and the `missing`."""
+    missing: int
+    """Files that a label file lists and the input lacks. They are rejects, and have no row."""
     rows: np.ndarray
     """For each position, the census row of its sample."""
     units: np.ndarray
@@ -31,6 +39,7 @@ class Plan:
     """The positions of each split."""
     num_classes: int
     classes: list[str]
+    attribute_names: list[str]
     filtered_by: dict[str, int]
     """Samples that have no position, by the rule that left them out."""
     notices: list[str]
@@ -44,38 +53,87 @@ class Assignments:
     repeats: np.ndarray
     labels: np.ndarray
     splits: Coded
+    numbers: dict[str, np.ndarray]
+    """`attributes` and `landmarks`, where label files give them."""
     views: np.ndarray
     """Unlike the others, by position."""
 
 
-def decide(census: Census, inputs: Sequence[Input], options: Options) -> tuple[Plan, Assignments]:
+def decide(
+    census: Census, listed: Listed, inputs: Sequence[Input], options: Options, key_of: Callable[[int], str]
+) -> tuple[Plan, Assignments]:
+    """`key_of` finds the key of a census row, for a message."""
     naming, ids, repeats = name_samples(census, [(found.path, found.split) for found in inputs])
-    splits = source_splits(census, [found.split for found in inputs])
-    classes = assign_classes(census.labels, splits, inputs, options.labels)
-    notices = [notice for found in inputs for notice in found.source.notices]
+    splits = source_splits(census, [found.split for found in inputs], listed.splits)
+    classes = _classes(census, listed, splits, inputs, options)
+    notices = [notice for found in inputs for notice in found.source.notices] + listed.notices
+    pool = Pool(ids, group_leaders(census.groups), classes.ids, options.run.seed)
+    for rule, rows in listed.unlisted.items():
+        pool.drop(rule, rows)
+    if classes.others is not None:
+        pool.drop("--class_file", classes.others)
+    if census.contents is not None:
+        notices += drop_duplicates(pool, census.contents, splits.codes, key_of)
+    select(pool, splits.codes, options.selection)
+    splits = make_splits(pool, splits, options.selection)
     if classes.count:
-        notices += _label_unlabelled_splits(classes.ids, splits)
-    leaders = group_leaders(census.groups)
+        notices += _label_unlabelled_splits(pool, splits)
     order = options.shards.order or ("source" if all(found.source.ordered for found in inputs) else "shuffle")
-    apart = options.views.view_order == "apart" and order == "shuffle"
-    seed, ordered, ranges, start = options.run.seed, [], {}, 0
+    ordered, ranges, start = [], {}, 0
     for code, name in enumerate(splits.values):
-        rows = np.flatnonzero(splits.codes == code).astype(np.uint32)
-        rows = arrange(rows, ids, leaders, order, seed)
-        count = options.views.views if is_training(name) else 1
-        ordered.append(with_views(rows, ids[leaders[rows]], count, seed, apart=apart))
-        ranges[name] = range(start, start := start + len(rows) * count)
+        rows = np.flatnonzero((splits.codes == code) & pool.kept).astype(np.uint32)
+        if len(rows):
+            ordered.append(_lay_out(pool, rows, name, order, classes.count, options))
+            ranges[name] = range(start, start := start + len(ordered[-1][0]))
+        elif not options.selection.split and not options.selection.folds:
+            notices.append(f"All samples of the split {name} were filtered.")
     rows, views = map(np.concatenate, zip(*ordered, strict=True))
-    plan = Plan(len(census), rows, leaders[rows], ranges, classes.count, classes.names, {}, notices)
-    return plan, Assignments(naming, repeats, classes.ids, splits, views)
+    plan = Plan(
+        samples=len(census) + listed.missing,
+        missing=listed.missing,
+        rows=rows,
+        units=pool.leaders[rows],
+        splits=ranges,
+        num_classes=classes.count,
+        classes=classes.names,
+        attribute_names=listed.attribute_names,
+        filtered_by=pool.filtered_by,
+        notices=notices,
+    )
+    columns = {"attributes": listed.attributes, "landmarks": listed.landmarks}
+    numbers = {name: column for name, column in columns.items() if column is not None}
+    return plan, Assignments(naming, repeats, classes.ids, splits, numbers, views)
 
 
-def _label_unlabelled_splits(labels: np.ndarray, splits: Coded) -> list[str]:
+def _classes(
+    census: Census, listed: Listed, splits: Coded, inputs: Sequence[Input], options: Options
+) -> Classes:
+    if listed.labels is None:
+        classes = assign_classes(census.labels, splits, inputs, options.labels)
+    else:
+        classes = listed_classes(listed.labels)
+    return fix_classes(classes, options.labels) if options.labels.class_file else classes
+
+
+def _lay_out(
+    pool: Pool, rows: np.ndarray, split: str, order: str, num_classes: int, options: Options
+) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the view at each position of a split."""
+    if order in BATCH_ORDERS and is_training(split):
+        rows = form_batches(pool, rows, split, num_classes, options.shards)
+    else:
+        rows = arrange(rows, pool.ids, pool.leaders, order, pool.seed)
+    count = options.views.views if is_training(split) else 1
+    apart = options.views.view_order == "apart" and order in ("shuffle", "pk")
+    return with_views(rows, pool.ids[pool.leaders[rows]], count, pool.seed, apart=apart)
+
+
+def _label_unlabelled_splits(pool: Pool, splits: Coded) -> list[str]:
     """Gives a label to all of a split that has none, so that one feature spec reads every shard."""
     notices = []
     for code, name in enumerate(splits.values):
-        inside = splits.codes == code
-        if np.all(labels[inside] == NO_LABEL):
-            labels[inside] = UNLABELLED
+        inside = (splits.codes == code) & pool.kept
+        if inside.any() and np.all(pool.labels[inside] == NO_LABEL):
+            pool.labels[inside] = UNLABELLED
             notices.append(f"The split {name} has no labels: its records have the label {UNLABELLED}.")
     return notices

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from beam_pipelines.shuffling import mix
 from beam_pipelines.stages.scan import hash_texts
 
 
@@ -12,12 +13,6 @@ def draw(ids: np.ndarray, seed: int, purpose: str) -> np.ndarray:
     return mix(ids ^ hash_texts([f"{purpose} {seed}"]))
 
 
-def mix(values: np.ndarray) -> np.ndarray:
-    """SplitMix64's step: a bijection of uint64 in which every bit affects every other."""
-    mixed = values.astype(np.uint64)
-    mixed += np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed ^= mixed >> np.uint64(shift)
-        mixed *= np.uint64(factor)
-    mixed ^= mixed >> np.uint64(31)
-    return mixed
+def shuffled(rows: np.ndarray, ids: np.ndarray, seed: int, purpose: str) -> np.ndarray:
+    """`rows` in the order of their draws. `ids` has a different value for every row of the census."""
+    return rows[np.argsort(draw(ids[rows], seed, purpose))]

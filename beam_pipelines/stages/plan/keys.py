@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from beam_pipelines.shuffling import mix, rank_in_groups
 from beam_pipelines.stages.plan.census import Census
-from beam_pipelines.stages.plan.draws import mix
 from beam_pipelines.stages.scan import hash_texts
 
 
@@ -49,15 +49,6 @@ def name_samples(
         repeats = rank_in_groups(unique).astype(np.uint32)
         unique[repeats > 0] ^= mix(repeats[repeats > 0])
     return Naming(dict(zip(places, prefixes, strict=True))), unique, repeats
-
-
-def rank_in_groups(groups: np.ndarray) -> np.ndarray:
-    """For each element, how many equal ones come before it."""
-    order = np.argsort(groups, kind="stable")
-    ordered = groups[order]
-    ranks = np.empty(len(groups), np.int64)
-    ranks[order] = np.arange(len(groups)) - np.searchsorted(ordered, ordered)
-    return ranks
 
 
 def _distinct(values: np.ndarray) -> int:

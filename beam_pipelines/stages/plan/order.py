@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from beam_pipelines.batching import partial_fc_batches, pk_batches
+from beam_pipelines.errors import UsageError
+from beam_pipelines.options.shards import ShardOptions
 from beam_pipelines.stages.plan.census import Coded
-from beam_pipelines.stages.plan.draws import draw
+from beam_pipelines.stages.plan.draws import draw, shuffled
+from beam_pipelines.stages.plan.pool import Pool
 
 
 def group_leaders(groups: Coded) -> np.ndarray:
@@ -22,6 +26,29 @@ def arrange(rows: np.ndarray, ids: np.ndarray, leaders: np.ndarray, order: str, 
     """The `rows` of one split, given in storage order, as they will be written. Groups stay together."""
     rank = leaders[rows] if order == "source" else draw(ids[leaders[rows]], seed, "order")
     return rows[np.argsort(rank, kind="stable")]
+
+
+def form_batches(
+    pool: Pool, rows: np.ndarray, split: str, num_classes: int, options: ShardOptions
+) -> np.ndarray:
+    """The `rows` of one split that fill batches, as they will be written. Each batch becomes a group."""
+    rule = f"--order {options.order}"
+    pool.require_labels(rule)
+    if np.any(pool.leaders[rows] != rows):
+        raise UsageError(f"{rule} would separate samples that belong together, such as the two of a pair.")
+    rows = shuffled(rows, pool.ids, pool.seed, "order")
+    first, second = options.batch_shape()
+    if options.order == "pk":
+        batches = pk_batches(pool.labels[rows], first, second, pool.seed)
+        wanted = f"{first} classes with {second} samples each"
+    else:
+        batches = partial_fc_batches(pool.labels[rows], num_classes, first, second, pool.seed)
+        wanted = f"{second} samples in one range of classes"
+    if not len(batches):
+        raise UsageError(f"{rule}: the split {split} does not have {wanted}. Ask for smaller batches.")
+    pool.drop(rule, np.delete(rows, batches.ravel()))
+    pool.leaders[rows[batches]] = rows[batches[:, :1]]
+    return rows[batches.ravel()]
 
 
 def with_views(

@@ -75,18 +75,24 @@ class KeyFinder:
 def write_rows(path: str, plan: Plan, given: Assignments, covered: np.ndarray) -> tuple[RowFile, np.ndarray]:
     """The row file, and a mask of the rows left to convert. Those done or left out have no position in it."""
     views = int(given.views.max(initial=0)) + 1
-    dtype = np.dtype([("label", "<i8"), ("split", "<u2"), ("repeat", "<u4"), ("positions", "<i8", (views,))])
-    positions = np.full((plan.samples, views), NOWHERE)
+    samples = len(given.labels)
+    vectors = [(name, "<f4", column.shape[1:]) for name, column in given.numbers.items()]
+    dtype = np.dtype(
+        [("label", "<i8"), ("split", "<u2"), ("repeat", "<u4"), ("positions", "<i8", (views,)), *vectors]
+    )
+    positions = np.full((samples, views), NOWHERE)
     positions[plan.rows, given.views] = np.arange(len(plan.rows))
-    pending = np.zeros(plan.samples, bool)
+    pending = np.zeros(samples, bool)
     pending[plan.rows[~covered]] = True  # With any view missing, a sample is converted whole.
     positions[~pending] = NOWHERE
     with storage.publish(path) as file:
-        for start in range(0, plan.samples, _ROWS_A_WRITE):
+        for start in range(0, samples, _ROWS_A_WRITE):
             part = slice(start, start + _ROWS_A_WRITE)
             rows = np.empty(len(positions[part]), dtype)
             rows["label"], rows["split"] = given.labels[part], given.splits.codes[part]
             rows["repeat"], rows["positions"] = given.repeats[part], positions[part]
+            for name, column in given.numbers.items():
+                rows[name] = column[part]
             file.write(rows.tobytes())
     row_file = RowFile(path, dtype, given.naming, given.splits.values, labelled=plan.num_classes > 0)
     return row_file, pending

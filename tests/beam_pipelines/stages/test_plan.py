@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from beam_pipelines import UsageError, open_dataset
+from beam_pipelines.shuffling import mix
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.stages.plan import plan_tasks
-from beam_pipelines.stages.plan.draws import mix
 from beam_pipelines.stages.scan import list_parts, scan_part
 from tests.beam_pipelines.stages.by_hand import job_for, run_stages
 from tests.inputs import Listed, class_folders

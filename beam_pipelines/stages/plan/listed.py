@@ -1,0 +1,187 @@
+"""What label files and --label_regex say about each row of the census."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import IO
+
+import numpy as np
+
+from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
+from beam_pipelines.labels.matching import MISSING, Keys, Spelling, match_names
+from beam_pipelines.labels.table import Row, Table
+from beam_pipelines.stages.plan.census import Coded
+
+_ROWS_A_STEP = 1 << 14
+
+
+@dataclass
+class Listed:
+    """A column is None where nothing gives it."""
+
+    labels: Coded | None = None
+    splits: Coded | None = None
+    attributes: np.ndarray | None = None
+    attribute_names: list[str] = field(default_factory=list)
+    landmarks: np.ndarray | None = None
+    """Ten numbers a row, NaN where there are none."""
+    unlisted: dict[str, np.ndarray] = field(default_factory=dict)
+    """By rule, a mask of the rows that it leaves out."""
+    missing: int = 0
+    """How many listed files the input lacks."""
+    notices: list[str] = field(default_factory=list)
+
+
+def join_tables(tables: Sequence[Table], keys: Keys, samples: int, missing: IO[bytes]) -> Listed:
+    """Files with the same columns continue each other, and a sample needs a row in each kind of file.
+
+    The key and reason of each listed file that the input lacks go to `missing`, as a line of JSON.
+    """
+    listed, labels, splits = Listed(), _Column(samples, "labels"), _Column(samples, "splits")
+    names = listed.attribute_names = list(dict.fromkeys(itertools.chain(*map(_attribute_names, tables))))
+    attributes = _Numbers(samples, len(names), "attributes")
+    landmarks = _Numbers(samples, 10 * any(table.columns.landmarks for table in tables), "landmarks")
+    seen: dict[Hashable, np.ndarray] = defaultdict(lambda: np.zeros(samples, bool))
+    reported: set[int] = set()
+    for table in tables:
+        listed.notices += table.notices
+        found = _match(table, keys, samples, listed.notices)
+        seen[_kind(table)][found[found != MISSING]] = True
+        places, stream = [names.index(name) for name in _attribute_names(table)], table.rows()
+        for start in range(0, len(found), _ROWS_A_STEP):
+            at = found[start : start + _ROWS_A_STEP]
+            rows = list(itertools.islice(stream, len(at)))
+            _report_missing(table, itertools.compress(rows, at == MISSING), reported, missing)
+            rows, at = list(itertools.compress(rows, at != MISSING)), at[at != MISSING]
+            try:
+                labels.put(at, [row.label for row in rows])
+                splits.put(at, [row.split for row in rows])
+                attributes.put(at, places, [row.attributes for row in rows])
+                landmarks.put(at, range(len(table.columns.landmarks)), [row.landmarks for row in rows])
+            except _Disagreement as error:
+                what, row = error.args[0], rows[error.args[1]]
+                raise UsageError(
+                    f"{table.path}, line {row.line}: {row.name or 'the sample'} is listed twice, with "
+                    f"different {what}. Keep one row for each image; for several labels, use a column each."
+                ) from None
+    listed.notices += _mixed_labels(labels.coded().values)
+    for kind, has_row in seen.items():
+        files = " or ".join(storage.basename(table.path) for table in tables if _kind(table) == kind)
+        rule = f"having no row in {files}"
+        listed.unlisted[rule] = listed.unlisted.get(rule, False) | ~has_row
+    listed.labels = labels.coded() if any(table.columns.label is not None for table in tables) else None
+    listed.splits = splits.coded() if any(table.columns.split is not None for table in tables) else None
+    listed.attributes, listed.landmarks, listed.missing = (
+        attributes.filled(),
+        landmarks.filled(),
+        len(reported),
+    )
+    return listed
+
+
+def label_by_pattern(listed: Listed, pattern: str, keys: Keys) -> None:
+    search = re.compile(pattern)
+    codes: dict[str | None, int] = {None: 0}
+    group = "label" if "label" in search.groupindex else 1
+    matches = (search.search(unicodedata.normalize("NFC", key)) for _, key in keys())
+    labels = ((found[group] or None) if found else None for found in matches)
+    column = np.fromiter((codes.setdefault(label, len(codes)) for label in labels), np.uint32)
+    if len(codes) == 1:
+        raise UsageError(f"--label_regex {pattern} matches no key. The first is {next(iter(keys()))[1]!r}.")
+    listed.labels = Coded(column, list(codes))
+    listed.unlisted["--label_regex"] = column == 0
+
+
+def read_missing(path: str) -> Iterator[tuple[str, str]]:
+    """The keys and reasons that `join_tables` wrote."""
+    with storage.open_read(path) as file:
+        yield from (tuple(json.loads(line)) for line in file)
+
+
+class _Disagreement(Exception):
+    """Two rows give one sample different values. Has their kind, and the place of one row in its step."""
+
+
+class _Column:
+    """Repeated values, where None is no value."""
+
+    def __init__(self, samples: int, what: str) -> None:
+        self._column, self._what = np.zeros(samples, np.uint32), what
+        self._codes: dict[Hashable, int] = {None: 0}
+
+    def put(self, at: np.ndarray, values: Sequence[Hashable]) -> None:
+        codes = np.array([self._codes.setdefault(value, len(self._codes)) for value in values], np.uint32)
+        new = (codes != 0) & (self._column[at] == 0)
+        self._column[at[new]] = codes[new]
+        if np.any(differ := (codes != 0) & (self._column[at] != codes)):
+            raise _Disagreement(self._what, np.argmax(differ))
+
+    def coded(self) -> Coded:
+        return Coded(self._column, list(self._codes))
+
+
+class _Numbers:
+    """Rows of floats, where NaN is no value."""
+
+    def __init__(self, samples: int, width: int, what: str) -> None:
+        self._table, self._what = np.full((samples, width), np.nan, np.float32), what
+
+    def put(self, at: np.ndarray, places: Sequence[int], values: Sequence[Sequence[float]]) -> None:
+        if not len(at) or not places:
+            return
+        cells, numbers = np.ix_(at, places), np.array(values, np.float32)
+        self._table[cells] = np.where(np.isnan(self._table[cells]), numbers, self._table[cells])
+        if np.any(differ := (self._table[cells] != numbers) & ~np.isnan(numbers)):
+            raise _Disagreement(self._what, np.argmax(differ.any(axis=1)))
+
+    def filled(self) -> np.ndarray | None:
+        return self._table if self._table.size else None
+
+
+def _match(table: Table, keys: Keys, samples: int, notices: list[str]) -> np.ndarray:
+    if table.columns.path is None:
+        if (rows := sum(1 for _ in table.names())) != samples:
+            raise UsageError(
+                f"{table.path} has {rows:,} rows for {samples:,} samples, and no column of names to match "
+                "them by. If it has one, give --path_column."
+            )
+        return np.arange(samples)
+    found, spelling = match_names(table.path, table.names, keys, samples)
+    if ignored := spelling.describe():
+        notices.append(f"The names in {storage.basename(table.path)} were matched ignoring {ignored}.")
+    return found
+
+
+def _report_missing(table: Table, rows: Iterable[Row], reported: set[int], file: IO[bytes]) -> None:
+    reason, spelling = f"listed in {storage.basename(table.path)}, but not in the input", Spelling()
+    for row in rows:
+        if (name := hash(tuple(spelling.parts(row.name)))) not in reported:
+            reported.add(name)
+            file.write(json.dumps([row.name, reason]).encode() + b"\n")
+
+
+def _mixed_labels(labels: Sequence[int | str | None]) -> Iterator[str]:
+    """One slip in a column of integers would renumber every class."""
+    names = [label for label in labels if isinstance(label, str)]
+    if names and any(isinstance(label, int) for label in labels):
+        yield f"Not all labels are integers ({names[0]!r} is not), so all were numbered as names."
+
+
+def _attribute_names(table: Table) -> list[str]:
+    """Unique in the file, so that two columns with one title do not fall together."""
+    titles = [table.columns.titles[at] for at in table.columns.attributes]
+    return [f"{title} {at + 1}" if title in titles[:at] else title for at, title in enumerate(titles)]
+
+
+def _kind(table: Table) -> Hashable:
+    columns = table.columns
+    if columns.label is not None:
+        return "labels"
+    return columns.split is None, frozenset(_attribute_names(table)), bool(columns.landmarks)
