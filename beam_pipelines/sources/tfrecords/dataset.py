@@ -1,4 +1,4 @@
-"""A dataset that beam-pipelines wrote, read through its layout. A partition is a range of a shard's records."""
+"""A dataset that beam-pipelines wrote, read through its layout. A partition is a range of records."""
 
 from __future__ import annotations
 

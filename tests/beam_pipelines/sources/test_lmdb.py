@@ -136,7 +136,7 @@ def test_random_damage_to_the_tree_spares_most_entries(tmp_path):
 
 @pytest.mark.parametrize(
     ("values", "message"),
-    [({}, "empty database"), ({b"image-1": image(), b"label-1": b"a", b"num-samples": b"1"}, "CRNN layout")],
+    [({}, "empty database"), ({b"label-1": b"a", b"num-samples": b"1"}, "no keys of images")],
 )
 def test_other_databases_are_refused(tmp_path, values, message):
     write_lmdb(tmp_path, values)
