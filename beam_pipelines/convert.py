@@ -23,23 +23,31 @@ def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) ->
     from beam_pipelines.launch import local_processes
     from beam_pipelines.ptransforms import EmbedSamples, ReadSamples, TransformSamples, WriteShards
     from beam_pipelines.teaching import try_teacher
+
+    teacher, announcement = try_teacher(job, local_processes(pipeline)) if job.teacher else (None, None)
+    (
+        pipeline
+        | "Read" >> ReadSamples(job)
+        | "Transform" >> TransformSamples(_image_dofns(job, steps))
+        | "Embed" >> EmbedSamples(teacher, job.decoding)
+        | "Write" >> WriteShards(job)
+    )
+    return announcement
+
+
+def _image_dofns(job: Job, steps: Sequence[Any]) -> list[tuple[str, beam.DoFn]]:
+    """Decode, each op, the user's steps, and Encode."""
+    from beam_pipelines.kept import with_stored_key
     from transforms.dofns import Apply, image_dofns
 
+    if job.original:
+        return [("Keep", Apply(with_stored_key))]
     seed, views = job.options.run.seed, job.options.views
     *ops, encode = image_dofns(
         job.recipe, job.decoding, job.encoding, seed, views=views.views, clean_view=views.clean_view
     )
     own = [(f"Step {number}", Apply(step)) for number, step in enumerate(steps, start=1)]
-    teacher, announcement = try_teacher(job, local_processes(pipeline)) if job.teacher else (None, None)
-    (
-        pipeline
-        | "Read" >> ReadSamples(job)
-        | "Transform" >> TransformSamples([*ops, *own])
-        | "Encode" >> TransformSamples([encode])
-        | "Embed" >> EmbedSamples(teacher, job.decoding)
-        | "Write" >> WriteShards(job)
-    )
-    return announcement
+    return [*ops, *own, encode]
 
 
 if __name__ == "__main__":

@@ -42,7 +42,8 @@ def identify(
         if flag.shapes_output and value != defaults[name]
     }
     if found:
-        flags["--teacher"] = digest([found.kind, found.sha256])
+        function = found.name.partition(":")[2]  # One file may hold several.
+        flags["--teacher"] = digest([found.kind, found.sha256, function])
         flags |= {f"--teacher_{name}": str(value) for name, value in found.teacher.shaping_settings().items()}
     if steps:
         flags["steps"] = digest(map(describe_code, steps))

@@ -12,8 +12,10 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.identity import digest, identify
 from beam_pipelines.inputs import Input, open_inputs
+from beam_pipelines.kept import KeptRecords
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.layouts.base import Layout
+from beam_pipelines.manifest import Manifest
 from beam_pipelines.options import Options
 from beam_pipelines.options.images import ImageOptions
 from beam_pipelines.survey import image_sizes
@@ -44,6 +46,12 @@ class Job:
     def teacher(self) -> Teacher | None:
         """What a pipeline of your own gives to `Embed`."""
         return self.found_teacher.teacher if self.found_teacher else None
+
+    @property
+    def original(self) -> Manifest | None:
+        """The dataset whose records this job keeps as they are, but for their embeddings."""
+        source = self.inputs[0].source
+        return source.manifest if isinstance(source, KeptRecords) else None
 
 
 def make_job(options: Options, steps: Sequence[Any] = ()) -> Job:

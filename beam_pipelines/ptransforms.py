@@ -10,6 +10,7 @@ from apache_beam.metrics import Metrics
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.job import Job
+from beam_pipelines.kept import in_same_shards
 from beam_pipelines.progress import count_progress
 from beam_pipelines.stages.assemble import assemble
 from beam_pipelines.stages.commit import commit
@@ -108,7 +109,8 @@ class WriteShards(beam.PTransform):
             | "Group runs" >> _Once(lambda _: plan_merges(job))
             | "Spread merges" >> beam.Reshuffle()
             | "Merge" >> beam.Map(lambda merge: merge_runs(merge, job))
-            | "Tally" >> _Once(lambda _: tally(job))
+            | "Tally"
+            >> _Once(lambda _: in_same_shards(tally(job), job.original) if job.original else tally(job))
             | "Spread shards" >> beam.Reshuffle()
             | "Assemble" >> beam.FlatMap(lambda assembly: assemble(assembly, job))
             | "Commit" >> _Once(lambda receipts: commit(receipts, job))

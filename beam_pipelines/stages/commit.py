@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from beam_pipelines import storage, work
 from beam_pipelines.errors import JobError, UsageError
+from beam_pipelines.kept import with_history
 from beam_pipelines.manifest import MANIFEST, Manifest, SplitInfo, from_json, read_manifest, to_json
 from beam_pipelines.teaching import describe_teacher
 from beam_pipelines.work import Work, state_path
@@ -35,6 +36,8 @@ def commit(receipts: Iterable[Receipt], job: Job) -> None:
     if job.work.is_open() and not storage.exists(_journal_path(output)):
         manifest = _with_shards(work.load(job.work.scratch("manifest")), list(receipts), job.work)
         manifest = dataclasses.replace(manifest, teacher=describe_teacher(job))
+        if job.original:
+            manifest = with_history(manifest, job.original)
         earlier = read_manifest(output).all_files() if storage.exists(storage.join(output, MANIFEST)) else ()
         old, new = {file.file for file in earlier}, {file.file for file in manifest.all_files()}
         refuse_foreign_files(output, new, ours=old)

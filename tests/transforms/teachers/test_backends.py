@@ -1,0 +1,279 @@
+"""Each backend in a whole job, against its framework run directly on the stored images."""
+
+import io
+import os
+import pickle
+import subprocess
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from beam_pipelines import UsageError, open_dataset
+from tests.inputs import class_folders
+from tests.outputs import convert
+
+WIDTH, HEIGHT = 20, 16
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Converts seven images, in batches of four. Gives them as stored (NHWC, float32), and their embeddings."""
+    class_folders(tmp_path / "in", {"a": 4, "b": 3}, (40, 30))
+
+    def run(teacher, size=f"{WIDTH},{HEIGHT}", **flags):
+        settings = {"ops": f"resize({size})", "quality": 60, "teacher_batch_size": 4, "overwrite": True}
+        convert(tmp_path / "in", tmp_path / "out", teacher=teacher, **settings, **flags)
+        return read(tmp_path / "out")
+
+    return run
+
+
+def read(folder):
+    records = list(open_dataset(folder))
+    images = np.stack([np.asarray(Image.open(io.BytesIO(record.image)), np.float32) for record in records])
+    return images, np.stack([record.embedding for record in records])
+
+
+def scaled(images):
+    return (images - 127.5) / 128
+
+
+def nchw(images):
+    return np.ascontiguousarray(images.transpose(0, 3, 1, 2))
+
+
+def assert_same(found, expected, tolerance=1e-4):
+    """Within `tolerance` of the largest value, which is far less than two images differ by."""
+    expected = np.asarray(expected)
+    allowed = tolerance * np.abs(expected).max()
+    assert np.abs(expected[0] - expected[1]).max() > 3 * allowed
+    np.testing.assert_allclose(found, expected, rtol=0, atol=allowed)
+
+
+def keras_net(keras, *more):
+    keras.utils.set_random_seed(0)
+    layers = keras.layers
+    body = [layers.Conv2D(4, 3), layers.BatchNormalization(), layers.Dropout(0.5), layers.Flatten()]
+    value = image = keras.Input((HEIGHT, WIDTH, 3))
+    for layer in [*body, *more, layers.Dense(6, name="embedding"), layers.Dense(3, name="logits")]:
+        value = layer(value)
+    return keras.Model(image, value)
+
+
+@pytest.mark.parametrize(
+    ("package", "name"),
+    [
+        ("keras", "net.keras"),
+        ("keras", "net.h5"),
+        pytest.param("tf_keras", "net.h5", marks=pytest.mark.frameworks),
+    ],
+)
+class TestKeras:
+    def test_matches_keras(self, stored, tmp_path, package, name):
+        keras = __import__(package)
+        net = keras_net(keras)
+        net.save(str(tmp_path / name))
+        images, found = stored(tmp_path / name)
+        assert_same(found, net(scaled(images)))
+        images, found = stored(tmp_path / name, teacher_output="embedding")
+        assert_same(found, keras.Model(net.input, net.get_layer("embedding").output)(scaled(images)))
+
+    def test_runs_a_lambda_only_if_trusted(self, stored, tmp_path, package, name):
+        keras = __import__(package)
+        net = keras_net(keras, keras.layers.Lambda(lambda x: x * 2, output_shape=(14 * 18 * 4,)))
+        net.save(str(tmp_path / name))
+        with pytest.raises(UsageError, match="add --teacher_trusted"):
+            stored(tmp_path / name)
+        images, found = stored(tmp_path / name, teacher_trusted=True)
+        assert_same(found, net(scaled(images)))
+
+
+def test_a_saved_model_matches_tensorflow(tf, stored, tmp_path):
+    net = tf.Module()
+    net.weights = tf.Variable(np.random.default_rng(0).normal(size=(HEIGHT * WIDTH * 3, 5)), dtype="float32")
+
+    @tf.function(input_signature=[tf.TensorSpec([None, HEIGHT, WIDTH, 3])])
+    def serve(image):
+        logits = tf.reshape(image, [-1, HEIGHT * WIDTH * 3]) @ net.weights
+        return {"logits": logits, "best": tf.argmax(logits, 1)}
+
+    tf.saved_model.save(net, str(tmp_path / "net"), serve)
+    with pytest.raises(UsageError, match="gives best, logits. Choose one with --teacher_output"):
+        stored(tmp_path / "net")
+    images, found = stored(tmp_path / "net", teacher_output="logits")
+    assert_same(found, serve(scaled(images))["logits"])
+
+
+@pytest.mark.frameworks
+class TestOnnx:
+    @staticmethod
+    def save(path, batch, **details):
+        import onnx
+        from onnx import helper, numpy_helper
+
+        def tensor(name, shape):
+            return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+
+        weights = np.random.default_rng(0).normal(size=(3 * HEIGHT * WIDTH, 5)).astype(np.float32)
+        graph = helper.make_graph(
+            [
+                helper.make_node("Flatten", ["image"], ["flat"]),
+                helper.make_node("MatMul", ["flat", "weights"], ["embedding"]),
+                helper.make_node("Sin", ["embedding"], ["logits"]),
+            ],
+            "net",
+            [tensor("image", [batch, 3, HEIGHT, WIDTH])],
+            [tensor("embedding", [batch, 5]), tensor("logits", [batch, 5])],
+            [numpy_helper.from_array(weights, "weights")],
+        )
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+        onnx.save(model, str(path), **details)
+        return path
+
+    @pytest.mark.parametrize("batch", ["N", 1, 3])
+    def test_matches_onnx_runtime(self, stored, tmp_path, batch):
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession(str(self.save(tmp_path / "free.onnx", "N")))
+        path = self.save(tmp_path / "net.onnx", batch, save_as_external_data=True, location="net.onnx.data")
+        images, found = stored(path)
+        assert_same(found, session.run(None, {"image": nchw(scaled(images))})[0])
+        images, found = stored(path, teacher_output="logits", teacher_bgr=True, teacher_scale=127.5)
+        assert_same(found, session.run(None, {"image": nchw((images[..., ::-1] - 127.5) / 127.5)})[1])
+
+    def test_says_what_is_wrong(self, stored, tmp_path):
+        path = self.save(tmp_path / "net.onnx", "N")
+        with pytest.raises(UsageError, match="Did you mean 'logits'"):
+            stored(path, teacher_output="logit")
+        with pytest.raises(UsageError, match="fails on 8x8 images .* Check --teacher_size"):
+            stored(path, teacher_size=8)
+        path.write_bytes(path.read_bytes()[:100])
+        with pytest.raises(UsageError, match="net.onnx cannot be loaded as onnx"):
+            stored(path)
+
+
+@pytest.mark.frameworks
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+class TestTorch:
+    @pytest.fixture
+    def torch(self):
+        import torch
+
+        torch.manual_seed(0)
+        with torch.no_grad():
+            yield torch
+
+    @pytest.fixture
+    def net(self, torch):
+        class Net(torch.nn.Module):
+            """Returns an embedding and its norm, and flattens with `view`, as face models do."""
+
+            def __init__(self):
+                super().__init__()
+                self.body = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4))
+                self.head = torch.nn.Linear(14 * 18 * 4, 6)
+
+            def forward(self, x):
+                embedding = self.head(self.body(x).view(x.size(0), -1))
+                return embedding, embedding.norm(dim=1)
+
+        return Net().eval()
+
+    def test_torchscript_matches_pytorch(self, torch, net, stored, tmp_path):
+        torch.jit.trace(net, torch.zeros(2, 3, HEIGHT, WIDTH)).save(str(path := tmp_path / "net.pt"))
+        with pytest.raises(UsageError, match="shapes cannot be multiplied.* Check --teacher_size"):
+            stored(path)
+        images, found = stored(path, teacher_size="20x16", teacher_bgr=True, teacher_mean="100,110,120")
+        batch = torch.tensor(nchw((images[..., ::-1] - np.float32([100, 110, 120])) / 128))
+        assert_same(found, net(batch)[0])
+        images, found = stored(path, teacher_size="20x16", teacher_output=1, teacher_half=True)
+        assert_same(found, net(torch.tensor(nchw(scaled(images))))[1][:, None], 3e-3)
+
+    @pytest.mark.parametrize("dynamic", [False, True])
+    def test_an_exported_program_matches_pytorch(self, torch, net, stored, tmp_path, dynamic):
+        shapes = [{0: torch.export.Dim("batch")}] if dynamic else None
+        program = torch.export.export(net, (torch.zeros(3, 3, HEIGHT, WIDTH),), dynamic_shapes=shapes)
+        torch.export.save(program, tmp_path / "net.pt2")
+        for half, tolerance in ((False, 1e-4), (True, 3e-3)):
+            images, found = stored(tmp_path / "net.pt2", teacher_half=half)
+            assert_same(found, net(torch.tensor(nchw(scaled(images))))[0], tolerance)
+
+    def test_pickled_code_is_not_run(self, torch, net, stored, tmp_path):
+        class Marker:
+            def __reduce__(self):
+                return os.mkdir, (str(tmp_path / "ran"),)
+
+        (tmp_path / "net.pth").write_bytes(pickle.dumps(Marker()))
+        with pytest.raises(UsageError, match="a checkpoint that needs the model's code"):
+            stored(tmp_path / "net.pth")
+        torch.export.save(torch.export.export(net, (torch.zeros(2, 3, HEIGHT, WIDTH),)), good := io.BytesIO())
+        torch.save(Marker(), marker := io.BytesIO())
+        with zipfile.ZipFile(good) as old, zipfile.ZipFile(tmp_path / "net.pt2", "w") as new:
+            for name in old.namelist():
+                new.writestr(name, marker.getvalue() if "sample_inputs" in name else old.read(name))
+        with pytest.raises(UsageError, match="--teacher_trusted"):
+            stored(tmp_path / "net.pt2")
+        assert not (tmp_path / "ran").exists()
+
+    def test_a_module_in_a_function_is_known_by_its_weights(self, torch, net, tmp_path):
+        def teacher(batch):
+            return net(torch.from_numpy(batch))
+
+        class_folders(tmp_path / "in", {"a": 2})
+        flags = {"teacher": teacher, "teacher_size": "20x16", "teacher_layout": "NCHW"}
+        convert(tmp_path / "in", tmp_path / "out", **flags)
+        convert(tmp_path / "in", tmp_path / "out", **flags)
+        net.head.bias += 1
+        with pytest.raises(UsageError, match="--teacher has changed"):
+            convert(tmp_path / "in", tmp_path / "out", **flags)
+
+    def test_the_pretrained_resnet_matches_timm(self, torch, stored):
+        import timm
+        from torchvision.transforms.functional import normalize
+
+        net = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+        images, logits = stored("timm/resnet18.a1_in1k", 224, teacher_output="logits")
+        batch = normalize(torch.tensor(nchw(images)) / 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+        assert_same(logits, net(batch))
+        net.reset_classifier(0)
+        assert_same(stored("timm/resnet18.a1_in1k", 224)[1], net(batch))
+
+
+_MXNET_MODEL = """
+import sys, numpy as np
+np.bool = bool
+import mxnet as mx
+
+prefix = sys.argv[1]
+if len(sys.argv) == 2:
+    net = mx.sym.Convolution((mx.sym.var("data") - 127.5) / 128, kernel=(5, 5), stride=(4, 4), num_filter=4)
+    net = mx.sym.BatchNorm(mx.sym.FullyConnected(net, num_hidden=6), name="fc1")
+    module = mx.mod.Module(mx.sym.SoftmaxOutput(mx.sym.FullyConnected(net, num_hidden=3), name="softmax"))
+    module.bind([("data", (1, 3, 112, 112))], [("softmax_label", (1,))])
+    module.init_params(mx.init.Xavier())
+    module.save_checkpoint(prefix, 3)
+else:
+    batch = np.load(sys.argv[2])
+    symbol, weights, states = mx.model.load_checkpoint(prefix, 3)
+    module = mx.mod.Module(symbol.get_internals()["fc1_output"], label_names=None)
+    module.bind([("data", batch.shape)], for_training=False)
+    module.set_params(weights, states, allow_extra=True)
+    np.save(sys.argv[2], module.predict(mx.nd.array(batch)).asnumpy())
+"""
+
+
+def test_an_mxnet_checkpoint_matches_mxnet(mxnet_python, tmp_path):
+    def python(*arguments):
+        done = subprocess.run([mxnet_python, *map(str, arguments)], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+    class_folders(tmp_path / "in", {"a": 4, "b": 3}, (112, 112))
+    python("-c", _MXNET_MODEL, tmp_path / "net")
+    job = f"--input={tmp_path}/in", f"--output={tmp_path}/out", f"--teacher={tmp_path}/net,3"
+    python("-m", "beam_pipelines.convert", *job, "--teacher_batch_size=4", "--direct_num_workers=1")
+    images, found = read(tmp_path / "out")
+    np.save(tmp_path / "batch.npy", nchw(images))
+    python("-c", _MXNET_MODEL, tmp_path / "net", tmp_path / "batch.npy")
+    assert_same(found, np.load(tmp_path / "batch.npy"))

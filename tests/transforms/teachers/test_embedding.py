@@ -1,0 +1,168 @@
+"""What every kind of teacher shares: its input, the options on its output, its files and its hardware."""
+
+import io
+import os
+import subprocess
+import sys
+
+import apache_beam as beam
+import fsspec
+import numpy as np
+import pytest
+from apache_beam.ml.inference.base import ModelHandler, PredictionResult
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.testing.test_pipeline import TestPipeline
+from apache_beam.testing.util import assert_that, equal_to
+from PIL import Image
+
+from tests.inputs import image_bytes
+from transforms.decoding import Decoding
+from transforms.errors import SetupError
+from transforms.sample import Sample
+from transforms.teachers import Teacher
+from transforms.teachers.dofn import Embed
+from transforms.teachers.feed import Feed
+from transforms.teachers.files import find_model
+from transforms.teachers.hardware import choose_gpu
+from transforms.teachers.loaded import load
+
+# One row of two pixels.
+PAIR = Sample.from_pixels("pair", np.array([[[10, 20, 30], [50, 60, 70]]], np.uint8))
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def embedding(sample, model=lambda batch: batch, **settings):
+    (result,) = load(Teacher(model, **settings)).embed([sample], Decoding(3))
+    return result.embedding
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, [10, 20, 30, 50, 60, 70]),
+        ({"layout": "NCHW"}, [10, 50, 20, 60, 30, 70]),
+        ({"mean": 10, "scale": 20}, [0, 0.5, 1, 2, 2.5, 3]),
+        ({"bgr": True, "mean": (30, 10, 0), "scale": (1, 2, 10), "layout": "NCHW"}, [0, 40, 5, 25, 1, 5]),
+        ({"flip": True}, [30, 40, 50, 30, 40, 50]),
+        ({"flip": True, "l2": True}, [0.3, 0.4, 0.5, 0.3, 0.4, 0.5]),
+        ({"flip": True, "l2": True, "scale": 1e-30}, [0.3, 0.4, 0.5, 0.3, 0.4, 0.5]),
+        ({"channels": 1}, [18, 58]),
+    ],
+)
+def test_settings_do_what_hand_arithmetic_says(settings, expected):
+    np.testing.assert_allclose(embedding(PAIR, **settings), expected, rtol=1e-6)
+
+
+def test_another_size_is_stretched_as_pillow_would():
+    data = image_bytes(1, (40, 24), "PNG")
+    expected = Image.open(io.BytesIO(data)).resize((10, 16), Image.Resampling.BICUBIC)
+    np.testing.assert_allclose(embedding(Sample("a", data), size=(10, 16)), np.ravel(expected), atol=1)
+
+
+def test_grey_is_repeated_and_alpha_blended_on_white():
+    assert embedding(Sample.from_pixels("grey", np.array([[9]], np.uint8))).tolist() == [9, 9, 9]
+    clear = Sample.from_pixels("alpha", np.array([[[0, 0, 255, 51]]], np.uint8))
+    assert embedding(clear).tolist() == [204, 204, 255]
+
+
+def test_a_zero_vector_cannot_be_normalised_and_is_rejected():
+    (result,) = load(Teacher(np.zeros_like, l2=True)).embed([PAIR], Decoding(3))
+    assert result.embedding is None and result.drop == ("its embedding is not finite", True)
+
+
+def test_outputs_are_chosen_by_name_or_number():
+    def two(batch):
+        return {"low": batch.min(axis=(1, 2)), "high": batch.max(axis=(1, 2))}
+
+    assert embedding(PAIR, two).tolist() == [10, 20, 30]
+    assert embedding(PAIR, two, output="high").tolist() == [50, 60, 70]
+    assert embedding(PAIR, lambda batch: tuple(two(batch).values()), output=1).tolist() == [50, 60, 70]
+    with pytest.raises(SetupError, match="instead of a row for each"):
+        embedding(PAIR, np.ravel)
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        (["n", 3, 96, 112], Feed("NCHW", (112, 96))),
+        ([1, 28, 28, 1], Feed("NHWC", (28, 28), 1, fixed_batch=1)),
+        ([None, None, None, 3], Feed("NHWC")),
+        ([], Feed("NCHW")),
+    ],
+)
+def test_a_declared_shape_gives_layout_size_and_batch(shape, expected):
+    assert Feed.declared(shape, "float32", "NCHW") == expected
+
+
+class Brightest(ModelHandler):
+    def load_model(self):
+        return np.max
+
+    def run_inference(self, batch, model, inference_args=None):
+        return [PredictionResult(image, model(image, axis=(0, 1))) for image in batch]
+
+
+@pytest.mark.parametrize("model", [lambda batch: batch.max(axis=(1, 2)), Brightest()])
+def test_the_dofn_takes_mixed_sizes_and_passes_dropped_samples_and_timestamps(model):
+    samples = [Sample.from_pixels(str(n), np.full((1 + n % 2, 2), n, np.uint8)) for n in range(7)]
+    samples += [Sample("7").filtered("small"), Sample("8", b"text")]
+    expected = [(n, [n] * 3, None) for n in range(7)]
+    expected += [(7, None, "small"), (8, None, "not an image of a known format")]
+
+    def described(sample, time=beam.DoFn.TimestampParam):
+        values = None if sample.embedding is None else sample.embedding.tolist()
+        return int(time), values, sample.drop and sample.drop.reason
+
+    with TestPipeline(runner=FnApiRunner()) as pipeline:
+        results = (
+            pipeline
+            | beam.Create(samples)
+            | beam.Map(lambda sample: beam.window.TimestampedValue(sample, int(sample.key)))
+            | beam.ParDo(Embed(Teacher(model, batch_size=3)))
+            | beam.Map(described)
+        )
+        assert_that(results, equal_to(expected))
+
+
+def test_a_remote_model_is_fetched_once_and_again_when_it_changes(tmp_path):
+    store, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}/net"
+    store.pipe({f"{url}/saved_model.pb": b"graph", f"{url}/variables/data": b"weights"})
+    first = find_model(url)
+    copy = first.paths[0] / "variables/data"
+    inode = copy.stat().st_ino
+    assert (first.kind, first.name, copy.read_bytes()) == ("savedmodel", "net", b"weights")
+    assert find_model(url) == first and copy.stat().st_ino == inode
+    store.pipe(f"{url}/variables/data", b"other weights")
+    with pytest.raises(SetupError, match="net has changed"):
+        find_model(url).checked_sha256(first.checked_sha256(None))
+    with pytest.raises(SetupError, match="does not exist"):
+        find_model(f"{url}.onnx")
+
+
+def test_a_gpu_is_used_if_there_is_one_and_demanded_only_by_name():
+    assert [choose_gpu("auto", 0, "X"), choose_gpu("auto", 1, "X"), choose_gpu("cpu", 1, "X")] == [
+        None,
+        0,
+        None,
+    ]
+    assert choose_gpu("cuda:2", 4, "X") == 2
+    for device, count in (("cuda", 0), ("cuda:2", 2)):
+        with pytest.raises(SetupError, match=f"cannot use {device}: X sees {count} GPUs"):
+            choose_gpu(device, count, "X")
+
+
+def test_processes_take_the_gpus_in_turn_and_import_no_beam():
+    code = (
+        "import sys; from transforms.teachers.hardware import choose_gpu; "
+        "print(choose_gpu('auto', 2, 'X'), 'apache_beam' in sys.modules, flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": os.environ}
+    workers = [subprocess.Popen([sys.executable, "-c", code], **pipes) for _ in range(4)]
+    answers = sorted(worker.stdout.readline().strip() for worker in workers)
+    for worker in workers:
+        worker.communicate("\n")
+    assert answers == ["0 False", "0 False", "1 False", "1 False"]
