@@ -115,17 +115,21 @@ def test_a_dataset_json_is_used_and_a_change_in_it_makes_another_job(tmp_path, g
 
 @pytest.mark.parametrize("name", ["ann", "ann_wo_ext"])
 @pytest.mark.parametrize(
-    ("folder", "feature", "expected", "filtered"),
+    ("folder", "feature", "expected"),
     [
-        ("image_csv", "label", [1, 0, 1, 0], 1),
-        ("image_txt", "label", [1, 0, 1, 0, 0], 0),
-        ("image_csv_multi_label", "attributes", [[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0]], 2),
+        ("image_csv", "label", [1, 0, 1, 0, 0]),
+        ("image_txt", "label", [1, 0, 1, 0, 0]),
+        (
+            "image_csv_multi_label",
+            "attributes",
+            [[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [1, 0, 1], [0, 1, 1]],
+        ),
     ],
 )
-def test_the_corpus_tables(corpus, tf, tmp_path, name, folder, feature, expected, filtered):
+def test_the_corpus_tables(corpus, tf, tmp_path, name, folder, feature, expected):
     root = corpus / "tables" / folder
     (table,) = root.glob(f"{name}.*")
     manifest = convert(root / "images", tmp_path / "out", label_file=table, order="source")
     assert [record[feature] for record in tf_records(tf, tmp_path / "out")] == expected
-    assert (manifest.filtered, manifest.rejected) == (filtered, 0)
+    assert (manifest.filtered, manifest.rejected) == (0, 0)
     assert manifest.attribute_names == (["dog", "cat", "person"] if feature == "attributes" else [])
