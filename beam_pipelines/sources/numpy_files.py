@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import re
 import zipfile
@@ -47,11 +48,11 @@ def open_npz(path: str, options: SourceOptions) -> Source:
         for info in list_zip(file):
             if reason := why_unreadable(info):
                 raise UsageError(f"{path}: {reason}. Save it with numpy.savez or numpy.savez_compressed.")
+            unpack = functools.partial(_open_member, path, info.filename)
             if info.compress_type == zipfile.ZIP_STORED:
                 seek_member(file, info)
-                array = read_npy_header(path, file, None)
+                array = dataclasses.replace(read_npy_header(path, file, None), checked=unpack)
             else:
-                unpack = functools.partial(_open_member, path, info.filename)
                 with unpack() as member:
                     array = read_npy_header(path, member, unpack)
             if array.dtype.hasobject:

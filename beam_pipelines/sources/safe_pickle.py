@@ -48,7 +48,7 @@ class _Dtype:
         self.value = np.dtype("O" if _text(code).startswith("O") else _text(code))
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.value = self.value.newbyteorder(state[1] if isinstance(state[1], str) else state[1].decode())
+        self.value = self.value.newbyteorder(">" if _text(state[1]) == ">" else "<")
 
 
 class _Array:

@@ -42,6 +42,8 @@ class StoredArray:
     is_fortran: bool = False
     unpack: Opener | None = None
     """Opens the compressed stream that `offset` counts in. None if the numbers stand verbatim in the file."""
+    checked: Opener | None = None
+    """For verbatim numbers that have a checksum: opens a stream which tests it on reaching its end."""
 
     @property
     def end(self) -> int:
@@ -57,15 +59,16 @@ class StoredArray:
         elif self.end > stored:
             raise UsageError(f"{self.path} is cut short: it has {stored} of {self.end} bytes. Copy it again.")
 
-    def check_stream(self) -> None:
-        """Reads to the end, where the one checksum of a compressed stream is. Raises BrokenStreamError."""
-        with self.open() as stream, noticing_damage():
-            left = self.end
-            while left and (block := stream.read(min(left, 1 << 20))):
-                left -= len(block)
-            if left:
+    def check_sum(self) -> None:
+        """Reads the stream to its end, where its one checksum is, if it has one. Raises BrokenStreamError."""
+        if not (opener := self.unpack or self.checked):
+            return
+        with opener() as stream, noticing_damage():
+            length = 0
+            while length <= self.end and (block := stream.read(1 << 20)):
+                length += len(block)
+            if self.unpack and length < self.end:
                 raise EOFError
-            stream.read(1 << 20)
 
 
 class StoredSource(ArraySource):
@@ -86,12 +89,11 @@ class StoredSource(ArraySource):
             yield {name: _Reader(array, stack) for name, array in self.stored.items()}
 
     def partitions(self) -> Iterator[Partition]:
-        # Damage in a compressed stream garbles an unknown number of rows, so the file is refused whole.
+        # A checksum does not tell which rows are damaged, so the file is refused whole.
         used = [info for stack in self.stacks for info in (stack.images, stack.labels) if info]
         for array in (self.stored[info.name] for info in used):
-            if array.unpack:
-                with refusing_damage(array.path, "a compressed array"):
-                    array.check_stream()
+            with refusing_damage(array.path, "an array"):
+                array.check_sum()
         return super().partitions()
 
 

@@ -27,6 +27,10 @@ class BrokenStreamError(OSError):
     """The stored bytes are wrong. It has no errno, unlike an error of the system, which may pass."""
 
 
+class CutShortError(BrokenStreamError):
+    """The stream ends early. Unlike other damage, that casts no doubt on the bytes before."""
+
+
 def is_compressed(head: bytes) -> bool:
     return head.startswith(tuple(_OPENERS))
 
@@ -48,7 +52,7 @@ def noticing_damage() -> Iterator[None]:
     try:
         yield
     except EOFError:
-        raise BrokenStreamError("it is cut short") from None
+        raise CutShortError("it is cut short") from None
     except (zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise BrokenStreamError(str(error)) from None
     except OSError as error:

@@ -22,7 +22,7 @@ from beam_pipelines.sources.streams import (
 from transforms.sample import Origin, Sample
 
 _GLANCE_MEMBERS = 2000
-_GLANCE_BYTES = 16 << 20
+_GLANCE_BYTES = 4 << 20
 _CIFAR_BATCH = re.compile(r"(^|/)((data_batch_\d|test_batch)|cifar-100[^/]*/(train|test))(\.bin)?$")
 
 

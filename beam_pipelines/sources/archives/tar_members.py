@@ -13,11 +13,12 @@ from typing import IO, NamedTuple
 from beam_pipelines import storage
 from beam_pipelines.sources.archives.contents import visible_path
 from beam_pipelines.sources.streams import (
-    BrokenStreamError,
+    CutShortError,
     check_expansion,
     noticing_damage,
     open_unpacked,
     read_exactly,
+    refusing_damage,
 )
 
 _BLOCK = tarfile.BLOCKSIZE
@@ -42,11 +43,14 @@ class Gap(NamedTuple):
 
 
 def walk(path: str) -> Iterator[Member | Gap]:
-    """The files and links that a folder would show, and the damage between them."""
+    """The files and links that a folder would show, and the damage between them.
+
+    Damage to the compression raises UsageError, since it may have garbled any of the members before it.
+    """
     offset, stored = 0, storage.stat(path).size
     extended: dict[bytes, bytes] = {}
     is_lost = has_ended = False
-    with open_unpacked(path) as stream:
+    with open_unpacked(path) as stream, refusing_damage(path, "a compressed tar file"):
         try:
             with noticing_damage():
                 while block := stream.read(_BLOCK):
@@ -71,8 +75,8 @@ def walk(path: str) -> Iterator[Member | Gap]:
                     offset = start + info.size + -info.size % _BLOCK
                     stream.seek(offset)
             if not has_ended and not is_lost:
-                raise BrokenStreamError("it is cut short")
-        except BrokenStreamError as error:
+                raise CutShortError("it is cut short")
+        except CutShortError as error:
             yield Gap(offset, f"the archive cannot be read from this byte on: {error}")
 
 
@@ -111,7 +115,7 @@ def _member(stream: IO[bytes], info: tarfile.TarInfo, start: int) -> Iterator[Me
         return
     try:
         head = read_exactly(stream, min(info.size, _BLOCK))
-    except BrokenStreamError as error:
+    except CutShortError as error:
         yield Member(path, start, 0, fault=f"the archive is damaged here: {error}")
         raise
     yield Member(path, start, info.size, head)

@@ -1,3 +1,5 @@
+import gzip
+import pickle
 import subprocess
 import sys
 
@@ -5,6 +7,7 @@ import fsspec
 import numpy as np
 import pytest
 
+from beam_pipelines import tfrecord
 from beam_pipelines.errors import UsageError
 from tests.beam_pipelines.sources.reading import (
     entries_of,
@@ -17,8 +20,10 @@ from tests.beam_pipelines.sources.reading import (
     write_lmdb,
     write_recordio,
 )
+from tests.outputs import convert
 
 RECORDS = [(0, 7, image(0)), (1, 8, image(1))]
+PAIRS = pickle.dumps(([image(0), image(1)], [True]))
 
 
 def keys(path, **options):
@@ -34,7 +39,7 @@ def test_content_decides_whatever_the_name(tmp_path):
 
 def test_a_face_set_with_its_usual_company_is_recordio(tmp_path):
     write_recordio(tmp_path / "train.rec", RECORDS)
-    (tmp_path / "lfw.bin").write_bytes(b"\x80\x02]" + image())
+    (tmp_path / "lfw.bin").write_bytes(PAIRS)
     (tmp_path / "property").write_text("2,112,112")
     make_files(tmp_path, "preview.png")
     assert keys(tmp_path) == [(None, "0"), (None, "1")]
@@ -69,6 +74,33 @@ def test_packed_files_are_one_source_with_splits_from_their_names(tmp_path, patt
     )
     assert [entry.label for entry in entries_of(source)] == [7, 8] * 3
     assert len(source.files) == 6
+
+
+def test_pairs_are_read_where_they_are_named_and_never_in_place_of_a_broken_face_set(tmp_path):
+    (tmp_path / "lfw.bin").write_bytes(PAIRS)
+    assert [sample.data for sample in samples_of(source_at(tmp_path)).values()] == [image(0), image(1)]
+    (tmp_path / "train.rec").touch()
+    with pytest.raises(UsageError, match=r"train\.rec is empty"):
+        source_at(tmp_path)
+    assert len(keys(tmp_path / "lfw.bin")) == 2
+
+
+def test_an_npz_of_image_names_is_an_index(tmp_path):
+    make_files(tmp_path, "faces/0/a.png")
+    np.savez(tmp_path / "index.npz", image_classes=[3], image_names=[str(tmp_path / "faces/0/a.png")])
+    assert [sample.data for sample in samples_of(source_at(tmp_path / "index.npz")).values()] == [image(0)]
+
+
+def test_tfrecords_are_known_inside_gzip_and_take_splits_from_their_names(tmp_path):
+    make_files(tmp_path, "photos/cat/a.png", "photos/dog/b.png")
+    convert(tmp_path / "photos", tmp_path / "ours")
+    assert list(source_at(tmp_path / "ours").class_names) == ["cat", "dog"]
+    shard = (tmp_path / "ours/train-00000-of-00001.tfrecord").read_bytes()
+    (tmp_path / "loose").mkdir()
+    (tmp_path / "loose/train-00000-of-00001").write_bytes(shard)
+    (tmp_path / "loose/validation-00000-of-00001").write_bytes(gzip.compress(shard))
+    (tmp_path / "loose/events.out.tfevents.1").write_bytes(tfrecord.frame(b"log"))
+    assert [split for split, _ in keys(tmp_path / "loose")] == ["train"] * 2 + ["validation"] * 2
 
 
 def test_databases_are_known_by_their_folders(tmp_path):
