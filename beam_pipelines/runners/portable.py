@@ -1,0 +1,152 @@
+"""Running on Flink, Prism and the other runners that Beam reaches through a job server."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import logging
+import os
+import re
+import signal
+import sys
+import threading
+import uuid
+from collections.abc import Iterator, Sequence
+
+import apache_beam as beam
+import grpc
+from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions
+from apache_beam.runners.portability.portable_runner import PortableRunner
+
+from beam_pipelines.errors import JobError
+from beam_pipelines.runners.flink import FlinkMaster
+from beam_pipelines.runners.worker_pool import worker_pool
+
+_FLINK_DEFAULTS = [
+    # Without checkpoints Flink restarts nothing, and one lost task manager would end the job.
+    "--number_of_execution_retries=3",
+    "--execution_retry_delay=3000",
+    # Otherwise all the slots of a task manager share one Python process.
+    "--sdk_worker_parallelism=0",
+]
+_JOB_SERVER_LOGGERS = ("FlinkJarJobServer", "SparkJarJobServer", "PrismJobServer")
+
+
+def with_defaults(runner: str, arguments: Sequence[str]) -> list[str]:
+    """Beam's flags for `runner`: the user's, after our defaults so that theirs win."""
+    kind = runner.lower().removesuffix("runner")
+    if kind not in ("flink", "portable"):  # Other job servers ignore Flink's flags.
+        return list(arguments)
+    given = PipelineOptions(list(arguments))
+    master = _flink_master(given)
+    # Flink's jobs are found by name, so no two may share one.
+    name = f"{given.get_all_options()['job_name'] or 'beam-pipelines'}-{uuid.uuid4().hex[:8]}"
+    return [*_FLINK_DEFAULTS, *(master.default_flags() if master else []), *arguments, f"--job_name={name}"]
+
+
+def is_portable(pipeline: beam.Pipeline) -> bool:
+    return isinstance(pipeline.runner, PortableRunner)
+
+
+def run_portable(pipeline: beam.Pipeline) -> None:
+    """Runs the pipeline to its end, without Beam's chatter. An interruption cancels the job."""
+    result = None
+    with _beam_log() as log, _local_workers(pipeline):
+        try:
+            with _own_interrupt_handler():
+                result = pipeline.run()
+            result.wait_until_finish()
+        except KeyboardInterrupt:
+            _cancel(result, pipeline._options)
+            raise
+        except (grpc.RpcError, grpc.FutureTimeoutError) as error:
+            reason = error.details() if isinstance(error, grpc.Call) else "no answer"
+            raise JobError(f"The connection to the job server failed: {reason}") from None
+        except RuntimeError as error:
+            if str(error).startswith("Service failed to start"):
+                raise JobError(f"The job server did not start:\n{log.job_server_output()}") from None
+            raise
+
+
+def _flink_master(options: PipelineOptions) -> FlinkMaster | None:
+    """None for `[auto]` and `[local]`, and behind a job server elsewhere, which alone may reach it."""
+    values = options.get_all_options()
+    if values["flink_master"].startswith("[") and values["flink_master"].endswith("]"):
+        return None
+    return None if values["job_endpoint"] else FlinkMaster(values["flink_master"])
+
+
+@contextlib.contextmanager
+def _own_interrupt_handler() -> Iterator[None]:
+    """Beam's handler stops the job server instead of the job, and deadlocks on a second Ctrl-C."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGINT) is not handler:
+            signal.signal(signal.SIGINT, handler)
+
+
+def _cancel(result: beam.runners.runner.PipelineResult | None, options: PipelineOptions) -> None:
+    values = options.get_all_options()
+    try:
+        if master := _flink_master(options):
+            master.cancel(values["job_name"])
+        elif result and values["job_endpoint"]:  # One that Beam started ends with us, and its job too.
+            result.cancel()
+    except Exception as error:
+        print(f"The job may still be running, as it could not be cancelled: {error}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _local_workers(pipeline: beam.Pipeline) -> Iterator[None]:
+    """Stands in for the pool that Beam would open to the network for `--environment_type=LOOPBACK`."""
+    pipeline.runner.default_environment(pipeline._options)  # Which is where a runner chooses that type.
+    options = pipeline._options.view_as(PortableOptions)
+    if options.environment_type != "LOOPBACK":
+        yield
+        return
+    with worker_pool(processes=False) as address:
+        options.environment_type, options.environment_config = "EXTERNAL", address
+        yield
+
+
+class _BeamLog(logging.Handler):
+    """Keeps a job server's last lines, drops the rest of what Beam logs, and prints others' warnings."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: collections.deque[str] = collections.deque(maxlen=5)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name in _JOB_SERVER_LOGGERS:
+            if not re.match(r"\s+(at |\.\.\. )", record.getMessage()):  # Java's stack frames.
+                self._lines.append(record.getMessage())
+        elif record.levelno >= logging.WARNING and f"{os.sep}apache_beam{os.sep}" not in record.pathname:
+            print(self.format(record), file=sys.stderr)
+
+    def job_server_output(self) -> str:
+        return "\n".join(dict.fromkeys(self._lines))  # Beam tries three times.
+
+
+@contextlib.contextmanager
+def _beam_log() -> Iterator[_BeamLog]:
+    """A program that has set up logging still gets everything, through its own handlers."""
+    log, root = _BeamLog(), logging.getLogger()
+    if not root.handlers:
+        for name in _JOB_SERVER_LOGGERS:
+            logging.getLogger(name).setLevel(logging.INFO)
+        root.addHandler(log)
+        # These two speak when a job server stops, which is as this process exits.
+        logging.getLogger("apache_beam.utils.subprocess_server").addHandler(logging.NullHandler())
+        if threading.excepthook is threading.__excepthook__:
+            threading.excepthook = _report_unless_disconnected
+    try:
+        yield log
+    finally:
+        root.removeHandler(log)
+
+
+def _report_unless_disconnected(failure: threading.ExceptHookArgs) -> None:
+    if not isinstance(failure.exc_value, grpc.RpcError):
+        threading.__excepthook__(failure)

@@ -1,0 +1,1 @@
+"""Real Beam runners on this machine's loopback interface, for the demo and the tests. Not installed."""
