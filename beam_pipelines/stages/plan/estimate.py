@@ -23,7 +23,7 @@ def estimate_bytes(job: Job, saved: SavedPlan) -> int | None:
     rows = np.unique(np.sort(plan.rows)[(2 * np.arange(count) + 1) * len(plan.rows) // (2 * count)])
     pages = np.searchsorted(finder.page_starts, rows, side="right") - 1
     steps = image_steps(job.recipe, job.decoding, job.encoding, job.options.run.seed)
-    sizes = []
+    sizes: list[int] = []
     for number in np.unique(pages).tolist():
         first, stop = finder.page_starts[number : number + 2].tolist()
         wanted = np.isin(np.arange(first, stop), rows)

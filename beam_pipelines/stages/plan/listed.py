@@ -136,7 +136,7 @@ class _Numbers:
     def put(self, at: np.ndarray, places: Sequence[int], values: Sequence[Sequence[float]]) -> None:
         if not len(at) or not places:
             return
-        cells, numbers = np.ix_(at, places), np.array(values, np.float32)
+        cells, numbers = np.ix_(at, np.array(places)), np.array(values, np.float32)
         self._table[cells] = np.where(np.isnan(self._table[cells]), numbers, self._table[cells])
         if np.any(differ := (self._table[cells] != numbers) & ~np.isnan(numbers)):
             raise _Disagreement(self._what, np.argmax(differ.any(axis=1)))

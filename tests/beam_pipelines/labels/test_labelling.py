@@ -1,6 +1,7 @@
 """Label files, patterns and class files in whole jobs."""
 
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -111,6 +112,15 @@ def test_a_dataset_json_is_used_and_a_change_in_it_makes_another_job(tmp_path, g
     (root / "dataset.json").write_text(json.dumps({"labels": [["00000/a.png", 10]]}))
     with pytest.raises(UsageError, match="--overwrite"):
         convert(root, tmp_path / "out", **flags)
+
+
+def test_a_zips_dataset_json_is_used(tmp_path):
+    with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
+        archive.writestr("00000/a.png", image_bytes(0))
+        archive.writestr("00000/b.png", image_bytes(1))
+        archive.writestr("dataset.json", json.dumps({"labels": [["00000/b.png", 3], ["00000/a.png", 1]]}))
+    convert(tmp_path / "in.zip", tmp_path / "out", order="source")
+    assert [record.label for record in open_dataset(tmp_path / "out")] == [1, 3]
 
 
 @pytest.mark.parametrize("name", ["ann", "ann_wo_ext"])
