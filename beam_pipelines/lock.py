@@ -66,7 +66,7 @@ def lease_output(work: Work) -> Iterator[None]:
 
 
 def respect_lease(earlier: Work) -> None:
-    """Raises UsageError if the launch that has claimed the output seems to be at work. Hold the lock first."""
+    """Raises UsageError if the launch that claimed the output seems to be at work. Hold the lock first."""
     if storage.is_local(earlier.output):
         return
     try:
@@ -78,8 +78,9 @@ def respect_lease(earlier: Work) -> None:
     silence = max(time.time() - max(taken, last_heard(earlier)), 0)
     if silence < LEASE_SECONDS:
         raise UsageError(
-            f"Another job, started on {host}, was writing to {earlier.output} {silence:.0f} s ago. Wait for it, "
-            f"or choose another --output. If it has died, try again in {LEASE_SECONDS - silence:.0f} s."
+            f"Another job, started on {host}, was writing to {earlier.output} {silence:.0f} s ago. "
+            "Wait for it, or choose another --output. "
+            f"If it has died, try again in {LEASE_SECONDS - silence:.0f} s."
         )
 
 

@@ -24,24 +24,12 @@ def claim_output(job: Job) -> Iterator[Manifest | None]:
     output = job.work.output
     with lock_output(output):
         try:
-            earlier = _read_claim(output)
-        except storage.StoreSetupError as error:
-            raise UsageError(f"--output cannot be used. {error.strerror}") from None
-        if earlier is not None and earlier.output == output:
-            respect_lease(earlier)
-        roll_forward(output)
-        if not storage.exists(storage.join(output, MANIFEST)):
-            refuse_foreign_files(output, [REJECTS], ours=set())
-        else:
-            manifest = read_manifest(output)
-            if not job.options.run.overwrite:
-                _require_same_job(job, manifest)
-                yield manifest
-                return
-        try:
-            _take_over(job)
+            finished = _prepare(job)
         except storage.StoreSetupError as error:
             raise UsageError(error.strerror) from None
+        if finished:
+            yield finished
+            return
         try:
             with lease_output(job.work):
                 yield None
@@ -51,6 +39,22 @@ def claim_output(job: Job) -> Iterator[Manifest | None]:
             raise
         finally:
             storage.remove_if_empty(state_path(output))
+
+
+def _prepare(job: Job) -> Manifest | None:
+    output = job.work.output
+    if (earlier := _read_claim(output)) and earlier.output == output:
+        respect_lease(earlier)
+    roll_forward(output)
+    if not storage.exists(storage.join(output, MANIFEST)):
+        refuse_foreign_files(output, [REJECTS], ours=set())
+    else:
+        manifest = read_manifest(output)
+        if not job.options.run.overwrite:
+            _require_same_job(job, manifest)
+            return manifest
+    _take_over(job)
+    return None
 
 
 def _require_same_job(job: Job, manifest: Manifest) -> None:

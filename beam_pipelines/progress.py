@@ -50,8 +50,8 @@ def last_heard(work: Work) -> float:
     """When a worker last reported, by its own clock. 0 if none has."""
     times = [0.0]
     with contextlib.suppress(FileNotFoundError):
-        times.append(json.loads(storage.read(work.scratch("stage")))[-1])
         times += (written for _, written in _reports(work))
+        times.append(json.loads(storage.read(work.scratch("stage")))[-1])
     return max(times)
 
 

@@ -20,7 +20,9 @@ from benchmarks.proxy import Proxy
 _ANY_SIGNATURE = "AWS4-HMAC-SHA256 Credential=dummy/20200101/us-east-1/s3/aws4_request"
 _SERVERS = {
     "s3": "from moto.server import main; main(['-H', '127.0.0.1', '-p', '{port}'])",
-    "gs": "from gcp_storage_emulator.server import create_server; create_server('127.0.0.1', {port}, True).run()",
+    # Google's would save a description of all its objects after every write, though only in memory.
+    "gs": "from gcp_storage_emulator import server; server.Storage._write_config_to_file = lambda _: None; "
+    "server.create_server('127.0.0.1', {port}, True).run()",
 }
 
 

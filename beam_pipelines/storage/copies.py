@@ -6,7 +6,7 @@ import errno
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from beam_pipelines import storage
 from beam_pipelines.storage.concurrency import for_each
@@ -14,11 +14,16 @@ from beam_pipelines.storage.failures import StoreError
 from beam_pipelines.storage.paths import Stat, basename, is_local, join, parent
 
 
-def local_copy(path: str) -> str:
-    """A local path with the content and the name of a file or folder. It is fetched once for each machine."""
+def local_copy(path: str, beside: Sequence[str] = ()) -> str:
+    """A local path with the content and the name of a file or folder, or with nothing if there is none.
+
+    It is fetched once for each machine. So are those that exist of the paths `beside` it, in the same folder.
+    """
     if is_local(path):
         return path
-    files = dict(_files_below(path, storage.stat(path)))
+    files: dict[str, Stat] = {}
+    for url in filter(storage.exists, (path, *beside)):
+        files.update(_files_below(url, storage.stat(url)))
     folder = machine_path(repr(files))
 
     def fetch(url: str) -> None:

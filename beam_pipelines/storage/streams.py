@@ -39,6 +39,7 @@ class Reader(io.RawIOBase):
         self._position = 0
         self._blocks: dict[int, bytes] = {}
         """By offset, the least recently used first."""
+        self._failure: StoreError | None = None
 
     def readable(self) -> bool:
         return True
@@ -56,15 +57,23 @@ class Reader(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if self._position >= self._size:
             return 0
-        start, block = self._block(len(buffer))
+        try:
+            start, block = self._block(len(buffer))
+        except StoreError as error:
+            self._failure = error
+            raise
         part = memoryview(block)[self._position - start :][: len(buffer)]
         buffer[: len(part)] = part
         self._position += len(part)
         return len(part)
 
     def close(self) -> None:
+        """Raises a failure again, because libraries such as zipfile take any OSError for a damaged file."""
         self._blocks.clear()
         super().close()
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure from None
 
     def _block(self, wanted: int) -> tuple[int, bytes]:
         position, size = self._position, max(wanted, _FIRST_BLOCK_BYTES)

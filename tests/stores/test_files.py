@@ -250,7 +250,9 @@ def test_a_local_copy_is_fetched_once_until_the_original_changes(store, tmp_path
     assert "read" not in kinds
     storage.write(f"{url}/graph", b"3")
     assert Path(storage.local_copy(url), "graph").read_bytes() == b"3"
-    assert Path(storage.local_copy(f"{url}/graph")).read_bytes() == b"3"
+    alone = Path(storage.local_copy(f"{url}/graph", beside=[f"{url}/variables", f"{url}/absent"]))
+    assert (alone.read_bytes(), (alone.parent / "variables/data").read_bytes()) == (b"3", b"2")
+    assert not os.path.exists(storage.local_copy(f"{url}/absent"))
 
 
 def test_removals_overlap(store, tmp_path):
