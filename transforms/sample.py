@@ -47,7 +47,10 @@ class Sample:
     text: str | None = None
     attributes: np.ndarray | None = None
     landmarks: np.ndarray | None = None
-    """Five points (eyes, nose, mouth corners) as x, y in pixels of the upright source image. Not stored."""
+    """Five points (eyes, nose, mouth corners) as x, y in pixels of the upright source image.
+
+    They are not stored, and an op that moves pixels clears them.
+    """
     embedding: np.ndarray | None = None
     view: int | None = None
     training: bool = True

@@ -11,7 +11,7 @@ from transforms.decoding import Decoding
 from transforms.encoding import Encoding
 from transforms.recipe import Recipe
 from transforms.sample import Sample
-from transforms.steps import image_steps
+from transforms.steps import image_steps, run_steps
 
 
 def photo(width=96, height=64, mode="RGB", seed=0):
@@ -80,3 +80,21 @@ def psnr(ours, theirs):
 
 def on_white(image):
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+
+
+def views_of(source, ops, views=1, channels=None, seed=0, clean_view=False, **fields):
+    """The pixels of each view of an image, an array or a file's bytes."""
+    if isinstance(source, bytes):
+        sample = Sample(**{"key": "key", "data": source, **fields})
+    else:
+        sample = Sample.from_pixels(**{"key": "key", "pixels": np.asarray(source), **fields})
+    recipe = Recipe.parse(ops)
+    steps = image_steps(recipe, Decoding(channels), Encoding("raw"), seed, views=views, clean_view=clean_view)
+    results = run_steps(steps, sample)
+    assert [view.drop for view in results] == [None] * len(results)
+    return [np.frombuffer(v.data, np.uint8).reshape(v.height, v.width, v.channels) for v in results]
+
+
+def augmented(source, ops, **settings):
+    (pixels,) = views_of(source, ops, **settings)
+    return pixels

@@ -21,12 +21,13 @@ _FADE_OUTSIDE = 0.3
 def aligned(picture: Picture, landmarks: np.ndarray, size: int) -> Picture:
     """The square around the face, `size` pixels a side. Raises BadImage for landmarks that give none."""
     corners = face_square(landmarks)
-    if not (corners.mean(axis=0) >= 0).all() or not (corners.mean(axis=0) <= picture.size).all():
+    centre = corners.mean(axis=0)
+    if (centre < 0).any() or (centre > picture.size).any():
         raise BadImage(f"its landmarks lie outside its {picture.size[0]}x{picture.size[1]} pixels")
     side = math.dist(corners[0], corners[1])
     low = np.floor(corners.min(axis=0) - _CONTEXT * side).clip(min=0).astype(int)
     high = np.minimum(np.ceil(corners.max(axis=0) + _CONTEXT * side), picture.size).astype(int)
-    left, top, right, bottom = (*low.tolist(), *high.tolist())
+    (left, top), (right, bottom) = low.tolist(), high.tolist()
     # A warp does not antialias. So it keeps the scale, between two resizes that do; the first saves work.
     scale = min(1, 2 * size / side)
     width, height = (max(1, round(length * scale)) for length in (right - left, bottom - top))
