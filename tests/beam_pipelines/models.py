@@ -14,9 +14,9 @@ def everything(batch):
     return batch
 
 
-def dark_is_nan(batch):
+def red_is_nan(batch):
     means = batch.mean(axis=(1, 2))
-    return np.where(means.mean(axis=1, keepdims=True) < 115, np.nan, means)
+    return np.where(means[:, :1] > 140, np.nan, means)
 
 
 class Logged:

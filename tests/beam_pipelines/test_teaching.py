@@ -76,13 +76,15 @@ def test_header_and_manifest_describe_the_embeddings(tf, photos, tmp_path, dtype
 
 
 def test_what_is_not_finite_or_not_an_image_is_rejected(photos, tmp_path):
-    dark = {
-        str(path.relative_to(photos)) for path in photos.rglob("*.jpg") if np.mean(Image.open(path)) < 115
+    red = {
+        str(path.relative_to(photos))
+        for path in photos.rglob("*.jpg")
+        if np.mean(Image.open(path).split()[0]) > 140
     }
     (photos / "cat/broken.jpg").write_bytes(b"\xff\xd8\xff")
-    manifest = convert(photos, tmp_path / "out", teacher=f"{MODELS}:dark_is_nan", max_rejects=21)
-    assert dark and manifest.written == 21 - len(dark)
-    expected = dict.fromkeys(dark, "its embedding is not finite") | {"cat/broken.jpg": "truncated JPEG"}
+    manifest = convert(photos, tmp_path / "out", teacher=f"{MODELS}:red_is_nan", max_rejects=21)
+    assert red and manifest.written == 21 - len(red)
+    expected = dict.fromkeys(red, "its embedding is not finite") | {"cat/broken.jpg": "truncated JPEG"}
     assert rejects(tmp_path / "out") == expected
 
 
@@ -158,7 +160,7 @@ def test_workers_divide_the_cpus(photos, tmp_path, monkeypatch, processes, threa
         (["--teacher", f"{MODELS}:corners", "--teacher_scale", "0"], "cannot be 0"),
         (["--teacher", f"{MODELS}:corners", "--teacher_device", "tpu"], "auto, cpu, cuda or cuda:N"),
         (["--teacher", f"{MODELS}:corners", "--teacher_half"], "Only PyTorch and timm"),
-        (["--teacher", f"{MODELS}:dark_is_nan", "--teacher_scale", "2"], "values that are not finite"),
+        (["--teacher", f"{MODELS}:red_is_nan", "--teacher_scale", "0.5"], "values that are not finite"),
         (["--teacher_l2"], "--teacher_l2 has no effect without --teacher"),
     ],
 )
@@ -220,8 +222,10 @@ class TestEmbedCommand:
     def test_rebalances_the_shards_after_rejects(self, photos, tmp_path):
         convert(photos, tmp_path / "old", num_shards=3)
         job = "embed", "--input", tmp_path / "old", "--output", tmp_path / "new", "--max_rejects=21"
-        assert command(*job, "--teacher", f"{MODELS}:dark_is_nan") == 0
-        kept = [record.key for record in open_dataset(tmp_path / "old") if pixels(record).mean() >= 115]
+        assert command(*job, "--teacher", f"{MODELS}:red_is_nan") == 0
+        kept = [
+            record.key for record in open_dataset(tmp_path / "old") if pixels(record)[..., 0].mean() <= 140
+        ]
         new = open_dataset(tmp_path / "new")
         assert [record.key for record in new] == kept and len(kept) < 21
         counts = [shard.records for shard in new.manifest.splits["train"].shards]

@@ -97,7 +97,7 @@ def _recognise(path: Path, reference: str) -> str:
     if path.suffix in (".pt", ".pth", ".pt2", ".ckpt"):
         raise SetupError(
             f"{reference} is damaged, or a checkpoint that needs the model's code. Save the model with "
-            "torch.export.save or torch.jit.save, or load it in a function and give MODULE:FUNCTION."
+            "torch.export.save, or load it in a function and give MODULE:FUNCTION."
         )
     if path.suffix in (".h5", ".hdf5", ".keras", ".onnx"):
         return "onnx" if path.suffix == ".onnx" else "keras"

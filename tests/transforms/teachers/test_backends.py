@@ -19,7 +19,7 @@ WIDTH, HEIGHT = 20, 16
 
 @pytest.fixture
 def stored(tmp_path):
-    """Converts seven images, in batches of four. Gives them as stored (NHWC, float32), and their embeddings."""
+    """Converts seven images, in fours. Gives them as stored (NHWC, float32), and their embeddings."""
     class_folders(tmp_path / "in", {"a": 4, "b": 3}, (40, 30))
 
     def run(teacher, size=f"{WIDTH},{HEIGHT}", **flags):
@@ -182,7 +182,9 @@ class TestTorch:
         return Net().eval()
 
     def test_torchscript_matches_pytorch(self, torch, net, stored, tmp_path):
-        torch.jit.trace(net, torch.zeros(2, 3, HEIGHT, WIDTH)).save(str(path := tmp_path / "net.pt"))
+        from torch.jit._trace import trace
+
+        trace(net, torch.zeros(2, 3, HEIGHT, WIDTH)).save(str(path := tmp_path / "net.pt"))
         with pytest.raises(UsageError, match="shapes cannot be multiplied.* Check --teacher_size"):
             stored(path)
         images, found = stored(path, teacher_size="20x16", teacher_bgr=True, teacher_mean="100,110,120")

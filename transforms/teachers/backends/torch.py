@@ -14,6 +14,7 @@ import torch
 
 from transforms.errors import SetupError
 from transforms.teachers.backends.base import Model, choose_output, pick_output
+from transforms.teachers.failures import explained
 from transforms.teachers.feed import Feed
 from transforms.teachers.files import ModelFiles
 from transforms.teachers.hardware import choose_gpu
@@ -32,6 +33,8 @@ class _TorchModel(Model):
         count = torch.cuda.device_count() if teacher.device != "cpu" and torch.cuda.is_available() else 0
         self.gpu = choose_gpu(teacher.device, count, "PyTorch")
         self._device = torch.device("cpu" if self.gpu is None else f"cuda:{self.gpu}")
+        if self.gpu is not None:
+            torch.cuda.set_device(self.gpu)  # Or every worker also takes memory on the first GPU.
         self._teacher = teacher
         self._module = self._load(files)
 
@@ -60,7 +63,11 @@ class _TorchModel(Model):
 
 class ScriptModel(_TorchModel):
     def _load(self, files: ModelFiles) -> Any:
-        module = torch.jit.load(str(files.paths[0]), map_location=self._device).eval()
+        # The function that was `torch.jit.load`, a name that PyTorch 2.16 no longer has.
+        with explained("This PyTorch cannot load TorchScript", 'Run: pip install "torch<2.17"'):
+            from torch.jit._serialization import load
+
+        module = load(str(files.paths[0]), map_location=self._device).eval()
         half = self._teacher.half
         self.feed = Feed("NCHW", dtype="float16" if half else "float32")
         return module.half() if half else module.float()
