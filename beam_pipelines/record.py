@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
 
 @dataclass(frozen=True, eq=False)
 class Record:
@@ -25,12 +27,17 @@ class Record:
     attributes: np.ndarray | None = None
     embedding: np.ndarray | None = field(default=None, repr=False)
 
-    def pixels(self) -> np.ndarray:
-        """The image as `height` x `width` x `channels`, uint8."""
-        shape = (self.height, self.width, self.channels)
-        if self.format == "raw":
+    def pixels(self, channels: int | None = None) -> np.ndarray:
+        """The image as `height` x `width` x `channels`, uint8: 1, 3 or 4 channels, by default its own."""
+        channels = channels or self.channels
+        shape = (self.height, self.width, channels)
+        if self.format == "raw" and channels == self.channels:
             return np.frombuffer(self.image, np.uint8).reshape(shape).copy()
         from PIL import Image
 
-        with Image.open(io.BytesIO(self.image)) as image:
-            return np.array(image.convert({1: "L", 3: "RGB", 4: "RGBA"}[self.channels])).reshape(shape)
+        if self.format == "raw":
+            image = Image.frombytes(_MODES[self.channels], (self.width, self.height), self.image)
+        else:
+            image = Image.open(io.BytesIO(self.image))
+        mode = _MODES[channels]
+        return np.array(image if image.mode == mode else image.convert(mode)).reshape(shape)

@@ -1,0 +1,1 @@
+"""Batches for TensorFlow and PyTorch, as docs/training.md describes. Each framework is imported when used."""

@@ -1,0 +1,133 @@
+"""Batches of records that are still encoded, as a `tf.data.Dataset` of (epoch, step, features)."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from beam_pipelines import storage
+from beam_pipelines.dataset import Dataset
+from beam_pipelines.loaders.loader import Loader
+from beam_pipelines.record import Record
+
+Features = dict[str, tf.Tensor]
+
+_SIZES = ("height", "width", "channels")
+_STRINGS = ("image", "key", "text")
+_SHARDS_AT_ONCE = 8
+_READ_BUFFER = 1 << 20
+
+
+def reads_natively(loader: Loader) -> bool:
+    """Whether TensorFlow can read the shards itself."""
+    dataset = loader.dataset
+    return (
+        loader.schedule.may_stream
+        and loader.schedule.selection.is_whole
+        and dataset.manifest.layout == "default"
+        and storage.is_local(dataset.path)
+        and all(reader.seekable for reader in dataset._readers)
+    )
+
+
+def native_batches(loader: Loader) -> tf.data.Dataset:
+    """Python only plans each epoch. The features are serialised Examples, for `parse`."""
+    settings, schedule = loader.settings, loader.schedule
+    epochs = itertools.count(settings.epoch)
+
+    def plan() -> Iterator[tuple[Any, ...]]:
+        epoch = next(epochs)
+        yield epoch, schedule.epoch_seed(epoch), _stretches(loader.dataset, schedule.stream_order(epoch))
+
+    def read(epoch: tf.Tensor, seed: tf.Tensor, stretches: tuple[tf.Tensor, ...]) -> tf.data.Dataset:
+        records = tf.data.Dataset.from_tensor_slices(stretches)
+        if settings.shuffle:
+            records = records.interleave(_read_stretch, _SHARDS_AT_ONCE, block_length=16)
+            buffer = min(settings.shuffle_buffer or 1, sum(schedule.sizes))
+            records = records.shuffle(buffer, seed, reshuffle_each_iteration=False)
+        else:
+            records = records.flat_map(_read_stretch)
+        batches = records.batch(settings.batch_size)
+        if set(schedule.sizes[:-1]) - {settings.batch_size}:
+            batches = batches.rebatch(schedule.sizes)
+        return batches.enumerate().map(lambda step, batch: (epoch, step, batch))
+
+    number, numbers = tf.TensorSpec([], tf.int64), tf.TensorSpec([None], tf.int64)
+    signature = number, number, (tf.TensorSpec([None], tf.string), numbers, numbers)
+    return tf.data.Dataset.from_generator(plan, output_signature=signature).flat_map(read)
+
+
+def parse(loader: Loader, examples: tf.Tensor) -> Features:
+    specs = _specs(loader)
+    wanted = {
+        name: tf.io.FixedLenFeature(spec.shape[1:], spec.dtype, {"view": 0, "text": ""}.get(name))
+        for name, spec in specs.items()
+    }
+    stored = loader.dataset.manifest.embedding
+    if stored is None or "embedding" not in specs:
+        return tf.io.parse_example(examples, wanted)
+    features = tf.io.parse_example(examples, wanted | {"embedding": tf.io.FixedLenFeature([], tf.string)})
+    vectors = tf.io.decode_raw(features["embedding"], tf.as_dtype(stored.dtype))
+    return features | {"embedding": tf.reshape(tf.cast(vectors, tf.float32), [-1, stored.size])}
+
+
+def general_batches(loader: Loader) -> tf.data.Dataset:
+    """Python reads, from any layout and any storage. The features are as `parse` gives them."""
+    epochs, specs = itertools.count(loader.settings.epoch), _specs(loader)
+
+    def column(name: str, records: list[Record]) -> tf.Tensor:
+        values: Any = [getattr(record, name) for record in records]
+        if name in ("key", "text"):
+            values = [(value or "").encode("utf-8", "surrogateescape") for value in values]
+        elif name != "image" and name not in _SIZES:
+            values = loader.column(name, records)
+        return tf.constant(values, specs[name].dtype)
+
+    def read() -> Iterator[tuple[int, int, Features]]:
+        epoch = next(epochs)
+        for step, records in loader.schedule.read(epoch):
+            yield epoch, step, {name: column(name, records) for name in specs}
+
+    number = tf.TensorSpec([], tf.int64)
+    return tf.data.Dataset.from_generator(read, output_signature=(number, number, specs))
+
+
+def _specs(loader: Loader) -> dict[str, tf.TensorSpec]:
+    names = loader.stored_fields + (["key", *_SIZES] if "image" in loader.fields else [])
+    specs = {name: tf.TensorSpec([None], tf.string if name in _STRINGS else tf.int64) for name in names}
+    for name in specs.keys() & {"embedding", "attributes"}:
+        specs[name] = tf.TensorSpec([None, len(getattr(loader.first, name))], tf.float32)
+    return specs
+
+
+def _stretches(dataset: Dataset, order: np.ndarray) -> tuple[list[str], list[int], list[int]]:
+    """The file, byte offset and length of each run of consecutive records."""
+    shards = np.searchsorted(dataset._starts, order, side="right") - 1
+    firsts = np.flatnonzero(np.append(True, (np.diff(order) != 1) | (np.diff(shards) != 0)))
+    files = dataset.files
+    return (
+        [files[shard] for shard in shards[firsts]],
+        [_offset(dataset, shards[first], order[first]) for first in firsts],
+        np.diff(firsts, append=len(order)).tolist(),
+    )
+
+
+def _offset(dataset: Dataset, shard: int, record: int) -> int:
+    line = int(record) - dataset._starts[shard] + (dataset.manifest.header == "separate")
+    if not line:
+        return 0
+    index = dataset._readers[shard].shard.companions[0]
+    with storage.open_read(storage.join(dataset.path, index.file)) as file:
+        return int(next(itertools.islice(file, line, None)).split()[0])
+
+
+def _read_stretch(file: tf.Tensor, offset: tf.Tensor, length: tf.Tensor) -> tf.data.Dataset:
+    # The public class cannot start at an offset, and `skip` would read all that comes before.
+    records = tf.raw_ops.TFRecordDatasetV2(
+        filenames=file, compression_type="", buffer_size=_READ_BUFFER, byte_offsets=offset
+    )
+    return tf.data.experimental.from_variant(records, tf.TensorSpec([], tf.string)).take(length)
