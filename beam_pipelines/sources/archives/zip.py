@@ -121,7 +121,7 @@ def list_zip(file: IO[bytes]) -> list[zipfile.ZipInfo]:
 
 def seek_member(file: IO[bytes], info: zipfile.ZipInfo) -> int:
     """Goes to a member's stored bytes, and returns their offset. Raises BrokenStreamError."""
-    file.seek(max(info.header_offset, 0))
+    file.seek(info.header_offset)
     magic, name_size, extra_size = _LOCAL_HEADER.unpack(read_exactly(file, _LOCAL_HEADER.size))
     if magic != b"PK\x03\x04":
         raise BrokenStreamError("the member's header is missing")
@@ -129,6 +129,8 @@ def seek_member(file: IO[bytes], info: zipfile.ZipInfo) -> int:
 
 
 def why_unreadable(info: zipfile.ZipInfo) -> str | None:
+    if info.header_offset < 0:
+        return "the directory entry of the member is damaged"
     if info.flag_bits & _ENCRYPTED:
         return "the member is encrypted"
     # Python puts no bound on what the other methods unpack at once.

@@ -146,7 +146,10 @@ def test_a_wrong_file_is_explained(tmp_path):
     np.savez(tmp_path / "stored.npz", IMAGES)
     for name in ("garbled.npz", "stored.npz"):
         overwrite(tmp_path / name, 9000, b"????")
+    np.savez_compressed(tmp_path / "shifted.npz", IMAGES)
+    (tmp_path / "shifted.npz").write_bytes((tmp_path / "shifted.npz").read_bytes()[10:])
     for name, cause in {
+        "shifted.npz": "damaged",
         "objects.npy": "pickled Python objects",
         "objects.npz": "pickled Python objects",
         "vector.npy": "no images",
