@@ -16,6 +16,10 @@ COMMANDS = {
     "ops": "List the ops and presets of recipes.",
     "info": "Describe a dataset.",
     "verify": "Check every checksum and count of a dataset.",
+    "preview": "Draw a contact sheet of a dataset, or of a source before and after a recipe.",
+    "report": "Write a page on a dataset's balance, sizes, duplicates and leaks.",
+    "compare": "Compare two datasets by key.",
+    "extract": "Write a dataset's images back to class folders.",
 }
 
 
