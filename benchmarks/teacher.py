@@ -36,9 +36,8 @@ def face_sized_jpegs() -> list[bytes]:
     generator, files = np.random.default_rng(0), []
     for _ in range(_DISTINCT_IMAGES):
         coarse = Image.fromarray(generator.integers(0, 256, (9, 9, 3), np.uint8))
-        pixels = coarse.resize((SIDE, SIDE), Image.Resampling.BICUBIC) + generator.normal(
-            0, 4, (SIDE, SIDE, 1)
-        )
+        smooth = np.asarray(coarse.resize((SIDE, SIDE), Image.Resampling.BICUBIC))
+        pixels = smooth + generator.normal(0, 4, (SIDE, SIDE, 1))
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file := io.BytesIO(), "JPEG", quality=95)
         files.append(file.getvalue())
     return files

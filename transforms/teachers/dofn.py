@@ -50,7 +50,8 @@ class Embed(beam.DoFn):
         yield from self._embed_waiting()
 
     def teardown(self) -> None:
-        vars(self).pop("_loaded", None)
+        if hasattr(self, "_loaded"):  # Runners also tear down after a setup that failed.
+            del self._loaded
 
     def _embed_waiting(self) -> Iterator[Any]:
         waiting, self._waiting = self._waiting, []
