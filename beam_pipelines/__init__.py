@@ -16,17 +16,24 @@ if TYPE_CHECKING:
     from beam_pipelines.ptransforms import ReadSamples, WriteShards
     from beam_pipelines.record import Record
     from beam_pipelines.runners.local import LocalRunner
+    from beam_pipelines.sources.base import Entry, Source
+    from beam_pipelines.sources.python import from_arrays, from_function, from_paths
 
 __all__ = [
     "DamageError",
     "Dataset",
+    "Entry",
     "JobError",
     "LocalRunner",
     "ReadSamples",
     "Record",
+    "Source",
     "UsageError",
     "WriteShards",
     "convert_dataset",
+    "from_arrays",
+    "from_function",
+    "from_paths",
     "open_dataset",
     "open_job",
 ]
@@ -39,6 +46,11 @@ _CONVERTING = {
     "WriteShards": "ptransforms",
     "convert_dataset": "api",
     "open_job": "api",
+    "Entry": "sources.base",
+    "Source": "sources.base",
+    "from_arrays": "sources.python",
+    "from_function": "sources.python",
+    "from_paths": "sources.python",
 }
 
 
@@ -48,7 +60,7 @@ def __getattr__(name: str) -> Any:
         from beam_pipelines.runners.quiet import import_beam
 
         import_own_transforms()
-        if _CONVERTING[name] != "api":
+        if _CONVERTING[name] in ("ptransforms", "runners.local"):
             import_beam()
     elif name not in _READING:
         raise AttributeError(f"module 'beam_pipelines' has no attribute {name!r}")

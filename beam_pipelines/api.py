@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from beam_pipelines.convert import build_graph
+from beam_pipelines.crashes import survive_crashes
 from beam_pipelines.errors import JobError, UsageError
 from beam_pipelines.job import Job, make_job
 from beam_pipelines.launch import launch
@@ -55,10 +57,15 @@ def run_job(
     job: Job, steps: Sequence[Any], beam_args: Sequence[str], *, progress: bool
 ) -> tuple[Manifest, bool]:
     """The manifest, and whether there was anything to do."""
+
+    def attempt(fatal: frozenset[int]) -> None:
+        wary = dataclasses.replace(job, fatal=fatal)
+        launch(lambda pipeline: build_graph(pipeline, wary, steps), job.work, beam_args, progress=progress)
+
     with claim_output(job) as finished:
         if finished:
             return finished, False
-        launch(lambda pipeline: build_graph(pipeline, job, steps), job.work, beam_args, progress=progress)
+        survive_crashes(attempt, job.work, lambda news: progress and print(news, file=sys.stderr))
         if job.work.is_open():
             raise JobError("The runner stopped before the dataset was complete.")
         return read_manifest(job.work.output), True

@@ -37,11 +37,10 @@ def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) ->
 
 def _image_dofns(job: Job, steps: Sequence[Any]) -> list[tuple[str, beam.DoFn]]:
     """Decode, each op, the user's steps, and Encode."""
-    from beam_pipelines.kept import with_stored_key
     from transforms.dofns import Apply, image_dofns
 
     if job.original:
-        return [("Keep", Apply(with_stored_key))]
+        return []
     seed, views = job.options.run.seed, job.options.views
     *ops, encode = image_dofns(
         job.recipe, job.decoding, job.encoding, seed, views=views.views, clean_view=views.clean_view

@@ -80,6 +80,11 @@ def difference(earlier: Identity, now: Identity) -> str | None:
     return None if earlier.inputs == now.inputs else "the input has changed"
 
 
+def files_digest(inputs: Sequence[Input]) -> str:
+    """Of the sizes and times of the packed files. It is the same on every machine that sees them."""
+    return digest(_file_state(path) for found in inputs for path in found.source.files)
+
+
 def _input_state(found: Input) -> object:
     source = found.source
     made = source.fingerprint or (describe_code(source) if found.from_python else None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,10 +10,16 @@ from dataclasses import dataclass
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.labels.table import open_tables, own_label_file, read_class_names
+from beam_pipelines.manifest import MANIFEST
 from beam_pipelines.options import Options
 from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.sources.base import Source
 from beam_pipelines.sources.detect import open_source
+from beam_pipelines.sources.folder_rules import names_an_image
+from beam_pipelines.sources.tree import Tree
+from beam_pipelines.work import state_path
+
+_GLANCE = 200
 
 
 @dataclass(frozen=True)
@@ -29,7 +36,9 @@ class Input:
 
 
 def open_inputs(options: Options) -> tuple[Input, ...]:
-    ours = [path for path in (options.run.output, options.run.work_dir) if path]
+    output = options.run.output
+    ours = [path for path in (output, options.run.work_dir) if path]
+    skip = [output] if output and not _holds_other_images(output) else []
     inputs: list[Input] = []
     seen = set()
     for number, given in enumerate(options.run.input):
@@ -39,10 +48,12 @@ def open_inputs(options: Options) -> tuple[Input, ...]:
         path = given.source
         if _real(path) in map(_real, ours):
             raise UsageError(f"{path} is an input, and is never written to. Choose another --output.")
+        if output and not skip and _real(output).startswith(f"{_real(path)}/"):
+            raise UsageError(f"{output} holds images of the input {path}. Choose another --output.")
         if _real(path) in seen:
             raise UsageError(f"--input {path} is given twice.")
         seen.add(_real(path))
-        source = open_source(path, options.source, skip=ours)
+        source = open_source(path, options.source, skip=skip)
         inputs.append(Input(path, given.split, source, label_file=own_label_file(path)))
     _check_label_files(inputs, options.labels)
     return tuple(inputs)
@@ -66,6 +77,14 @@ def _check_label_files(inputs: Sequence[Input], options: LabelOptions) -> None:
     open_tables(label_files(inputs, options), options)
     if options.class_file:
         read_class_names(options.class_file, options.label_encoding)
+
+
+def _holds_other_images(output: str) -> bool:
+    """Whether the output has images, and no sign that a job has written there."""
+    if storage.exists(storage.join(output, MANIFEST)) or storage.exists(state_path(output)):
+        return False
+    nodes = itertools.islice(Tree(output).glance(limit=_GLANCE), _GLANCE)
+    return any(not node.is_dir and names_an_image(node.path) for node in nodes)
 
 
 def _real(path: str) -> str:

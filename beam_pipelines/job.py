@@ -10,7 +10,7 @@ from typing import Any
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.identity import digest, identify
+from beam_pipelines.identity import digest, files_digest, identify
 from beam_pipelines.inputs import Input, open_inputs
 from beam_pipelines.kept import KeptRecords
 from beam_pipelines.layouts import find_layout
@@ -20,7 +20,7 @@ from beam_pipelines.options import Options
 from beam_pipelines.options.images import ImageOptions
 from beam_pipelines.survey import image_sizes
 from beam_pipelines.teaching import FoundTeacher, find_teacher
-from beam_pipelines.work import Work, state_path
+from beam_pipelines.work import STATE_FOLDER, Work, state_path
 from transforms.decoding import Decoding
 from transforms.encoding import Encoding
 from transforms.errors import SetupError
@@ -41,6 +41,9 @@ class Job:
     layout: Layout
     work: Work
     found_teacher: FoundTeacher | None = None
+    files_at_launch: str = ""
+    fatal: frozenset[int] = frozenset()
+    """The positions of samples that crash a worker."""
 
     @property
     def teacher(self) -> Teacher | None:
@@ -69,10 +72,12 @@ def make_job(options: Options, steps: Sequence[Any] = ()) -> Job:
     except SetupError as error:
         raise UsageError(str(error)) from None
     identity = identify(options, inputs, steps, found_teacher)
-    name = f"beam-pipelines-{digest([run.output, identity])}"
-    folder = storage.join(run.work_dir, name) if run.work_dir else state_path(run.output, name)
+    if run.work_dir:  # Hidden, so that it is no part of an input around it.
+        folder = storage.join(run.work_dir, f"{STATE_FOLDER}-{digest([run.output, identity])}")
+    else:
+        folder = state_path(run.output, f"work-{digest([identity])}")
     work = Work(run.output, folder, uuid.uuid4().hex, identity)
-    return Job(options, inputs, recipe, decoding, encoding, layout, work, found_teacher)
+    return Job(options, inputs, recipe, decoding, encoding, layout, work, found_teacher, files_digest(inputs))
 
 
 def image_settings(options: ImageOptions) -> tuple[Recipe, Decoding, Encoding]:

@@ -15,15 +15,9 @@ if TYPE_CHECKING:
     from beam_pipelines.sources.tfrecords.dataset import DatasetSource
     from beam_pipelines.stages.assemble import Assembly
 
-_PLACE = " (record "
-
 
 class KeptRecords(Source):
-    """A dataset of ours in which every record is a sample of its own.
-
-    The plan would bring the views of an image together, and number their keys apart. So they lose their group
-    here, and their keys carry their place until `with_stored_key` takes it off.
-    """
+    """A dataset of ours, whose records the job is to leave as they are."""
 
     fingerprint = "kept records"
     ordered = has_splits = True
@@ -38,16 +32,10 @@ class KeptRecords(Source):
         return self._dataset.partitions()
 
     def scan(self, partition: Any) -> Iterator[Entry]:
-        for entry in self._dataset.scan(partition):
-            place = f"{_PLACE}{entry.offset} of {partition.split} shard {partition.shard})"
-            yield entry if entry.group is None else entry._replace(key=entry.key + place, group=None)
+        return self._dataset.scan(partition)
 
     def read(self, partition: Any, entries: Sequence[Entry]) -> Iterator[Sample]:
         return self._dataset.read(partition, entries)
-
-
-def with_stored_key(sample: Sample) -> Sample:
-    return sample if sample.view is None else sample.replace(key=sample.key.rpartition(_PLACE)[0])
 
 
 def in_same_shards(assemblies: Iterable[Assembly], original: Manifest) -> Iterator[Assembly]:

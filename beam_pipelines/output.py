@@ -49,7 +49,10 @@ def _prepare(job: Job) -> Manifest | None:
     if not storage.exists(storage.join(output, MANIFEST)):
         refuse_foreign_files(output, [REJECTS], ours=set())
     else:
-        manifest = read_manifest(output)
+        try:
+            manifest = read_manifest(output)
+        except UsageError as error:
+            raise UsageError(f"{error} Empty the folder yourself, or choose another --output.") from None
         if not job.options.run.overwrite:
             _require_same_job(job, manifest)
             return manifest
@@ -77,6 +80,12 @@ def _take_over(job: Job) -> None:
     """Keeps what an earlier attempt at the same job finished, and clears the rest."""
     work = job.work
     earlier = _read_claim(work.output)
+    if earlier is not None and earlier.output != work.output:
+        moved = earlier.moved_to(work.output)
+        # Work in a --work_dir still belongs to the original, of which this output may be a copy.
+        if moved.folder != earlier.folder:
+            earlier = moved
+            storage.remove_tree(earlier.scans)  # They name their pages by path.
     if earlier is not None and earlier.folder != work.folder:
         if earlier.has_runs() and not job.options.run.overwrite:
             change = difference(earlier.identity, work.identity) or "--work_dir or its own path has changed"
@@ -84,15 +93,12 @@ def _take_over(job: Job) -> None:
                 f"{work.output} holds the unfinished work of another job: {change}. "
                 "Run that job's command to finish it, or add --overwrite to discard it."
             )
-        # A copy of an output carries the claim of the original, whose work is not ours to remove.
         if earlier.output == work.output:
             earlier.discard()
     if earlier is None or earlier.folder != work.folder:
         storage.remove_tree(work.folder)
         storage.remove_tree(state_path(work.output))
-    storage.remove_tree(work.launches)
-    for folder in (work.folder, work.staging.folder):
-        storage.remove_partial_files(folder)
+    work.sweep()
     try:
         work.claim()
     except PermissionError:

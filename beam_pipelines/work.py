@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import pickle
 import uuid
 from dataclasses import dataclass
@@ -75,6 +76,18 @@ class Work:
 
     def has_runs(self) -> bool:
         return any(not found.name.startswith(".") for found in storage.iter_dir(self.runs))
+
+    def moved_to(self, output: str) -> Work:
+        """This work, after its output folder was moved or copied with all in it."""
+        inside = self.folder.startswith(state_path(self.output))
+        folder = output + self.folder.removeprefix(self.output) if inside else self.folder
+        return dataclasses.replace(self, output=output, folder=folder)
+
+    def sweep(self) -> None:
+        """Removes what an attempt that stopped halfway left and the next cannot use."""
+        storage.remove_tree(self.launches)
+        for folder in (self.folder, self.staging.folder):
+            storage.remove_partial_files(folder)
 
     def discard_results(self) -> None:
         # Receipts first: none may outlive the shard that it vouches for.

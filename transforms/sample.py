@@ -15,6 +15,8 @@ class Drop(NamedTuple):
 
     reason: str
     rejected: bool
+    may_pass: bool = False
+    """The cause is not in the sample, so a resumed job tries it again."""
 
 
 class Origin(NamedTuple):
@@ -99,9 +101,9 @@ class Sample:
             picture=picture, data=None, format=None, height=height, width=width, channels=picture.channels
         )
 
-    def rejected(self, reason: str) -> Sample:
+    def rejected(self, reason: str, *, may_pass: bool = False) -> Sample:
         """This sample as a reject."""
-        return self.replace(drop=Drop(reason, rejected=True), data=None, picture=None, origin=None)
+        return self.replace(drop=Drop(reason, True, may_pass), data=None, picture=None, origin=None)
 
     def filtered(self, reason: str) -> Sample:
         """This sample as one that a rule left out. `reason` names the rule, and is counted by its text."""

@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+import errno
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -13,6 +15,7 @@ from beam_pipelines.options.command_line import Parser
 from beam_pipelines.own_transforms import import_own_transforms
 
 _RESUME = "The work so far is kept, and the next attempt resumes it."
+_MAKE_ROOM = "Make room on the disk of the output or --work_dir, and the same command resumes the job."
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -43,6 +46,7 @@ def _convert(options: Options, beam_args: Sequence[str]) -> None:
         print(f"Interrupted. {_RESUME}", file=sys.stderr)
         raise
     except (JobError, OSError) as error:
-        raise JobError(f"{error}\n{_RESUME}") from None
+        advice = _MAKE_ROOM if os.strerror(errno.ENOSPC) in str(error) else _RESUME
+        raise JobError(f"{error}\n{advice}") from None
     done = f"Wrote {{}} in {time.monotonic() - started:.1f} s" if worked else "{} is up to date"
     print(done.format(options.run.output), summarise(manifest), sep="\n", file=sys.stderr)

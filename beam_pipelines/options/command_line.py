@@ -51,7 +51,7 @@ class Parser(argparse.ArgumentParser):
                 if not takes_value:
                     self.error(f"{argument!r} follows no flag; quote globs and values with spaces")
             elif name not in beam_flags:
-                known = [*self._option_string_actions, *beam_flags]
+                known = [*self._option_string_actions, *beam_flags - {"--num_workers"}]  # Dataflow's alone.
                 raise UsageError(f"There is no flag {name}.{suggestion(name, known)}")
             takes_value = argument.startswith("-") and not equals
         return parsed, rest

@@ -38,7 +38,7 @@ class CombinedSource(Source):
         names = ", ".join(list(members)[:4]) + (f" and {len(members) - 4} more" if len(members) > 4 else "")
         self.notices = [
             f"Reading {names} as one dataset, in which equal labels are one class.",
-            *(notice for source in self.members for notice in source.notices),
+            *_distinct_notices(self.members),
         ]
 
     def partitions(self) -> Iterator[Partition]:
@@ -64,6 +64,15 @@ class CombinedSource(Source):
     def may_cut(self, before: Entry, after: Entry) -> bool:
         # Members are of one format, whose answer may depend on the entries alone.
         return self.seekable and self.members[0].may_cut(before, after)
+
+
+def _distinct_notices(members: Sequence[Source]) -> list[str]:
+    """One of each, where a thousand shards say the same about themselves."""
+    notices: dict[str, str] = {}
+    for source in members:
+        for notice in source.notices:
+            notices.setdefault(notice.replace(source.files[0], "") if source.files else notice, notice)
+    return list(notices.values())
 
 
 def _shared_class_names(members: Mapping[str, Source]) -> Sequence[str] | None:

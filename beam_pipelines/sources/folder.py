@@ -85,7 +85,7 @@ def read_file(key: str, path: str) -> Sample:
     try:
         data = storage.read(path)
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        return Sample(key).rejected(unreadable("file", error))
+        return Sample(key).rejected(unreadable("file", error), may_pass=True)
     return Sample(key, data, origin=Origin(path, 0, data) if storage.is_local(path) else None)
 
 

@@ -85,14 +85,14 @@ class PairsSource(Source):
 def _outline(file: IO[bytes]) -> Any:
     """The pickle's value with each image replaced by its place, so that one image is held at a time."""
     try:
-        return safe_pickle._finished(_Outliner(file).load(), {})
+        return safe_pickle.finished(_Outliner(file).load(), {})
     except (safe_pickle.PickleError, OSError):
         raise
     except Exception as error:  # Damage can make the pickle machine raise nearly anything.
         raise safe_pickle.PickleError("the pickle is damaged or cut short") from error
 
 
-class _Outliner(safe_pickle._Unpickler):
+class _Outliner(safe_pickle.SafeUnpickler):
     """Swaps each string that is an image for the place of its opcode, wherever in the value it stands."""
 
     stack: list[Any]
@@ -100,7 +100,7 @@ class _Outliner(safe_pickle._Unpickler):
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file, encoding="bytes")
         self.file = file
-        usual = safe_pickle._Unpickler.dispatch
+        usual = safe_pickle.SafeUnpickler.dispatch
         own = {code[0]: self._swapping(usual[code[0]]) for code in _STRING_OPCODES}
         # Frames only buffer, and would put the file's position ahead of the opcode's.
         own[pickle.FRAME[0]] = lambda _: file.read(8)

@@ -32,7 +32,7 @@ def loads(data: bytes) -> Any:
 def load(file: IO[bytes]) -> Any:
     """As `loads`, for the next pickle in an open file. The whole value is held in memory."""
     try:
-        return _finished(_Unpickler(file, encoding="bytes").load(), {})
+        return finished(SafeUnpickler(file, encoding="bytes").load(), {})
     except (PickleError, OSError):
         raise
     except Exception as error:  # Damage can make the pickle machine raise nearly anything.
@@ -104,7 +104,7 @@ _ALLOWED: dict[str, Callable[..., Any]] = {
 
 
 # The unpickler in C sizes its memo by a number in the file, so that a few damaged bytes can cost gigabytes.
-class _Unpickler(pickle._Unpickler):
+class SafeUnpickler(pickle._Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         usual = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
         allowed = _ALLOWED.get(f"{usual}.{name}")
@@ -116,17 +116,17 @@ class _Unpickler(pickle._Unpickler):
         return lambda *arguments: allowed(*arguments)
 
 
-def _finished(value: Any, seen: dict[int, Any]) -> Any:
+def finished(value: Any, seen: dict[int, Any]) -> Any:
     """`value` with arrays in place of their stand-ins. What is shared is visited once."""
     if not isinstance(value, (_Array, _Dtype, list, tuple, dict)):
         return value
     if id(value) not in seen:
         if isinstance(value, dict):
-            seen[id(value)] = {key: _finished(item, seen) for key, item in value.items()}
+            seen[id(value)] = {key: finished(item, seen) for key, item in value.items()}
         elif isinstance(value, (list, tuple)):
-            seen[id(value)] = type(value)(_finished(item, seen) for item in value)
+            seen[id(value)] = type(value)(finished(item, seen) for item in value)
         elif isinstance(value, _Array) and value.value.dtype.hasobject:
-            items = (_finished(item, seen) for item in value.value.flat)
+            items = (finished(item, seen) for item in value.value.flat)
             seen[id(value)] = np.fromiter(items, object, value.value.size).reshape(value.value.shape)
         else:
             seen[id(value)] = value.value

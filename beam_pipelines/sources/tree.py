@@ -107,7 +107,7 @@ class Tree:
         if not is_link and not any(skipped.endswith(f"/{name}") for skipped in self.skip):
             return True
         target = _real(storage.join(self.locate(folder), name))
-        if any(_within(target, skipped) for skipped in self.skip):
+        if target in self.skip:
             return False
         parts = folder.split("/")
         ancestors = (self.locate("/".join(parts[:depth])) for depth in range(len(parts) + 1))

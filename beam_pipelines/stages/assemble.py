@@ -17,6 +17,7 @@ from beam_pipelines.progress import count_progress
 from beam_pipelines.stages.gather import SLOT, gather_payloads
 
 _SLOTS_A_READ = 1 << 16
+_RECORDS_A_COUNT = 256
 
 
 @dataclass(frozen=True)
@@ -61,5 +62,8 @@ def _payloads(assembly: Assembly, job: Job) -> Iterator[bytes]:
     for start in range(assembly.start, stop, _SLOTS_A_READ):
         count = min(_SLOTS_A_READ, stop - start)
         slots = storage.read_range(assembly.slots, start * SLOT.itemsize, count * SLOT.itemsize)
-        yield from gather_payloads(runs, np.frombuffer(slots, SLOT))
-        count_progress(job.work, "Assembling", count)
+        for number, payload in enumerate(gather_payloads(runs, np.frombuffer(slots, SLOT)), start=1):
+            yield payload
+            if number % _RECORDS_A_COUNT == 0:
+                count_progress(job.work, "Assembling", _RECORDS_A_COUNT)
+        count_progress(job.work, "Assembling", count % _RECORDS_A_COUNT)

@@ -54,7 +54,8 @@ def merge_runs(merge: Merge, job: Job) -> None:
         located = [locate(table, number, drops) for number, table in enumerate(tables)]
         rows = np.concatenate([table.rows for table in tables])
         rows["drop"] = np.concatenate([numbers for _, numbers in located])
-        _, order = np.unique(rows["position"], return_index=True)
+        final_first = np.argsort(~np.concatenate([table.final() for table in tables]), kind="stable")
+        order = final_first[np.unique(rows["position"][final_first], return_index=True)[1]]
         slots = np.concatenate([slots for slots, _ in located])[order]
         extras = {each for table in tables for each in table.extras}
         write_run(target, RunTable(rows[order], list(drops), extras), gather_entries(paths, slots))

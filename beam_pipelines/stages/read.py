@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from beam_pipelines import work
+from beam_pipelines.crashes import FATAL, hand_marker
 from beam_pipelines.job import Job
 from beam_pipelines.stages.plan.classes import NO_LABEL
 from beam_pipelines.stages.plan.splits import is_training
@@ -23,7 +24,13 @@ def read_samples(task: Task, job: Job) -> Iterator[Sample]:
         return
     page: Page = work.load(task.page)
     rows = task.rows.read(task.first_row + task.start, task.first_row + task.stop)
-    yield from read_rows(job, page, task.start, task.rows, rows, rows["positions"][:, 0] != NOWHERE)
+    positions = rows["positions"][:, 0]
+    wanted = positions != NOWHERE
+    samples = read_rows(job, page, task.start, task.rows, rows, wanted)
+    with hand_marker(job.work) as mark:
+        for position in positions[wanted].tolist():
+            mark(position)
+            yield next(samples)
 
 
 def read_rows(
@@ -31,18 +38,25 @@ def read_rows(
 ) -> Iterator[Sample]:
     """The `wanted` among `rows` of the row file, which are those of the page's entries from `start` on."""
     entries = list(itertools.compress(page.entries(start, start + len(rows)), wanted.tolist()))
+    fatal = np.isin(rows["positions"][wanted, 0], list(job.fatal))
+    for number in np.flatnonzero(fatal).tolist():
+        entries[number] = entries[number]._replace(fault=FATAL)
     readable = [entry for entry in entries if entry.fault is None]
     samples = iter(job.inputs[page.input].source.read(page.partition, readable) if readable else ())
     training, rows = [is_training(split) for split in file.splits], rows[wanted]
     columns = (rows[name].tolist() for name in ("label", "split", "repeat", "positions"))
     for entry, listed, label, split, repeat, positions in zip(entries, _listed(rows), *columns, strict=True):
-        sample = next(samples) if entry.fault is None else Sample(entry.key).rejected(entry.fault)
+        if entry.fault is None:
+            sample = next(samples)
+        else:
+            sample = Sample(entry.key).rejected(entry.fault, may_pass=entry.fault == FATAL)
         if label == NO_LABEL:
             label = None
             if file.labelled and sample.drop is None:
                 sample = sample.rejected(_STRAY)
         yield sample.replace(
-            key=file.naming.key(page.input, entry.split, entry.key, repeat),
+            # Stored views of one image share its key.
+            key=file.naming.key(page.input, entry.split, entry.key, repeat if sample.view is None else 0),
             label=label,
             training=training[split],
             positions=tuple(positions if positions[-1] != NOWHERE else positions[:1]),

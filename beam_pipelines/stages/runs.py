@@ -45,6 +45,11 @@ class RunTable:
     drops: list[Drop]
     extras: set[Extras]
 
+    def final(self) -> np.ndarray:
+        """A mask of the outcomes that another attempt would not change."""
+        # KEPT is -1, so it picks the last value.
+        return np.array([*(not drop.may_pass for drop in self.drops), True])[self.rows["drop"]]
+
 
 class RunWriter:
     """Collects outcomes, and publishes a run whenever enough bytes or time have gone by."""
@@ -135,12 +140,13 @@ def discard_damaged(run: str, problem: str) -> DamageError:
 
 
 def covered_positions(work: Work, count: int) -> np.ndarray:
-    """A mask of the positions whose outcome some sound run holds."""
+    """A mask of the positions whose final outcome some sound run holds."""
     covered = np.zeros(count, bool)
 
     def cover(run: storage.Stat) -> None:
         with contextlib.suppress(DamageError):
-            covered[read_table(work, run).rows["position"]] = True
+            table = read_table(work, run)
+            covered[table.rows["position"][table.final()]] = True
 
     storage.for_each(cover, list_runs(work), at=work.runs)
     return covered

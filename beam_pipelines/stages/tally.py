@@ -15,6 +15,7 @@ import numpy as np
 
 from beam_pipelines import storage, tfrecord, work
 from beam_pipelines.errors import JobError, UsageError
+from beam_pipelines.identity import files_digest
 from beam_pipelines.job import Job
 from beam_pipelines.layouts.base import Shard
 from beam_pipelines.manifest import FORMAT_VERSION, REJECTS, EmbeddingInfo, FileInfo, Manifest, SplitInfo
@@ -26,7 +27,7 @@ from beam_pipelines.stages.plan import SavedPlan, load_plan
 from beam_pipelines.stages.plan.decide import Plan
 from beam_pipelines.stages.plan.listed import read_missing
 from beam_pipelines.stages.plan.splits import is_training
-from beam_pipelines.stages.runs import KEPT, Extras, list_runs, read_table, run_paths
+from beam_pipelines.stages.runs import KEPT, Extras, list_runs, read_tables, run_paths
 from transforms.sample import Drop
 
 _MISSING = -2
@@ -48,6 +49,9 @@ def tally(job: Job) -> Iterator[Assembly]:
     """Also saves the manifest, as yet without shards, for Commit."""
     if not job.work.is_open():
         return
+    if files_digest(job.inputs) != job.files_at_launch:
+        job.work.discard_results()
+        raise UsageError("The input changed while the job ran. Run the command again once it is at rest.")
     saved = load_plan(job)
     plan = saved.plan
     outcomes = _drop_whole_units(_collect(job, saved), plan, job.options.shards.order)
@@ -100,16 +104,18 @@ def cut_shards(sizes: np.ndarray, units: np.ndarray, options: ShardOptions) -> l
 
 
 def _collect(job: Job, saved: SavedPlan) -> _Outcomes:
-    """Where a retry left two outcomes for a position, either will do."""
+    """Where a retry left two final outcomes for a position, either will do."""
     runs, count = list_runs(job.work), len(saved.plan.rows)
     slots, numbers = np.zeros(count, SLOT), np.full(count, _MISSING, np.int32)
     drops: dict[Drop, int] = {}
     extras: set[Extras] = set()
-    for number, run in enumerate(runs):
-        table = read_table(job.work, run)
+    for number, table in enumerate(read_tables(job.work, runs)):
         positions = table.rows["position"]
         extras |= table.extras
-        slots[positions], numbers[positions] = locate(table, number, drops)
+        wins = table.final() | (numbers[positions] == _MISSING)
+        slots[positions[wins]], numbers[positions[wins]] = (
+            each[wins] for each in locate(table, number, drops)
+        )
     missing = np.unique(saved.plan.rows[numbers == _MISSING])
     if len(missing):
         raise JobError(

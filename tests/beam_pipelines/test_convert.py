@@ -192,8 +192,11 @@ def test_nearest_power_of_two_is_one_size_for_the_whole_dataset(tf, tmp_path, ou
 
 
 def test_an_output_inside_the_input_is_not_read_and_the_input_itself_is_refused(photos):
+    convert(photos, photos / "out")
     write_files(photos, {"out/preview.jpg": image_bytes(0)})
-    assert convert(photos, photos / "out").classes == ["cat", "dog"]
+    assert convert(photos, photos / "out", overwrite=True).classes == ["cat", "dog"]
+    with pytest.raises(UsageError, match="holds images of the input"):
+        convert(photos, photos / "cat")
     with pytest.raises(UsageError, match="is an input"):
         convert(photos, photos)
 

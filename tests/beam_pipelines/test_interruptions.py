@@ -11,11 +11,12 @@ import psutil
 import pytest
 
 from tests.inputs import class_folders
-from tests.outputs import contents, run_command
+from tests.outputs import contents, rejects, run_command
 
 # The command line, with each sample logged as it is read, and slowed down while the file `slow` exists.
+# Samples whose keys match FATAL_KEYS crash their worker.
 SLOWED = """
-import os, sys, time
+import fnmatch, os, signal, sys, time
 from beam_pipelines import cli
 from beam_pipelines.stages import read
 
@@ -24,6 +25,8 @@ def logged(task, job, read_samples=read.read_samples):
         time.sleep(0.05 * os.path.exists("slow"))
         with open("read.log", "a") as log:
             print(sample.key, file=log)
+        if sample.drop is None and fnmatch.fnmatch(sample.key, os.environ.get("FATAL_KEYS", "")):
+            os.kill(os.getpid(), signal.SIGSEGV)
         yield sample
 
 read.read_samples = logged
@@ -71,7 +74,6 @@ def has_ended(process):
 
 BLOWS = {
     "driver": (lambda driver, workers: driver.kill(), -signal.SIGKILL),
-    "worker": (lambda driver, workers: workers[0].kill(), 1),
     "ctrl-c": (lambda driver, workers: os.killpg(driver.pid, signal.SIGINT), 130),
 }
 
@@ -100,6 +102,38 @@ def test_a_killed_job_leaves_no_process_or_manifest_and_resumes_without_redoing_
     assert contents(tmp_path / "out") == expected
     read_again = set((tmp_path / "read.log").read_text().split())
     assert saved and not saved & read_again
+
+
+def test_a_killed_worker_is_replaced_and_the_job_goes_on(job, tmp_path):
+    flags, expected = job
+    (tmp_path / "slow").touch()
+    driver = start(flags, tmp_path)
+    wait_for(lambda: list(tmp_path.glob("out/.beam-pipelines/*/runs/*.run")))
+    workers = psutil.Process(driver.pid).children(recursive=True)
+    workers[0].kill()
+    (tmp_path / "slow").unlink()
+    _, errors = driver.communicate(timeout=120)
+    assert (driver.returncode, "was killed by SIGKILL" in errors) == (0, True)
+    assert all(map(has_ended, workers))
+    assert contents(tmp_path / "out") == expected
+
+
+def test_an_image_that_keeps_crashing_its_worker_costs_only_that_sample(job, tmp_path, monkeypatch):
+    monkeypatch.setenv("FATAL_KEYS", "?/123.jpg")
+    driver = start(job[0], tmp_path)
+    driver.communicate(timeout=120)
+    assert driver.returncode == 0
+    assert rejects(tmp_path / "out") == dict.fromkeys(["a/123.jpg", "b/123.jpg"], "it crashed a worker twice")
+
+
+def test_a_job_whose_every_sample_crashes_gives_up_and_blames_none_for_good(job, tmp_path, monkeypatch):
+    flags, expected = job
+    monkeypatch.setenv("FATAL_KEYS", "*")
+    driver = start(flags, tmp_path)
+    _, errors = driver.communicate(timeout=300)
+    assert (driver.returncode, "Workers keep dying" in errors) == (1, True)
+    assert run_command(*flags, cwd=tmp_path).returncode == 0
+    assert contents(tmp_path / "out") == expected
 
 
 @pytest.mark.parametrize("room", [100, 5_000, 100_000])

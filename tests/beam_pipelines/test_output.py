@@ -121,7 +121,7 @@ def test_a_second_job_on_the_same_output_is_refused(photos, out):
 def test_only_our_own_folder_in_the_work_dir_is_removed(photos, out, tmp_path):
     work = write_files(tmp_path / "work", {"mine.txt": b"mine"})
     leave_unfinished(photos, out, work_dir=work)
-    assert list(work.glob("*/runs/*.run"))
+    assert list(work.glob(".*/runs/*.run"))
     convert(photos, out, work_dir=work)
     assert [path.name for path in work.iterdir()] == ["mine.txt"]
 
@@ -143,3 +143,16 @@ def test_a_job_that_is_refused_while_planning_leaves_nothing_behind(tmp_path, ou
     with pytest.raises(UsageError, match="--overlapping_labels"):
         convert([tmp_path / "a.h5", tmp_path / "b.h5"], out)
     assert not out.exists()
+
+
+@pytest.mark.parametrize("flag", ["output", "work_dir"])
+def test_images_linked_from_below_the_output_or_the_work_dir_are_read(photos, out, tmp_path, flag):
+    class_folders(tmp_path / "disk", {"raw/bird": 3})
+    (photos / "bird").symlink_to(tmp_path / "disk/raw/bird")
+    assert convert(photos, **{"output": out, flag: tmp_path / "disk"}).classes == ["bird", "cat", "dog"]
+
+
+def test_an_unfinished_output_resumes_after_it_is_moved(photos, out, tmp_path, monkeypatch):
+    leave_unfinished(photos, out, size=8)
+    monkeypatch.setattr("beam_pipelines.sources.folder.FolderSource.read", None)
+    assert convert(photos, out.rename(tmp_path / "moved"), size=8).written == 11

@@ -6,7 +6,7 @@ import itertools
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -20,8 +20,8 @@ from beam_pipelines.stages.plan.census import Coded
 
 NO_LABEL = np.iinfo(np.int64).min
 
-# Integer labels beyond this are identifiers, not ids counted from 0, and listing every name would be absurd.
-_MOST_NAMED_INTEGERS = 10_000_000
+# Where more ids than this go unused, labels are identifiers, and listing a name for each would be absurd.
+_MOST_UNUSED_IDS = 100_000
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 Label = tuple[int, int | str | None]
@@ -42,7 +42,7 @@ class Classes:
 def assign_classes(labels: Coded, splits: Coded, inputs: Sequence[Input], options: LabelOptions) -> Classes:
     if options.no_labels:
         return Classes(np.full(len(labels.codes), NO_LABEL), 0, [])
-    values = _tidy_folders(labels.values, inputs, options.label_depth)
+    values = _tidy_folders(labels, splits, inputs, options.label_depth)
     listed = {tuple(found.source.class_names or ()) for found in inputs}
     names = list(listed.pop()) if len(listed) == 1 and options.overlapping_labels != "offset" else []
     if not names:  # The inputs do not agree on ids, so those that can name their classes do.
@@ -101,6 +101,24 @@ def ranked(names: Iterable[str]) -> list[str]:
     return sorted(ordered, key=Decimal) if all(map(_NUMBER.fullmatch, ordered)) else ordered
 
 
+def class_notices(classes: Classes, splits: Coded) -> Iterator[str]:
+    """What suggests that the classes are not those that the user has in mind."""
+    if len(classes.names) < classes.count:
+        yield f"Labels reach {classes.count - 1:,} but few are used, so the manifest lists no class names."
+    folders = {part for name in classes.names if "/" in name for part in name.split("/")[:-1]}
+    if len(named := sorted(filter(_SPLIT_FOLDER.search, folders))) > 1:
+        yield (
+            f"The folders {' and '.join(named[:3])} became parts of class names. If they are splits, give "
+            "each as --input SPLIT=PATH."
+        )
+    if len(splits.values) > 1:
+        first, *others = (classes.ids[splits.codes == code] for code in range(len(splits.values)))
+        for name, ids in zip(splits.values[1:], others, strict=True):
+            if (first >= 0).any() and (ids >= 0).any() and not np.isin(ids[ids >= 0], first).any():
+                yield f"The splits {splits.values[0]} and {name} have no class in common."
+
+
+_SPLIT_FOLDER = re.compile(r"(^|[ _-])(train(ing)?|test(ing)?|val(id|idation)?)($|[ _-])", re.IGNORECASE)
 _REMEDY = (
     "Give --overlapping_labels merge if equal labels mean the same class, or offset if each input has "
     "classes of its own."
@@ -109,31 +127,43 @@ _REMEDY = (
 
 def _classes(codes: np.ndarray, ids: list[int], names: list[str]) -> Classes:
     count, named = max(len(names), max(ids) + 1, 0), bool(names)
-    if count <= _MOST_NAMED_INTEGERS:
+    if count <= max(len(names), 2 * len(ids) + _MOST_UNUSED_IDS):
         names += map(str, range(len(names), count))
     return Classes(np.array(ids, np.int64)[codes], count, names, named)
 
 
-def _tidy_folders(values: list[Label], inputs: Sequence[Input], depth: int | None) -> list[Label]:
-    """Applies --label_depth, and drops a last part that all of an input's folders share (`n01/images`)."""
-    folders: dict[int, list[str]] = defaultdict(list)
-    for input, label in values:
-        if inputs[input].source.labels_are_folders and isinstance(label, str):
-            folders[input].append(label)
-    shared = {input for input, names in folders.items() if _share_last_part(names)}
+def _tidy_folders(labels: Coded, splits: Coded, inputs: Sequence[Input], depth: int | None) -> list[Label]:
+    """Applies --label_depth, and drops a last part that is the same in every class (`n01/images`)."""
+    if not any(found.source.labels_are_folders for found in inputs):
+        return labels.values
+    fillers = _shared_last_parts(labels.values, least=1)
+    for code in range(len(splits.values)):
+        used = np.flatnonzero(np.bincount(labels.codes[splits.codes == code])).tolist()
+        fillers |= _shared_last_parts([labels.values[number] for number in used], least=2)
 
     def tidy(input: int, label: int | str | None) -> int | str | None:
-        if input not in folders or not isinstance(label, str):
+        if not inputs[input].source.labels_are_folders or not isinstance(label, str):
             return label
+        parts = label.split("/")
+        kept = (parts[:-1] if (input, parts[-1]) in fillers else parts)[:depth]
         # macOS spells accents in file names differently, and a class must not split over that.
-        parts = unicodedata.normalize("NFC", label).split("/")
-        return "/".join((parts[:-1] if input in shared else parts)[:depth]) or None
+        return unicodedata.normalize("NFC", "/".join(kept)) or None
 
-    return [(input, tidy(input, label)) for input, label in values]
+    return [(input, tidy(input, label)) for input, label in labels.values]
 
 
-def _share_last_part(folders: list[str]) -> bool:
-    return len({name.rpartition("/")[2] for name in folders}) == 1 and any("/" in name for name in folders)
+def _shared_last_parts(values: list[Label], least: int) -> set[tuple[int, str]]:
+    """Each input that has `least` folders or more, all ending in one subfolder, with that one's name."""
+    folders: dict[int, list[str]] = defaultdict(list)
+    for input, label in values:
+        if isinstance(label, str):
+            folders[input].append(label)
+    shared = set()
+    for input, names in folders.items():
+        last_parts = {name.rpartition("/")[2] for name in names}
+        if len(last_parts) == 1 and len(names) >= least and any("/" in name for name in names):
+            shared.add((input, last_parts.pop()))
+    return shared
 
 
 def _name_of(label: int | str | None, found: Input) -> int | str | None:

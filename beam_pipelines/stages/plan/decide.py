@@ -11,7 +11,14 @@ from beam_pipelines.inputs import Input
 from beam_pipelines.options import Options
 from beam_pipelines.options.shards import BATCH_ORDERS
 from beam_pipelines.stages.plan.census import Census, Coded
-from beam_pipelines.stages.plan.classes import NO_LABEL, Classes, assign_classes, fix_classes, listed_classes
+from beam_pipelines.stages.plan.classes import (
+    NO_LABEL,
+    Classes,
+    assign_classes,
+    class_notices,
+    fix_classes,
+    listed_classes,
+)
 from beam_pipelines.stages.plan.duplicates import drop_duplicates
 from beam_pipelines.stages.plan.keys import Naming, name_samples
 from beam_pipelines.stages.plan.listed import Listed
@@ -67,6 +74,7 @@ def decide(
     splits = source_splits(census, [found.split for found in inputs], listed.splits)
     classes = _classes(census, listed, splits, inputs, options)
     notices = [notice for found in inputs for notice in found.source.notices] + listed.notices
+    notices += class_notices(classes, splits)
     pool = Pool(ids, group_leaders(census.groups), classes.ids, options.run.seed)
     for rule, rows in listed.unlisted.items():
         pool.drop(rule, rows)

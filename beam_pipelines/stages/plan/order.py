@@ -23,9 +23,10 @@ def group_leaders(groups: Coded) -> np.ndarray:
 
 
 def arrange(rows: np.ndarray, ids: np.ndarray, leaders: np.ndarray, order: str, seed: int) -> np.ndarray:
-    """The `rows` of one split, given in storage order, as they will be written. Groups stay together."""
-    rank = leaders[rows] if order == "source" else draw(ids[leaders[rows]], seed, "order")
-    return rows[np.argsort(rank, kind="stable")]
+    """The `rows` of one split, given in storage order, as they will be written. A group moves as one."""
+    if order == "source":
+        return rows
+    return rows[np.argsort(draw(ids[leaders[rows]], seed, "order"), kind="stable")]
 
 
 def form_batches(

@@ -58,8 +58,8 @@ def test_integer_labels_keep_their_values(dataset_of):
 
 
 def test_huge_integer_labels_are_kept_but_not_listed(dataset_of):
-    dataset = dataset_of(labelled(10**12))
-    assert (labels(dataset), dataset.classes, dataset.manifest.num_classes) == ([10**12], [], 10**12 + 1)
+    dataset = dataset_of(labelled(10**6))
+    assert (labels(dataset), dataset.classes, dataset.manifest.num_classes) == ([10**6], [], 10**6 + 1)
 
 
 @pytest.mark.parametrize(
@@ -69,6 +69,8 @@ def test_huge_integer_labels_are_kept_but_not_listed(dataset_of):
         (["fruit/apple", "fruit/pear", "nut"], {"label_depth": 1}, ["fruit", "nut"]),
         (["n01/images", "n02/images"], {}, ["n01", "n02"]),
         (["train/n01/images", "train/n02/images", "val/images"], {}, ["n01", "n02"]),
+        (["train/n01/images", "train/n02/images", "val/n01", "val/n02"], {}, ["n01", "n02"]),
+        (["train/fruit/apple", "train/fruit/pear", "val/fruit/pear"], {}, ["fruit/apple", "fruit/pear"]),
         (["train/cafe\u0301", "val/caf\u00e9"], {}, ["caf\u00e9"]),
     ],
 )
@@ -152,3 +154,17 @@ def test_tasks_cover_each_entry_once_and_start_only_where_the_source_allows(job_
     tasks = plan_tasks([scan_part(part, job) for part in list_parts(job)], job)
     rows = [(task.first_row + task.start, task.first_row + task.stop) for task in tasks]
     assert rows == [(start, start + 5) for start in range(0, 30, 5)]
+
+
+@pytest.mark.parametrize(
+    ("folders", "notice"),
+    [
+        (
+            ["seg_train/cat", "seg_train/dog", "seg_test/cat"],
+            "seg_test and seg_train became parts of class names",
+        ),
+        (["train/cat", "val/0"], "train and val have no class in common"),
+    ],
+)
+def test_classes_that_look_like_a_mistake_get_a_notice(dataset_of, folders, notice):
+    assert notice in " ".join(dataset_of(folders=dict.fromkeys(folders, 1)).manifest.notices)

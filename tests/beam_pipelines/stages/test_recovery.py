@@ -1,15 +1,20 @@
 """Retries, replays, damage and crashes between any two steps."""
 
 import itertools
+import os
 import random
 
+import numpy as np
 import pytest
 
-from beam_pipelines import DamageError, open_dataset, storage
+from beam_pipelines import DamageError, UsageError, open_dataset, storage
 from beam_pipelines.output import claim_output
 from beam_pipelines.stages import gather, merge
 from beam_pipelines.stages.commit import commit
+from beam_pipelines.stages.plan import plan_tasks
+from beam_pipelines.stages.read import read_samples
 from beam_pipelines.stages.runs import list_runs, run_paths
+from beam_pipelines.stages.scan import list_parts, scan_part
 from tests.beam_pipelines.stages.by_hand import (
     job_for,
     planned_samples,
@@ -141,3 +146,25 @@ def crash_after(steps, patch):
             return real(*arguments, **details)
 
         patch.setattr(storage, name, crashing)
+
+
+@pytest.mark.parametrize("fan_in", [1, 100])
+def test_files_that_were_out_of_reach_are_tried_again(job, photos, tmp_path, expected, monkeypatch, fan_in):
+    monkeypatch.setattr(merge, "LOCAL_FAN_IN", fan_in)
+    tasks = list(plan_tasks([scan_part(part, job) for part in list_parts(job)], job))
+    (photos / "b").rename(tmp_path / "away")
+    write_runs(job, [sample for task in tasks for sample in read_samples(task, job)], run_size=3)
+    (tmp_path / "away").rename(photos / "b")
+    assert {sample.key[0] for sample in planned_samples(job)} == {"b"}
+    assert finish(photos, tmp_path / "out") == expected
+
+
+def test_a_packed_file_that_is_replaced_while_the_job_runs_fails_it(tmp_path):
+    np.save(tmp_path / "images.npy", np.zeros((4, 8, 8, 3), np.uint8))
+    job = job_for(tmp_path / "images.npy", tmp_path / "out")
+    job.work.claim()
+    write_runs(job, planned_samples(job))
+    os.utime(tmp_path / "images.npy", (1, 1))
+    with pytest.raises(UsageError, match="changed while the job ran"):
+        staged_receipts(job)
+    assert not job.work.has_runs()

@@ -113,7 +113,6 @@ def test_the_views_of_an_image_are_one_group_across_shards(with_views):
     assert sorted(map(sorted, groups.values())) == expected
 
 
-@pytest.mark.xfail(strict=True, reason="the plan numbers repeated keys apart, and gathers groups in any order")
 def test_resharding_keeps_the_keys_and_the_order_of_views(tf, with_views, tmp_path):
     convert(with_views, tmp_path, num_shards=1, order="source")
     assert records(tf, tmp_path) == records(tf, with_views)
