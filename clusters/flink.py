@@ -1,4 +1,4 @@
-"""A Flink cluster on loopback: a job manager, task managers with one slot each, and a pool of Python workers."""
+"""A Flink cluster on loopback: a job manager, task managers of one slot, and a pool of Python workers."""
 
 from __future__ import annotations
 
@@ -18,11 +18,12 @@ from clusters.fetch import FLINK_VERSION, find_tool, flink_libraries, job_server
 from clusters.servers import LOOPBACK, Servers, free_port, is_listening
 
 TASK_MANAGERS = 2
-CONVERTING = "Encode"
+CONVERTING = "{Read, "
 """Part of the name that Flink gives to the fused steps from reading images to writing runs."""
 
 # Small and short-lived, so start-up time counts for more than peak speed.
-_JVM = ["-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true"]
+_QUICK_START = "-XX:TieredStopAtLevel=1"
+_JVM = ["-Xmx768m", "-XX:+UseSerialGC", _QUICK_START, "-Djava.net.preferIPv4Stack=true"]
 _OPENED = ["java.lang", "java.net", "java.io", "java.nio", "sun.nio.ch", "java.util", "java.util.concurrent"]
 _ADDRESSES = [
     "jobmanager.bind-host",
@@ -79,6 +80,7 @@ class Flink:
             f"--flink_master={LOOPBACK}:{self._rest_port}",
             f"--flink_version={FLINK_VERSION.rpartition('.')[0]}",
             f"--flink_job_server_jar={self._jar}",
+            f"--job_server_jvm_properties={_QUICK_START}",
             f"--parallelism={TASK_MANAGERS}",
             "--environment_type=EXTERNAL",
             f"--environment_config={LOOPBACK}:{self._pool_port}",
@@ -87,7 +89,9 @@ class Flink:
     def start(self) -> None:
         self._configure()
         self._start_java("job-manager", "entrypoint.StandaloneSessionClusterEntrypoint")
-        self.servers.start("worker-pool", [sys.executable, "-m", "clusters.worker_pool", str(self._pool_port)])
+        self.servers.start(
+            "worker-pool", [sys.executable, "-m", "clusters.worker_pool", str(self._pool_port)]
+        )
         for _ in range(TASK_MANAGERS):
             self.add_task_manager()
         self.servers.wait_until(self.is_ready)
@@ -122,7 +126,7 @@ class Flink:
         return {share["taskmanager-id"]: share["metrics"]["read-records"] for share in shares}
 
     def counters(self) -> dict[str, int]:
-        """The counters of DoFns in the latest job, as `namespace.name`. Flink has them once a job has ended."""
+        """The counters of DoFns in the latest job, as `namespace.name`. Complete once the job has ended."""
         (found,) = self.get(f"jobs/{self.latest_job()['jid']}/accumulators")["user-task-accumulators"]
         totals: Counter[str] = Counter()
         for metric in json.loads(found["value"])["metrics"]["attempted"]:

@@ -28,7 +28,12 @@ class Servers:
         with self.log(name).open("wb") as log:
             # In a process group of its own, so that its children are stopped with it.
             self.running[name] = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=offline(), start_new_session=True
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=offline(),
+                start_new_session=True,
             )
 
     def log(self, name: str) -> Path:

@@ -17,6 +17,7 @@ import apache_beam as beam
 import grpc
 from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions
 from apache_beam.runners.portability.portable_runner import PortableRunner
+from apache_beam.runners.worker import sdk_worker
 
 from beam_pipelines.errors import JobError
 from beam_pipelines.runners.flink import FlinkMaster
@@ -51,7 +52,8 @@ def is_portable(pipeline: beam.Pipeline) -> bool:
 def run_portable(pipeline: beam.Pipeline) -> None:
     """Runs the pipeline to its end, without Beam's chatter. An interruption cancels the job."""
     result = None
-    with _beam_log() as log, _local_workers(pipeline):
+    _quieten_beam()
+    with _job_server_output() as output, _local_workers(pipeline):
         try:
             with _own_interrupt_handler():
                 result = pipeline.run()
@@ -64,7 +66,8 @@ def run_portable(pipeline: beam.Pipeline) -> None:
             raise JobError(f"The connection to the job server failed: {reason}") from None
         except RuntimeError as error:
             if str(error).startswith("Service failed to start"):
-                raise JobError(f"The job server did not start:\n{log.job_server_output()}") from None
+                lines = dict.fromkeys(output)  # Beam tries three times.
+                raise JobError("\n".join(["The job server did not start:", *lines])) from None
             raise
 
 
@@ -111,40 +114,49 @@ def _local_workers(pipeline: beam.Pipeline) -> Iterator[None]:
         yield
 
 
-class _BeamLog(logging.Handler):
-    """Keeps a job server's last lines, drops the rest of what Beam logs, and prints others' warnings."""
-
+class _LastLines(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
-        self._lines: collections.deque[str] = collections.deque(maxlen=5)
+        self.lines: collections.deque[str] = collections.deque(maxlen=5)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.name in _JOB_SERVER_LOGGERS:
-            if not re.match(r"\s+(at |\.\.\. )", record.getMessage()):  # Java's stack frames.
-                self._lines.append(record.getMessage())
-        elif record.levelno >= logging.WARNING and f"{os.sep}apache_beam{os.sep}" not in record.pathname:
-            print(self.format(record), file=sys.stderr)
-
-    def job_server_output(self) -> str:
-        return "\n".join(dict.fromkeys(self._lines))  # Beam tries three times.
+        if not re.match(r"\s+(at |\.\.\. )", record.getMessage()):  # Java's stack frames.
+            self.lines.append(record.getMessage())
 
 
 @contextlib.contextmanager
-def _beam_log() -> Iterator[_BeamLog]:
-    """A program that has set up logging still gets everything, through its own handlers."""
-    log, root = _BeamLog(), logging.getLogger()
-    if not root.handlers:
-        for name in _JOB_SERVER_LOGGERS:
-            logging.getLogger(name).setLevel(logging.INFO)
-        root.addHandler(log)
-        # These two speak when a job server stops, which is as this process exits.
-        logging.getLogger("apache_beam.utils.subprocess_server").addHandler(logging.NullHandler())
-        if threading.excepthook is threading.__excepthook__:
-            threading.excepthook = _report_unless_disconnected
+def _job_server_output() -> Iterator[collections.deque[str]]:
+    """The last lines of a job server that Beam starts."""
+    handler = _LastLines()
+    loggers = [logging.getLogger(name) for name in _JOB_SERVER_LOGGERS]
+    for logger in loggers:
+        logger.setLevel(logging.INFO)
+        logger.propagate = logging.root.isEnabledFor(logging.INFO)
+        logger.addHandler(handler)
     try:
-        yield log
+        yield handler.lines
     finally:
-        root.removeHandler(log)
+        for logger in loggers:
+            logger.removeHandler(handler)
+
+
+def _quieten_beam() -> None:
+    """Beam reports a failure four or five times before it raises it. Logging at INFO brings all that back.
+
+    This is never undone, because its threads go on complaining until the process exits.
+    """
+    if logging.root.isEnabledFor(logging.INFO):
+        return
+    for name in ("runners.portability", "runners.worker", "utils.subprocess_server"):
+        logging.getLogger(f"apache_beam.{name}").setLevel(logging.CRITICAL)
+    logging.root.addFilter(_is_not_from_beam)
+    vars(sdk_worker)["print"] = lambda *_, **__: None  # Worker threads print tracebacks past the log.
+    if threading.excepthook is threading.__excepthook__:
+        threading.excepthook = _report_unless_disconnected
+
+
+def _is_not_from_beam(record: logging.LogRecord) -> bool:
+    return f"{os.sep}apache_beam{os.sep}" not in record.pathname
 
 
 def _report_unless_disconnected(failure: threading.ExceptHookArgs) -> None:

@@ -1,4 +1,4 @@
-"""Beam's pool of Python workers, on loopback. Its own listens on every interface, and runs what it is sent."""
+"""Beam's pool of Python workers, on loopback. Its own listens everywhere, and runs what it is sent."""
 
 from __future__ import annotations
 

@@ -1,0 +1,87 @@
+"""The ordinary command on a real Flink cluster."""
+
+import signal
+from types import SimpleNamespace
+
+import pytest
+
+from clusters.flink import CONVERTING, flink_cluster
+from tests.clusters.jobs import BAD, GOOD, Conversion
+from tests.outputs import contents
+
+pytestmark = pytest.mark.clusters
+
+RANDOM = ["--ops=random_resized_crop(20)", "--seed=3"]
+SLOW = ["--size=320", "--encoding=webp"]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with flink_cluster(tmp_path_factory.mktemp("flink")) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def plain(cluster, images, tmp_path_factory):
+    """One undisturbed job, with the parallelism and Flink's version left to our defaults."""
+    flags = [flag for flag in cluster.beam_args if not flag.startswith(("--parallelism", "--flink_version"))]
+    job = Conversion(
+        images, tmp_path_factory.mktemp("plain") / "out", *RANDOM, *flags, watch_ports=True
+    ).finish()
+    return SimpleNamespace(job=job, tasks=cluster.elements_taken(CONVERTING), counters=cluster.counters())
+
+
+def test_every_file_equals_the_local_runners(plain, local_contents):
+    assert contents(plain.job.output) == local_contents(*RANDOM)
+
+
+def test_both_task_managers_convert_a_fair_share(plain):
+    assert len(plain.tasks) == 2
+    assert min(plain.tasks.values()) >= max(1, sum(plain.tasks.values()) // 3)
+
+
+def test_counters_reach_flink(plain):
+    assert plain.counters["beam_pipelines.records"] == GOOD
+    assert plain.counters["beam_pipelines.rejected"] == BAD
+
+
+def test_everything_listens_on_loopback_only(plain):
+    assert "java" in {name for name, _ in plain.job.listeners}
+    assert not plain.job.exposed()
+
+
+def test_only_our_own_lines_are_printed(plain):
+    assert not plain.job.foreign_lines()
+    assert plain.job.printed.splitlines()[-1] == "2 classes: cat, dog"
+
+
+def test_too_many_rejects_come_back_as_the_local_runners_message(cluster, images, tmp_path):
+    flags = ["--size=8", "--max_rejects=1"]
+    local = Conversion(images, tmp_path / "local", *flags).finish(status=1)
+    job = Conversion(images, tmp_path / "flink", *flags, *cluster.beam_args).finish(status=1)
+    message = job.printed.partition("error: ")[2]
+    assert "--max_rejects" in message
+    assert message == local.printed.partition("error: ")[2].replace(str(local.output), str(job.output))
+    assert not job.foreign_lines()
+
+
+def test_ctrl_c_cancels_the_job_on_the_cluster(cluster, images, tmp_path):
+    with Conversion(images, tmp_path / "out", *SLOW, *cluster.beam_args) as job:
+        job.wait_until(job.runs)
+        job.process.send_signal(signal.SIGINT)
+        job.finish(status=130)
+    cluster.servers.wait_until(lambda: cluster.latest_job()["end-time"] > 0)
+    assert cluster.latest_job()["state"] == "CANCELED"
+    assert not job.foreign_lines()
+    assert job.printed.splitlines()[-1].startswith("Interrupted.")
+
+
+def test_a_task_manager_killed_while_converting_changes_no_byte(cluster, images, local_contents, tmp_path):
+    with Conversion(images, tmp_path / "out", *SLOW, *cluster.beam_args) as job:
+        job.wait_until(job.runs)
+        cluster.servers.kill("task-manager-1")
+        cluster.add_task_manager()
+        job.finish()
+    # The new task manager had images left to convert, so the kill did come in the middle.
+    assert cluster.elements_taken(CONVERTING)["task-manager-3"] > 0
+    assert contents(job.output) == local_contents(*SLOW)
