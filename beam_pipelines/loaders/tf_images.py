@@ -21,7 +21,9 @@ def image_spec(loader: Loader) -> tf.TensorSpec:
 
 
 def decode_batch(loader: Loader, spec: tf.TensorSpec, features: Features) -> tf.Tensor:
-    first, map_image = loader.first, loader.settings.map_image
+    first, given = loader.first, loader.settings.map_image
+    # A function of its own turns AutoGraph on again, for a caller's `if` on a tensor.
+    map_image = tf.function(lambda image: given(image)) if given else None
     shapes = tf.stack([features[name] for name in ("height", "width", "channels")], axis=1)
 
     def one(stored: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> tf.Tensor:

@@ -8,7 +8,14 @@ import tensorflow as tf
 
 from beam_pipelines.loaders.loader import MIXED_FIELDS, Loader
 from beam_pipelines.loaders.tf_images import decode_batch, image_spec
-from beam_pipelines.loaders.tf_records import Features, general_batches, native_batches, parse, reads_natively
+from beam_pipelines.loaders.tf_records import (
+    Features,
+    as_written,
+    general_batches,
+    native_batches,
+    parse,
+    reads_natively,
+)
 
 
 def tf_batches(loader: Loader) -> tf.data.Dataset:
@@ -18,6 +25,7 @@ def tf_batches(loader: Loader) -> tf.data.Dataset:
     sizes = set(loader.schedule.sizes)
     rows = sizes.pop() if len(sizes) == 1 else None
 
+    @as_written
     def make_batch(epoch: tf.Tensor, step: tf.Tensor, stored: Any) -> Any:
         batch = parse(loader, stored) if is_native else dict(stored)
         if spec is not None:

@@ -16,6 +16,9 @@ from beam_pipelines.record import Record
 
 Features = dict[str, tf.Tensor]
 
+as_written = tf.autograph.experimental.do_not_convert
+"""For functions that branch on no tensor. AutoGraph would take seconds to rewrite them and all they call."""
+
 _SIZES = ("height", "width", "channels")
 _STRINGS = ("image", "key", "text")
 _SHARDS_AT_ONCE = 8
@@ -43,18 +46,18 @@ def native_batches(loader: Loader) -> tf.data.Dataset:
         epoch = next(epochs)
         yield epoch, schedule.epoch_seed(epoch), _stretches(loader.dataset, schedule.stream_order(epoch))
 
+    @as_written
     def read(epoch: tf.Tensor, seed: tf.Tensor, stretches: tuple[tf.Tensor, ...]) -> tf.data.Dataset:
         records = tf.data.Dataset.from_tensor_slices(stretches)
         if settings.shuffle:
             records = records.interleave(_read_stretch, _SHARDS_AT_ONCE, block_length=16)
-            buffer = min(settings.shuffle_buffer or 1, sum(schedule.sizes))
-            records = records.shuffle(buffer, seed, reshuffle_each_iteration=False)
+            records = _shuffle(records, min(settings.shuffle_buffer or 1, sum(schedule.sizes)), seed)
         else:
             records = records.flat_map(_read_stretch)
         batches = records.batch(settings.batch_size)
         if set(schedule.sizes[:-1]) - {settings.batch_size}:
             batches = batches.rebatch(schedule.sizes)
-        return batches.enumerate().map(lambda step, batch: (epoch, step, batch))
+        return batches.enumerate().map(as_written(lambda step, batch: (epoch, step, batch)))
 
     number, numbers = tf.TensorSpec([], tf.int64), tf.TensorSpec([None], tf.int64)
     signature = number, number, (tf.TensorSpec([None], tf.string), numbers, numbers)
@@ -125,6 +128,21 @@ def _offset(dataset: Dataset, shard: int, record: int) -> int:
         return int(next(itertools.islice(file, line, None)).split()[0])
 
 
+def _shuffle(records: tf.data.Dataset, buffer: int, seed: tf.Tensor) -> tf.data.Dataset:
+    # The public method fails on a seed that is a tensor, once the program has set a global seed.
+    mixed = tf.raw_ops.ShuffleDataset(
+        input_dataset=tf.data.experimental.to_variant(records),
+        buffer_size=buffer,
+        seed=seed,
+        seed2=1,
+        reshuffle_each_iteration=False,
+        output_types=[tf.string],
+        output_shapes=[[]],
+    )
+    return tf.data.experimental.from_variant(mixed, records.element_spec)
+
+
+@as_written
 def _read_stretch(file: tf.Tensor, offset: tf.Tensor, length: tf.Tensor) -> tf.data.Dataset:
     # The public class cannot start at an offset, and `skip` would read all that comes before.
     records = tf.raw_ops.TFRecordDatasetV2(

@@ -1,4 +1,4 @@
-"""What a batch holds. Every test runs on both loaders."""
+"""What a batch holds. A test that takes `framework` runs on both loaders."""
 
 import io
 
@@ -76,6 +76,27 @@ def test_fixed_normalisation(framework, dataset, normalize, mean, std):
     found = framework.whole(dataset, fields="image", normalize=normalize)
     assert found.dtype == np.float32
     np.testing.assert_allclose(found, (stacked(dataset) - mean) / std, atol=1e-5)
+
+
+def test_a_function_may_branch_on_its_image(framework, dataset):
+    def lighten(image):
+        if image[0, 0, 0] < 128:
+            image = 255 - image
+        return image
+
+    found = framework.whole(dataset, fields="image", map_image=lighten)
+    np.testing.assert_array_equal(found, list(map(lighten, stacked(dataset))))
+
+
+def test_a_random_function_draws_anew_for_each_image_and_epoch(tf, dataset):
+    tf.random.set_seed(5)
+    try:
+        batches = dataset.tf_dataset(fields="image", shuffle=False, map_image=tf.image.random_flip_left_right)
+        first, second = (np.concatenate(list(batches)) for _ in range(2))
+    finally:
+        tf.random.set_seed(None)
+    assert 10 < (first == stacked(dataset)).all(axis=(1, 2, 3)).sum() < 40
+    assert (first != second).any()
 
 
 def test_validation_is_normalised_by_the_training_split(framework, folder):

@@ -144,6 +144,15 @@ def test_tensorflow_reads_local_shards_itself(tf, dataset, monkeypatch):
     assert batches.element_spec.shape == [25]
 
 
+def test_tensorflows_global_seed_does_not_change_the_order(tf, dataset):
+    expected = keys_of(dataset.tf_dataset(fields="key").as_numpy_iterator())
+    tf.random.set_seed(5)
+    try:
+        assert keys_of(dataset.tf_dataset(fields="key").as_numpy_iterator()) == expected
+    finally:
+        tf.random.set_seed(None)
+
+
 def test_a_stream_raises_damage(folder, tmp_path):
     dataset = open_dataset(shutil.copytree(folder, tmp_path / "copy"))
     with open(dataset.files[1], "r+b") as shard:
