@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from beam_pipelines import storage
 from beam_pipelines.convert import build_graph
 from beam_pipelines.crashes import survive_crashes
 from beam_pipelines.errors import JobError, UsageError
@@ -38,8 +39,9 @@ def convert_dataset(
     Each of `steps` is a function from Sample to Sample or None, or a DoFn; they run after the recipe and
     before encoding. `beam_args` are Beam's own flags. Raises UsageError or JobError.
     """
-    job = make_job(_options(input, output, flags), steps)
-    return run_job(job, steps, beam_args, progress=progress)[0]
+    with storage.beam_settings(beam_args):
+        job = make_job(_options(input, output, flags), steps)
+        return run_job(job, steps, beam_args, progress=progress)[0]
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from beam_pipelines import work
+from beam_pipelines import storage, work
 from beam_pipelines.errors import UsageError
 from beam_pipelines.identity import describe_code
 from beam_pipelines.manifest import TeacherInfo
@@ -37,7 +37,7 @@ def find_teacher(options: TeacherOptions) -> FoundTeacher | None:
     if options.teacher is None:
         return None
     given = options.teacher if isinstance(options.teacher, Teacher) else Teacher(options.teacher)
-    teacher = given.replace(**options.settings())
+    teacher = given.replace(**options.settings(), fetch=given.fetch or storage.local_copy)
     files = locate(teacher)
     if not files.paths:
         sha256 = hashlib.sha256(describe_code(teacher.model).encode()).hexdigest()

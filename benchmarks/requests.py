@@ -117,10 +117,10 @@ def fit(sizes: Sequence[int], counts: Sequence[int]) -> tuple[float, float]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.requests", description=__doc__)
-    parser.add_argument("--store", choices=("s3", "gs"), default="s3")
+    parser.add_argument("--store", choices=("s3", "gs"), default="gs")
     parser.add_argument("--inputs", nargs="+", choices=WRITERS, default=list(WRITERS))
-    parser.add_argument("--samples", nargs=2, type=int, default=(1000, 4000), metavar=("FEW", "MANY"))
-    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--samples", nargs=2, type=int, default=(500, 2500), metavar=("FEW", "MANY"))
+    parser.add_argument("--workers", type=int, default=1)
     flags = parser.parse_args(arguments)
     if not 0 < flags.samples[0] < flags.samples[1]:
         parser.error("--samples takes a smaller number and then a larger one")

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Sequence
 
+from beam_pipelines import storage
 from beam_pipelines.errors import JobError
 from beam_pipelines.options import Options
 from beam_pipelines.options.command_line import Parser
@@ -25,7 +26,8 @@ def run(arguments: Sequence[str]) -> int:
     parsed, beam_args = parser.parse_with_beam(arguments)
     options = Options.from_flags(**parser.flags(parsed))
     import_own_transforms()
-    _convert(options, beam_args)
+    with storage.beam_settings(beam_args):
+        _convert(options, beam_args)
     return 0
 
 

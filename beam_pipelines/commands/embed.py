@@ -8,6 +8,7 @@ import dataclasses
 import os
 from collections.abc import Sequence
 
+from beam_pipelines import storage
 from beam_pipelines.commands.convert import _convert
 from beam_pipelines.errors import UsageError
 from beam_pipelines.manifest import read_manifest
@@ -29,12 +30,12 @@ def run(arguments: Sequence[str]) -> int:
     if not (parsed.input and parsed.output and parsed.teacher):
         parser.error("Give --input DIR, --output DIR and --teacher MODEL")
     import_own_transforms()
-    _convert(_options(parsed.input, parser.flags(parsed)), beam_args)
+    with storage.beam_settings(beam_args):
+        _convert(_options(parsed.input, parser.flags(parsed)), beam_args)
     return 0
 
 
 def _options(input: str, flags: dict[str, object]) -> Options:
-    from beam_pipelines import storage
     from beam_pipelines.kept import KeptRecords
     from beam_pipelines.sources.tfrecords.dataset import DatasetSource
 

@@ -42,7 +42,12 @@ class FolderSource(Source):
         return self._entries(partition.nodes)
 
     def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
-        return (read_file(entry.key, self.tree.locate(entry.key)) for entry in entries)
+        return storage.concurrently(
+            lambda entry: read_file(entry.key, self.tree.locate(entry.key)),
+            entries,
+            at=self.tree.root,
+            size=lambda entry: entry.size,
+        )
 
     def _divide(self, nodes: list[Node], wanted: int) -> Iterator[Partition]:
         """Goes down until there are about `wanted` folders to share out, and lists no further."""

@@ -39,6 +39,8 @@ class Hdf5Source(ArraySource):
                 if names and len(names.shape) == 1 and names.name != options.label_dataset:
                     self.class_names = [as_text(name) for name in file[names.name][:]]
                     arrays.remove(names)
+        except storage.StoreError:
+            raise
         except (OSError, RuntimeError, KeyError) as error:
             raise UsageError(
                 f"{path} cannot be read as HDF5: {error}. Check --input, or copy it again."

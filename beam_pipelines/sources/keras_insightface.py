@@ -46,17 +46,24 @@ class IndexSource(Source):
         return (range(start, min(start + step, rows)) for start in range(0, rows, step))
 
     def scan(self, partition: range) -> Iterator[Entry]:
-        for row, name, number in zip(
-            partition, self._names(partition), self.classes.take(partition), strict=True
+        rows = zip(partition, self._names(partition), self.classes.take(partition), strict=True)
+        named = ((Entry(str(row), as_class(number.item()), offset=row), name) for row, name, number in rows)
+        for entry in storage.concurrently(
+            lambda pair: self.paths.describe(*pair), named, at=self.paths.folder
         ):
-            entry = self.paths.describe(Entry(str(row), as_class(number.item()), offset=row), name)
             yield entry._replace(fault=NOT_A_CLASS) if entry.label is None else entry
 
     def read(self, partition: range, entries: Sequence[Entry]) -> Iterator[Sample]:
         rows = [entry.offset for entry in entries]
         embeddings = itertools.repeat(None) if self.embeddings is None else self.embeddings.take(rows)
-        for entry, name, embedding in zip(entries, self._names(rows), embeddings, strict=False):
-            yield self.paths.sample(entry.key, name).replace(embedding=embedding)
+        samples = storage.concurrently(
+            lambda pair: self.paths.sample(pair[0].key, pair[1]),
+            zip(entries, self._names(rows), strict=True),
+            at=self.paths.folder,
+            size=lambda pair: pair[0].size,
+        )
+        for sample, embedding in zip(samples, embeddings, strict=False):
+            yield sample.replace(embedding=embedding)
 
     def _names(self, rows: Iterable[int]) -> Iterator[str]:
         for stored in self.names.take(rows):

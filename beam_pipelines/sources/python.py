@@ -128,16 +128,23 @@ class _Paths(_Listed):
         self.fingerprint = digest([root, self.spill.digest()])
 
     def scan(self, partition: _Page) -> Iterator[Entry]:
-        for key, label in zip(*self._load(partition), strict=True):
-            try:
-                stat = storage.stat(self.root + key)
-            except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
-                yield Entry(key, label, fault=unreadable("file", error))
-            else:
-                yield Entry(key, label, size=stat.size, stamp=stat.stamp, fault=size_fault(stat.size))
+        listed = zip(*self._load(partition), strict=True)
+        return storage.concurrently(lambda pair: self._entry(*pair), listed, at=self.root)
 
     def read(self, partition: _Page, entries: Sequence[Entry]) -> Iterator[Sample]:
-        return (read_file(entry.key, self.root + entry.key) for entry in entries)
+        return storage.concurrently(
+            lambda entry: read_file(entry.key, self.root + entry.key),
+            entries,
+            at=self.root,
+            size=lambda entry: entry.size,
+        )
+
+    def _entry(self, key: str, label: Any) -> Entry:
+        try:
+            stat = storage.stat(self.root + key)
+        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+            return Entry(key, label, fault=unreadable("file", error))
+        return Entry(key, label, size=stat.size, stamp=stat.stamp, fault=size_fault(stat.size))
 
 
 class _Extracted(_Listed):

@@ -14,6 +14,15 @@ _GAP_BYTES = 64 << 10
 
 def read_spans(path: str, entries: Sequence[Entry]) -> Iterator[tuple[Sequence[Entry], int, bytes]]:
     """Entries that lie close together, in the order given, with an offset and the file's bytes from there."""
+    return storage.concurrently(
+        lambda span: (span[0], span[1], storage.read_range(path, *span[1:])),
+        _spans(entries),
+        at=path,
+        size=lambda span: span[2],
+    )
+
+
+def _spans(entries: Sequence[Entry]) -> Iterator[tuple[Sequence[Entry], int, int]]:
     first = 0
     while first < len(entries):
         low = entries[first].offset
@@ -25,5 +34,5 @@ def read_spans(path: str, entries: Sequence[Entry]) -> Iterator[tuple[Sequence[E
             if entry.offset > high + _GAP_BYTES or end < low - _GAP_BYTES:
                 break
             low, high, stop = min(low, entry.offset), max(high, end), stop + 1
-        yield entries[first:stop], low, storage.read_range(path, low, high - low)
+        yield entries[first:stop], low, high - low
         first = stop

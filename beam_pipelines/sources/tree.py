@@ -122,7 +122,7 @@ def _listing(
         if storage.exists(path := storage.join(folder, rest[0])):
             yield rest[0], storage.is_dir(path), os.path.islink(path), None
     elif not storage.is_local(folder):
-        yield from ((stat.name, stat.is_dir, False, stat) for stat in storage.list_dir(folder))
+        yield from ((stat.name, stat.is_dir, False, stat) for stat in storage.iter_dir(folder))
     else:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
             for entry in entries:

@@ -55,12 +55,8 @@ def roll_forward(output: str) -> None:
     storage.remove(state_path(output, "claim.json"))
     storage.remove_tree(journal.work_folder)
     storage.remove(storage.join(output, MANIFEST))
-    for name in journal.obsolete:
-        storage.remove(storage.join(output, name))
-    for file in journal.manifest.all_files():
-        staged, target = state_path(output, "staged", file.file), storage.join(output, file.file)
-        if storage.exists(staged) or not storage.exists(target):
-            storage.move(staged, target)
+    storage.for_each(lambda name: storage.remove(storage.join(output, name)), journal.obsolete, at=output)
+    storage.for_each(lambda file: _move_in(output, file.file), journal.manifest.all_files(), at=output)
     for folder in sorted({name.rpartition("/")[0] for name in journal.obsolete} - {""}, reverse=True):
         storage.remove_if_empty(storage.join(output, folder))
     # Written aside, so that a kill leaves no partial file in the dataset.
@@ -72,12 +68,19 @@ def roll_forward(output: str) -> None:
 
 def refuse_foreign_files(output: str, names: Iterable[str], ours: set[str]) -> None:
     """Not even --overwrite replaces a file that we did not write."""
-    for name in sorted(set(names) - ours):
-        if storage.exists(path := storage.join(output, name)):
+    paths = [storage.join(output, name) for name in sorted(set(names) - ours)]
+    for path, exists in zip(paths, storage.concurrently(storage.exists, paths, at=output), strict=True):
+        if exists:
             raise UsageError(
                 f"{path} is in the way, and no manifest says that beam-pipelines wrote it. "
                 "Move it, or choose another --output."
             )
+
+
+def _move_in(output: str, name: str) -> None:
+    staged, target = state_path(output, "staged", name), storage.join(output, name)
+    if storage.exists(staged) or not storage.exists(target):
+        storage.move(staged, target)
 
 
 def _with_shards(manifest: Manifest, receipts: list[Receipt], work: Work) -> Manifest:

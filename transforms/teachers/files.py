@@ -14,7 +14,7 @@ from pathlib import Path
 
 from transforms.errors import SetupError
 from transforms.teachers.kinds import KINDS, require
-from transforms.teachers.remote import TIMM_FILES, from_hub, from_store
+from transforms.teachers.remote import TIMM_FILES, Fetch, from_hub, from_store
 
 _FORMS = (
     "an ONNX, Keras, TorchScript or .pt2 file, a SavedModel folder, "
@@ -46,7 +46,7 @@ class ModelFiles:
         return found
 
 
-def find_model(reference: str, kind: str | None = None) -> ModelFiles:
+def find_model(reference: str, kind: str | None = None, fetch: Fetch | None = None) -> ModelFiles:
     """Imports no framework. Raises SetupError."""
     reference = os.path.expanduser(reference.removeprefix("file://"))
     if not os.path.exists(reference):
@@ -55,13 +55,13 @@ def find_model(reference: str, kind: str | None = None) -> ModelFiles:
             repository, folder = from_hub(found[1], found[2])
             return ModelFiles("timm", f"timm:{repository}@{folder.name}", repository, _timm_paths(folder))
         if found := _FUNCTION.fullmatch(reference):
-            return _function(found[1], found[2])
+            return _function(found[1], found[2], fetch)
         if found := _CHECKPOINT.fullmatch(reference):
             prefix, epoch = _absolute(found[1]), int(found[2])
-            paths = _local(f"{prefix}-symbol.json"), _local(f"{prefix}-{epoch:04d}.params")
+            paths = _local(f"{prefix}-symbol.json", fetch), _local(f"{prefix}-{epoch:04d}.params", fetch)
             return ModelFiles("mxnet", f"{prefix},{epoch}", f"{os.path.basename(prefix)},{epoch}", paths)
     reference = _absolute(reference)
-    path = _local(reference)
+    path = _local(reference, fetch)
     if path.name in ("saved_model.pb", "model.safetensors") and "://" not in reference:
         return find_model(str(path.parent), kind)
     kind = kind or _recognise(path, reference)
@@ -73,8 +73,8 @@ def _absolute(path: str) -> str:
     return path.rstrip("/") if "://" in path else os.path.abspath(path)
 
 
-def _local(path: str) -> Path:
-    local = from_store(path) if "://" in path else Path(path)
+def _local(path: str, fetch: Fetch | None = None) -> Path:
+    local = from_store(path, fetch) if "://" in path else Path(path)
     if not local.exists():
         raise SetupError(f"The teacher {path} does not exist. Give {_FORMS}.")
     return local
@@ -104,11 +104,13 @@ def _recognise(path: Path, reference: str) -> str:
     raise SetupError(f"{reference} is not a model of a known kind. Give {_FORMS}; or name --teacher_kind.")
 
 
-def _function(module: str, function: str) -> ModelFiles:
+def _function(module: str, function: str, fetch: Fetch | None) -> ModelFiles:
     """A module in the working folder becomes a path, because workers do not look there."""
     name = f"{os.path.basename(module).removesuffix('.py')}:{function}"
     if module.endswith(".py"):
-        return ModelFiles("function", f"{_absolute(module)}:{function}", name, (_local(_absolute(module)),))
+        return ModelFiles(
+            "function", f"{_absolute(module)}:{function}", name, (_local(_absolute(module), fetch),)
+        )
     if source := _module_source(module, sys.path):
         return ModelFiles("function", name, name, (source,))
     if source := _module_source(module, [os.getcwd()]):

@@ -45,7 +45,7 @@ def locate(teacher: Teacher) -> ModelFiles:
     """The teacher's kind and files; an object has none. Raises SetupError if its framework is missing."""
     model = teacher.model
     if isinstance(model, str):
-        files = find_model(model, teacher.kind)
+        files = find_model(model, teacher.kind, teacher.fetch)
     else:
         kind = "handler" if hasattr(model, "run_inference") else "function"
         files = ModelFiles(kind, "", getattr(model, "__name__", type(model).__name__), ())

@@ -5,11 +5,14 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from transforms.errors import SetupError
 from transforms.teachers.apart import call_apart
 from transforms.teachers.failures import explained
+
+Fetch = Callable[..., str]
 
 TIMM_FILES = ("config.json", "model.safetensors")
 
@@ -20,13 +23,16 @@ def cache_folder() -> Path:
     return folder
 
 
-def from_store(url: str) -> Path:
-    """The local copy of a file or folder behind an fsspec URL. It does not exist if the original does not."""
-    import fsspec
-
+def from_store(url: str, fetch: Fetch | None = None) -> Path:
+    """The local copy of a file or folder behind a URL. It does not exist if the original does not."""
+    suffixes = (".data", "_data") if url.endswith(".onnx") else ()
     with explained(f"The teacher {url} cannot be fetched"):
+        if fetch:
+            return Path(fetch(url, beside=[url + suffix for suffix in suffixes]))
+        import fsspec
+
         store, root = fsspec.core.url_to_fs(url, use_listings_cache=False)
-        names = [root, f"{root}.data", f"{root}_data"] if root.endswith(".onnx") else [root]
+        names = [root + suffix for suffix in ("", *suffixes)]
         files = sorted(file for name in names if store.exists(name) for file in store.find(name))
         state = repr([url, *((file, _stamp(store.info(file))) for file in files)])
         folder = cache_folder() / hashlib.sha256(state.encode()).hexdigest()[:32]

@@ -7,6 +7,7 @@ import math
 import os
 import re
 import uuid
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -52,6 +53,8 @@ class Teacher:
     """For each process that loads the model."""
     sha256: str | None = None
     """Refuse a model whose files have another hash."""
+    fetch: Callable[..., str] | None = field(default=None, compare=False, repr=False)
+    """Gives the local copy of a URL, with those `beside` it that exist. By default, fsspec does."""
     _token: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.sources.lmdb.pages import Pages
 
 _MAGIC = b"\xde\xc0\xef\xbe"
 _HEADER_SIZES = {1: 16, 3: 24}
@@ -54,6 +55,7 @@ class Database:
         self.size = storage.stat(path).size
         self.meta = _read_meta(path)
         self._header = _HEADER_SIZES[self.meta.version]
+        self.pages = Pages(path, self.meta.page_size)
 
     def leaves(self, start: bytes = b"") -> Iterator[int]:
         """The pages that hold the keys from `start` on, in key order, and broken pages above them."""
@@ -111,7 +113,7 @@ class Database:
         """A small value, unless it is absent, over `limit` or past the end of the file."""
         if item is None or item.size > limit or item.offset + item.size > self.size:
             return None
-        return storage.read_range(self.path, item.offset, item.size)
+        return self.pages.read(item.offset, item.size)
 
     def _children(self, branch: int) -> list[tuple[bytes, int]]:
         return [(key, high << 32 | low) for key, low, high, _ in self._nodes(branch, _BRANCH)[1]]
@@ -121,7 +123,7 @@ class Database:
         size, is_new = self.meta.page_size, self.meta.version > 1
         if (number + 1) * size > self.size:
             raise self._damage(number)
-        page = storage.read_range(self.path, number * size, size)
+        page = self.pages.read(number * size, size)
         base = self._header if is_new else 0
         nodes = []
         try:

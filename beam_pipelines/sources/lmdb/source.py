@@ -56,6 +56,7 @@ class LmdbSource(Source):
             yield partition
 
     def scan(self, partition: tuple[int, ...]) -> Iterator[Entry]:
+        self.database.pages.fetch(partition)
         entries = (entry for leaf in partition for entry in self._entries(leaf))
         for is_sound, neighbours in itertools.groupby(entries, key=lambda entry: not entry.fault):
             stretch = list(neighbours)

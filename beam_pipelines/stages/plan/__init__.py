@@ -44,7 +44,7 @@ def plan_tasks(scans: Iterable[Scan], job: Job) -> Iterator[Task]:
         raise UsageError(f"There are no images in {', '.join(found.path for found in job.inputs)}.")
     listing = scans_digest(scans, job)
     _keep_only_work_on(listing, job)
-    census = take_census(map(work.load, pages))
+    census = take_census(storage.concurrently(work.load, pages, at=job.work.folder))
     missing = job.work.new_scratch("missing")
     listed = _read_labels(job, pages, len(census), missing)
     plan, assignments = decide(
@@ -55,7 +55,8 @@ def plan_tasks(scans: Iterable[Scan], job: Job) -> Iterator[Task]:
     keys = KeyFinder(pages, census.page_starts, rows)
     work.save(job.work.scratch("plan"), SavedPlan(plan, keys, listing, missing))
     begin_stage(job.work, "Converting", total=len(covered), done=int(covered.sum()))
-    yield from cut_tasks(census, pages, rows, pending)
+    is_local = all(map(storage.is_local, (job.work.folder, *(found.path for found in job.inputs))))
+    yield from cut_tasks(census, pages, rows, pending, remote=not is_local)
 
 
 def load_plan(job: Job) -> SavedPlan:
@@ -64,7 +65,7 @@ def load_plan(job: Job) -> SavedPlan:
 
 def _read_labels(job: Job, pages: Sequence[str], samples: int, missing: str) -> Listed:
     def keys() -> Iterator[tuple[str, str]]:
-        for page in map(work.load, pages):
+        for page in storage.concurrently(work.load, pages, at=job.work.folder):
             yield from zip(itertools.repeat(job.inputs[page.input].path), page.columns.keys)
 
     options = job.options.labels

@@ -21,6 +21,7 @@ _SAMPLE_COST = 4096
 _MOST_COST = 32 << 20
 _FEWEST_TASKS = 256
 _LEAST_COST = 256 << 10
+_LEAST_REMOTE_COST = 4 << 20  # Starting a task takes a few requests.
 _ROWS_A_WRITE = 1 << 18
 
 
@@ -98,10 +99,12 @@ def write_rows(path: str, plan: Plan, given: Assignments, covered: np.ndarray) -
     return row_file, pending
 
 
-def cut_tasks(census: Census, pages: Sequence[str], rows: RowFile, pending: np.ndarray) -> Iterator[Task]:
+def cut_tasks(
+    census: Census, pages: Sequence[str], rows: RowFile, pending: np.ndarray, *, remote: bool = False
+) -> Iterator[Task]:
     """Tasks of like cost, in storage order, that together cover the pending rows."""
     total = int(census.sizes.sum(where=pending, dtype=np.int64)) + _SAMPLE_COST * int(pending.sum())
-    target = min(max(total // _FEWEST_TASKS, _LEAST_COST), _MOST_COST)
+    target = min(max(total // _FEWEST_TASKS, _LEAST_REMOTE_COST if remote else _LEAST_COST), _MOST_COST)
     for page, (first, stop) in zip(pages, itertools.pairwise(census.page_starts.tolist()), strict=True):
         costs = (census.sizes[first:stop].astype(np.int64) + _SAMPLE_COST) * pending[first:stop]
         spent = np.concatenate([[0], np.cumsum(costs)])
