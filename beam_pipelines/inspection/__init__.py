@@ -1,0 +1,1 @@
+"""Looking into finished datasets: what `preview`, `extract`, `compare` and `report` do, without Beam."""

@@ -1,0 +1,157 @@
+"""Comparing two datasets by key and view, whatever their order, sharding and layout.
+
+One pass over each keeps two hashes a record. Only the pairs whose hashes differ are read again and decoded.
+"""
+
+from __future__ import annotations
+
+import array
+import pickle
+import tempfile
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from beam_pipelines.errors import DamageError
+from beam_pipelines.inspection.pictures import decoded
+from beam_pipelines.inspection.records import Records, class_name, digest
+from beam_pipelines.record import Record
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    pixels: float = 0.0
+    """For the mean absolute difference within an image, in levels of 255."""
+    embedding: float = 0.0
+    """For the largest absolute difference within a vector."""
+    ignored: Collection[str] = ()
+
+
+@dataclass
+class Comparison:
+    """Differences by kind: `first` and `second` for records that only one has, else what differs."""
+
+    most_examples: int
+    shared: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, list[str]] = field(default_factory=dict)
+
+    def note(self, kind: str, record: Record, detail: str = "") -> None:
+        examples = self.examples.setdefault(kind, [])
+        if len(examples) < self.most_examples:
+            view = "" if record.view is None else f" (view {record.view})"
+            examples.append(record.key + view + (f": {detail}" if detail else ""))
+
+
+class _Side(NamedTuple):
+    """A record, with what only its dataset can tell."""
+
+    record: Record
+    split: str
+    label: str | None
+
+
+def compare(first: Records, second: Records, tolerance: Tolerance, most_examples: int) -> Comparison:
+    """Raises DamageError if a record cannot be read."""
+    (ids, contents), (other_ids, other_contents) = _hashes(first), _hashes(second)
+    _, here, there = np.intersect1d(ids, other_ids, assume_unique=True, return_indices=True)
+    result = Comparison(most_examples, shared=len(here))
+    for kind, records, shared in (("first", first, here), ("second", second, there)):
+        alone = np.setdiff1d(np.arange(len(records)), shared, assume_unique=True)
+        if len(alone) and "missing" not in tolerance.ignored:
+            result.counts[kind] = len(alone)
+            for _, record in records.fetch(alone[:most_examples].tolist()):
+                result.note(kind, record)
+    unequal = contents[here] != other_contents[there]
+    for one, other in _pairs(first, here[unequal], second, there[unequal]):
+        for kind, detail in _differences(one, other, tolerance):
+            if detail and kind not in tolerance.ignored:
+                result.counts[kind] += 1
+                result.note(kind, one.record, detail)
+    return result
+
+
+def _sides(records: Records, wanted: np.ndarray | None = None) -> Iterator[_Side]:
+    """All records in order, or those that the mask `wanted` picks."""
+    start = 0
+    for stretch in records.shards():
+        picked = np.ones(stretch.stop, bool) if wanted is None else wanted[start : start + stretch.stop]
+        start += stretch.stop
+        if not picked.any():
+            continue
+        for is_picked, record in zip(picked, stretch.read(records.manifest), strict=True):
+            if isinstance(record, DamageError):
+                raise DamageError(f"{records.root}/{record}")
+            if is_picked:
+                yield _Side(record, stretch.split, class_name(records.manifest.classes, record.label))
+
+
+def _hashes(records: Records) -> tuple[np.ndarray, np.ndarray]:
+    """For each record, a hash of what names it and one of all the rest."""
+    names, contents = array.array("Q"), array.array("Q")
+    for record, split, label in _sides(records):
+        names.append(digest(record.key, record.view or 0))
+        vectors = [
+            None if vector is None else digest(vector.dtype.str, content=vector.tobytes())
+            for vector in (record.attributes, record.embedding)
+        ]
+        contents.append(digest(split, label, record.text, _shape(record), vectors, content=record.image))
+    # A training order may store a sample several times. The nth copy is paired with the nth.
+    ids = np.array(names, np.uint64)
+    order = np.argsort(ids, kind="stable")
+    ids[order] += (np.arange(len(ids)) - np.searchsorted(ids[order], ids[order])).astype(np.uint64)
+    return ids, np.array(contents, np.uint64)
+
+
+def _pairs(
+    first: Records, here: np.ndarray, second: Records, there: np.ndarray
+) -> Iterator[tuple[_Side, _Side]]:
+    """The second's records wait in a temporary file, since gzip and object stores punish scattered reads."""
+    with tempfile.TemporaryFile() as waiting:
+        offsets = array.array("q")
+        for side in _sides(second, np.isin(np.arange(len(second)), there)):
+            offsets.append(waiting.tell())
+            pickle.dump(side, waiting)
+        partners = np.searchsorted(np.sort(there), there[np.argsort(here)])
+        for side, partner in zip(_sides(first, np.isin(np.arange(len(first)), here)), partners, strict=True):
+            waiting.seek(offsets[partner])
+            yield side, pickle.load(waiting)
+
+
+def _differences(one: _Side, other: _Side, tolerance: Tolerance) -> Iterator[tuple[str, str]]:
+    """Each kind, with its difference in words; those are empty where there is none."""
+    a, b = one.record, other.record
+    yield "split", _value_difference(one.split, other.split)
+    yield "label", _value_difference(one.label, other.label)
+    yield "text", _value_difference(a.text, b.text)
+    yield "attributes", _vector_difference(a.attributes, b.attributes, 0)
+    yield "embedding", _vector_difference(a.embedding, b.embedding, tolerance.embedding)
+    if "pixels" not in tolerance.ignored:
+        yield "pixels", _pixel_difference(a, b, tolerance.pixels)
+
+
+def _value_difference(one: str | None, other: str | None) -> str:
+    return "" if one == other else " -> ".join("(none)" if each is None else each for each in (one, other))
+
+
+def _vector_difference(one: np.ndarray | None, other: np.ndarray | None, tolerance: float) -> str:
+    if one is None or other is None or one.shape != other.shape:
+        return _value_difference(*(None if each is None else f"{each.size} values" for each in (one, other)))
+    unequal = (one != other) & ~(np.isnan(one) & np.isnan(other))
+    largest = np.abs(one[unequal].astype(float) - other[unequal]).max(initial=0)
+    return "" if largest <= tolerance else f"by up to {largest:.3g}"
+
+
+def _pixel_difference(one: Record, other: Record, tolerance: float) -> str:
+    if _shape(one) != _shape(other) or one.image == other.image:
+        return _value_difference(_shape(one), _shape(other))
+    a, b = np.asarray(decoded(one)), np.asarray(decoded(other))
+    gaps = np.maximum(a, b) - np.minimum(a, b)
+    return "" if gaps.mean() <= tolerance else f"by {gaps.mean():.3g} on average, and up to {gaps.max()}"
+
+
+def _shape(record: Record) -> str:
+    return f"{record.width}x{record.height}x{record.channels}"

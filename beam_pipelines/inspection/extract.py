@@ -1,0 +1,109 @@
+"""Writing a dataset's images back to class folders."""
+
+from __future__ import annotations
+
+import functools
+import io
+import json
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import IO
+
+from beam_pipelines import storage
+from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.inspection.names import Names
+from beam_pipelines.inspection.pictures import decoded
+from beam_pipelines.inspection.records import Records, class_name
+from beam_pipelines.inspection.targets import is_within
+from beam_pipelines.record import Record
+
+LISTING = "files.jsonl"
+
+
+@dataclass
+class Extracted:
+    written: int = 0
+    renamed: int = 0
+    damaged: int = 0
+
+
+def extract(records: Records, target: str, *, overwrite: bool, on_damage: Callable[[str], None]) -> Extracted:
+    """Writes `[viewN/]SPLIT/CLASS/NAME` for each sound record, and last a listing of them."""
+    _check_target(target, records.root, overwrite)
+    outcome = Extracted()
+
+    @functools.lru_cache(maxsize=4096)
+    def check_folder(folder: str) -> None:
+        if folder:
+            check_folder(folder.rpartition("/")[0])
+            if os.path.islink(path := storage.join(target, folder)):
+                raise UsageError(f"{path} is a link, and may lead out of {target}. Choose another --output.")
+
+    def write(file: tuple[str, bytes]) -> None:
+        path, data = file
+        check_folder(path.rpartition("/")[0])
+        # This renames into place, so a link of that name is replaced, and not written through.
+        storage.write(storage.join(target, path), data)
+
+    with storage.publish(storage.join(target, LISTING)) as listing:
+        files = _files(records, listing, outcome, on_damage)
+        for _ in storage.concurrently(write, files, at=target, size=lambda file: len(file[1])):
+            outcome.written += 1
+    return outcome
+
+
+def _check_target(target: str, root: str, overwrite: bool) -> None:
+    if is_within(target, root) or is_within(root, target):
+        raise UsageError(
+            f"{target} overlaps the dataset, which is never written to. Choose another --output."
+        )
+    if storage.exists(target) and not storage.is_dir(target):
+        raise UsageError(f"{target} is a file. Give --output a folder.")
+    if not overwrite and next(storage.iter_dir(target), None):
+        raise UsageError(
+            f"{target} is not empty. Choose another --output, or add --overwrite to replace files of the "
+            "same names."
+        )
+
+
+def _files(
+    records: Records, listing: IO[bytes], outcome: Extracted, on_damage: Callable[[str], None]
+) -> Iterator[tuple[str, bytes]]:
+    manifest, trees, names = records.manifest, Names(), Names()
+    trees.folder(LISTING)
+    for known in manifest.classes:  # In id order, so that names do not depend on the order of records.
+        names.folder(known)
+    for stretch in records.shards():
+        for record in stretch.read(manifest):
+            if isinstance(record, DamageError):
+                outcome.damaged += 1
+                on_damage(str(record))
+                continue
+            tree = trees.folder(stretch.split)
+            if manifest.views > 1:
+                tree = f"view{record.view or 0}/{tree}"
+            label = class_name(manifest.classes, record.label)
+            format, data = _stored_file(record)
+            path = (
+                f"{tree}/{names.file(tree, '' if label is None else names.folder(label), record.key, format)}"
+            )
+            listing.write(_line(path, stretch.split, label, record))
+            yield path, data
+    outcome.renamed = names.changed
+
+
+def _stored_file(record: Record) -> tuple[str, bytes]:
+    if record.format != "raw":
+        return record.format, record.image
+    encoded = io.BytesIO()
+    decoded(record).save(encoded, "PNG", compress_level=3)
+    return "png", encoded.getvalue()
+
+
+def _line(path: str, split: str, label: str | None, record: Record) -> bytes:
+    attributes = None if record.attributes is None else record.attributes.tolist()
+    fields = {"path": path, "key": record.key, "split": split, "label": label}
+    others = {"view": record.view, "text": record.text, "attributes": attributes}
+    given = {name: value for name, value in (fields | others).items() if value is not None}
+    return json.dumps(given).encode() + b"\n"

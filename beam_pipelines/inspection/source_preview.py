@@ -1,0 +1,88 @@
+"""The contact sheet of a source, before and after a recipe.
+
+The input is scanned and planned as a job would, so that keys, labels, splits, landmarks and random draws are
+those that `convert` will use. Only the samples on the sheet are read.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import tempfile
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from PIL import Image
+
+from beam_pipelines import storage, work
+from beam_pipelines.errors import UsageError
+from beam_pipelines.inspection.pictures import decoded, from_pixels, thumbnail
+from beam_pipelines.inspection.records import chosen_splits, class_name, spaced
+from beam_pipelines.inspection.sheet import Card, Tile, draw_sheet
+from beam_pipelines.job import Job, make_job
+from beam_pipelines.options import Options
+from beam_pipelines.record import Record
+from beam_pipelines.stages.plan import load_plan, plan_tasks
+from beam_pipelines.stages.plan.tasks import KeyFinder
+from beam_pipelines.stages.read import read_rows
+from beam_pipelines.stages.scan import list_parts, scan_part
+from beam_pipelines.summary import counted
+from transforms.errors import SetupError
+from transforms.sample import Sample
+from transforms.steps import DecodeStep, image_steps, run_steps
+
+_MOST_VIEWS = 7
+
+
+def preview_source(options: Options, splits: Sequence[str], count: int, side: int) -> Image.Image:
+    """`count` samples of each split, evenly spaced in the source's order, and so over its class folders."""
+    with tempfile.TemporaryDirectory() as folder:
+        job = make_job(dataclasses.replace(options, run=dataclasses.replace(options.run, output=folder)))
+        job.work.claim()
+        for _ in plan_tasks([scan_part(part, job) for part in list_parts(job)], job):
+            pass  # Only the saved plan is of use here.
+        saved, sections = load_plan(job), {}
+        for split in chosen_splits(list(saved.plan.splits), splits):
+            positions = saved.plan.splits[split]
+            rows = np.unique(saved.plan.rows[positions.start : positions.stop])
+            samples = _read(job, saved.keys, rows[spaced(len(rows), count)])
+            cards = [_card(job, sample, saved.plan.classes, side) for sample in samples]
+            sections[f"{split}: {len(cards):,} of {counted(len(rows), 'sample')}"] = cards
+    title = ", ".join(storage.basename(found.path) for found in job.inputs)
+    return draw_sheet(title, str(job.recipe) or "No recipe", sections, side)
+
+
+def _read(job: Job, finder: KeyFinder, rows: np.ndarray) -> Iterator[Sample]:
+    for number in np.unique(np.searchsorted(finder.page_starts, rows, side="right") - 1).tolist():
+        first, stop = finder.page_starts[number : number + 2].tolist()
+        page, wanted = work.load(finder.pages[number]), np.isin(np.arange(first, stop), rows)
+        yield from read_rows(job, page, 0, finder.rows, finder.rows.read(first, stop), wanted)
+
+
+def _card(job: Job, sample: Sample, classes: list[str], side: int) -> Card:
+    seed, views = job.options.run.seed, job.options.views
+    try:
+        steps = image_steps(
+            job.recipe, job.decoding, job.encoding, seed, views=views.views, clean_view=views.clean_view
+        )
+        results = run_steps(steps, sample)[:_MOST_VIEWS]
+    except SetupError as error:
+        raise UsageError(str(error)) from None
+    before = DecodeStep(job.decoding)(sample)
+    tiles = [_tile(before, "before", side)]
+    if before.drop is None:
+        tiles += (
+            _tile(each, "after" if len(results) == 1 else f"view {each.view}", side) for each in results
+        )
+    return Card(class_name(classes, sample.label) or sample.text, sample.key, tiles)
+
+
+def _tile(sample: Sample, name: str, side: int) -> Tile:
+    if sample.drop is not None:
+        return Tile(f"{'Rejected:' if sample.drop.rejected else 'Filtered by'} {sample.drop.reason}", name)
+    if sample.picture is not None:
+        image = from_pixels(sample.pixels)
+    else:  # From the encoded bytes, so that the losses of --quality show.
+        assert sample.data is not None and sample.format is not None
+        shape = (sample.height, sample.width, sample.channels)
+        image = decoded(Record(sample.key, sample.data, sample.format, *shape))
+    return Tile(thumbnail(image, side), f"{name}, {image.width}x{image.height}")

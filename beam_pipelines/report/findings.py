@@ -1,0 +1,121 @@
+"""What a report says. These dataclasses are its JSON, field for field."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Example:
+    """A record that the report points at."""
+
+    key: str
+    split: str
+    index: int
+    """In its split, as `open_dataset(path, split)[index]` takes it."""
+    label: str | None
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class Split:
+    samples: int
+    records: int
+    bytes: int
+    mean: list[float]
+    """Of red, green, blue and any alpha, over all pixels, from 0 to 1."""
+    deviation: list[float]
+
+
+@dataclass(frozen=True)
+class Class:
+    name: str | None
+    """None for the samples without a label."""
+    samples: dict[str, int]
+    """By split."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    distinct: int
+    commonest: dict[str, int]
+    widths: list[int]
+    """The least, the three quartiles, and the most."""
+    heights: list[int]
+
+
+@dataclass(frozen=True)
+class Group:
+    """Samples that show the same picture."""
+
+    kind: str
+    """`exact` if all have the same pixels, else `near`."""
+    splits: list[str]
+    labels_differ: bool
+    members: list[Example]
+
+
+@dataclass(frozen=True)
+class Leak:
+    """`samples` of `split` have a duplicate in `other`."""
+
+    split: str
+    other: str
+    samples: int
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    similarity: float
+    exact: int
+    """Samples that have the pixels of an earlier one."""
+    near: int
+    """The other samples that would go if each group kept one."""
+    leaked: int
+    """Samples in groups that span splits, less those of the split that each is taken to come from."""
+    leaks: list[Leak]
+    groups: list[Group]
+
+
+@dataclass(frozen=True)
+class Outlier:
+    example: Example
+    similarity: float
+    """The cosine between its embedding and the mean of the other samples of its class."""
+    nearest_class: str | None
+    """Another class whose mean is nearer, if there is one."""
+
+
+@dataclass(frozen=True)
+class Rejects:
+    count: int
+    reasons: dict[str, int]
+    """The commonest."""
+    first: list[dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Findings:
+    dataset: str
+    layout: str
+    recipe: str
+    views: int
+    splits: dict[str, Split]
+    classes: list[Class]
+    sizes: Sizes
+    formats: dict[str, int]
+    channels: dict[str, int]
+    examples: list[Example]
+    duplicates: Duplicates
+    flat: int
+    """Samples with a record of nearly one colour."""
+    flat_examples: list[Example]
+    outliers: list[Outlier] | None
+    """None without embeddings."""
+    filtered_by: dict[str, int]
+    rejects: Rejects
+    unreadable: int
+    """Records that are damaged, or cannot be decoded. They count in no other finding."""
+    unreadable_examples: list[str]
+    notices: list[str]
