@@ -15,9 +15,12 @@ from beam_pipelines.inputs import Input, open_inputs
 from beam_pipelines.kept import KeptRecords
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.layouts.base import Layout
+from beam_pipelines.layouts.rules import settle_flags
+from beam_pipelines.layouts.shapes import usual_size
 from beam_pipelines.manifest import Manifest
 from beam_pipelines.options import Options
 from beam_pipelines.options.images import ImageOptions
+from beam_pipelines.output_sizes import output_sizes
 from beam_pipelines.survey import image_sizes
 from beam_pipelines.teaching import FoundTeacher, find_teacher
 from beam_pipelines.work import STATE_FOLDER, Work, state_path
@@ -63,6 +66,8 @@ def make_job(options: Options, steps: Sequence[Any] = ()) -> Job:
     if not run.input or not run.output:
         raise UsageError("Give --input PATH and --output DIR. See beam-pipelines convert --help.")
     layout = find_layout(options.shards.layout)
+    rules = layout.rules_for(options)
+    options = settle_flags(options, rules)
     try:
         recipe, decoding, encoding = image_settings(options.images)
         inputs = open_inputs(options)
@@ -71,6 +76,9 @@ def make_job(options: Options, steps: Sequence[Any] = ()) -> Job:
             recipe = recipe.resolved(image_sizes([found.source for found in inputs]))
     except SetupError as error:
         raise UsageError(str(error)) from None
+    # The user's own steps may change the size.
+    sizes = output_sizes(recipe, [found.source for found in inputs]) if rules.one_size and not steps else []
+    layout.prepare(options, usual_size(options.shards.layout, rules, sizes))
     identity = identify(options, inputs, steps, found_teacher)
     if run.work_dir:  # Hidden, so that it is no part of an input around it.
         folder = storage.join(run.work_dir, f"{STATE_FOLDER}-{digest([run.output, identity])}")

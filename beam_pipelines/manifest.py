@@ -33,11 +33,22 @@ class FileInfo:
 
 
 @dataclass(frozen=True)
+class LooseInfo:
+    """A shard's files of one image each, which are too many for the manifest."""
+
+    listing: str
+    """The companion that has the FileInfo of each, as a line of JSON."""
+    files: int
+    bytes: int
+
+
+@dataclass(frozen=True)
 class ShardInfo(FileInfo):
     records: int
     """Samples in the file; a header record of its own is not one."""
     companions: list[FileInfo]
     """Files that belong to this shard, such as its index."""
+    loose: LooseInfo | None = None
 
 
 @dataclass(frozen=True)
@@ -102,13 +113,17 @@ class Manifest:
     classes: list[str] = field(repr=False)
     attribute_names: list[str] = field(default_factory=list)
     teacher: TeacherInfo | None = None
+    compression: str = "none"
+
+    def all_shards(self) -> Iterator[ShardInfo]:
+        return (shard for split in self.splits.values() for shard in split.shards)
 
     def all_files(self) -> Iterator[FileInfo]:
+        """Those that the manifest itself names. `staging.loose_files` gives the rest."""
         yield from self.files
-        for split in self.splits.values():
-            for shard in split.shards:
-                yield shard
-                yield from shard.companions
+        for shard in self.all_shards():
+            yield shard
+            yield from shard.companions
 
 
 def to_json(value: Any) -> bytes:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 
 from beam_pipelines import storage
+from beam_pipelines.errors import DamageError
 from beam_pipelines.layouts import find_layout
+from beam_pipelines.layouts.strays import stray_warning
 from beam_pipelines.manifest import MANIFEST, REJECTS, FileInfo, Manifest, ShardInfo
-from beam_pipelines.staging import Checksum
+from beam_pipelines.staging import file_info, loose_files
 
 
 def find_damage(root: str, manifest: Manifest) -> Iterator[str]:
@@ -17,18 +20,32 @@ def find_damage(root: str, manifest: Manifest) -> Iterator[str]:
 
     def shard_damage(shard: ShardInfo) -> list[str]:
         problems = [problem for file in (shard, *shard.companions) for problem in _file_damage(root, file)]
+        with contextlib.suppress(DamageError):  # A damaged listing is among the problems already.
+            checked = storage.concurrently(
+                lambda file: [*_file_damage(root, file)], loose_files(root, shard), at=root
+            )
+            problems += (problem for found in checked for problem in found)
         if storage.exists(storage.join(root, shard.file)):
             problems += layout.reader(root, manifest, shard).damage()
         return problems
 
-    shards = (shard for split in manifest.splits.values() for shard in split.shards)
     # A stream buffers some of its file, and no more than four large ones should do so at once.
     for problems in storage.concurrently(
-        shard_damage, shards, at=root, size=lambda shard: min(shard.bytes, 16 << 20)
+        shard_damage, manifest.all_shards(), at=root, size=lambda shard: min(shard.bytes, 16 << 20)
     ):
         yield from problems
     for file in manifest.files:
         yield from _file_damage(root, file)
+
+
+def find_strays(root: str, manifest: Manifest) -> str | None:
+    """A warning about files that are no damage, but that a reader would take for part of the dataset."""
+    ours = {file.file for file in manifest.all_files()}
+    try:
+        ours.update(file.file for shard in manifest.all_shards() for file in loose_files(root, shard))
+    except DamageError:
+        return None
+    return stray_warning(root, manifest, ours)
 
 
 def size_damage(root: str, file: FileInfo) -> str | None:
@@ -43,12 +60,7 @@ def size_damage(root: str, file: FileInfo) -> str | None:
 def _file_damage(root: str, file: FileInfo) -> Iterator[str]:
     if problem := size_damage(root, file):
         yield problem
-        return
-    checksum = Checksum()
-    with storage.open_read(storage.join(root, file.file)) as stream:
-        while block := stream.read(1 << 20):
-            checksum.add(block)
-    if checksum.info(file.file).crc32c != file.crc32c:
+    elif file_info(root, file.file).crc32c != file.crc32c:
         yield f"{file.file}: the file fails its checksum"
 
 

@@ -8,7 +8,7 @@ from beam_pipelines import storage
 from beam_pipelines.manifest import read_manifest
 from beam_pipelines.options.command_line import Parser
 from beam_pipelines.summary import counted
-from beam_pipelines.verify import find_damage
+from beam_pipelines.verify import find_damage, find_strays
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -20,6 +20,8 @@ def run(arguments: Sequence[str]) -> int:
     for fault in find_damage(root, manifest):
         print(fault, flush=True)
         faults += 1
+    if warning := find_strays(root, manifest):
+        print(f"Warning: {warning}")
     records = counted(sum(split.records for split in manifest.splits.values()), "record")
     shards = counted(sum(len(split.shards) for split in manifest.splits.values()), "shard")
     print(f"Damaged: {counted(faults, 'fault')}." if faults else f"OK: {records} in {shards}.")

@@ -9,6 +9,15 @@ from beam_pipelines.layouts.base import Layout
 
 LAYOUTS = {
     "default": "beam_pipelines.layouts.default:DefaultLayout",
+    "distill": "beam_pipelines.layouts.distill:DistillLayout",
+    "distill_npz": "beam_pipelines.layouts.distill_npz:DistillNpzLayout",
+    "kaggle": "beam_pipelines.layouts.kaggle:KaggleLayout",
+    "stylegan": "beam_pipelines.layouts.stylegan:StyleGanLayout",
+    "png_pyramid": "beam_pipelines.layouts.png_pyramid:PngPyramidLayout",
+    "stylegan_zip": "beam_pipelines.layouts.stylegan_zip:StyleGanZipLayout",
+    "imagenet": "beam_pipelines.layouts.imagenet:ImageNetLayout",
+    "tfds": "beam_pipelines.layouts.tfds:TfdsLayout",
+    "floats": "beam_pipelines.layouts.floats:FloatsLayout",
 }
 
 

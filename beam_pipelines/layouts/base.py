@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from beam_pipelines.errors import DamageError
-from beam_pipelines.manifest import EmbeddingInfo, Manifest, ShardInfo
+import numpy as np
+
+from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.layouts.rules import Rules
+from beam_pipelines.layouts.shapes import Size, size_fault
+from beam_pipelines.manifest import EmbeddingInfo, FileInfo, Manifest, ShardInfo
 from beam_pipelines.record import Record
 from beam_pipelines.staging import Staging
 
 if TYPE_CHECKING:
+    from beam_pipelines.options import Options
     from transforms.sample import Sample
+
+
+class UnfitImage(Exception):
+    """An image that a layout cannot hold. It becomes a reject, so the message says the remedy briefly."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,12 @@ class Shard:
     header: str
     """`first`, `separate` or `none`."""
     embedding: EmbeddingInfo | None
+    classes: Sequence[str] = ()
+    """Their names, only if the layout's rules ask for them."""
+
+    @property
+    def stem(self) -> str:
+        return f"{self.split}-{self.number:05d}-of-{self.count:05d}"
 
 
 class Placed(NamedTuple):
@@ -74,19 +89,73 @@ class ShardReader(abc.ABC):
 
 
 class Layout(abc.ABC):
-    """A way to arrange samples in files."""
+    """A way to arrange samples in files. Any instance reads; one that writes is first told of its job."""
+
+    rules: Rules
+    name: str
+    output: str
+    quality: int
+    compression: str = "none"
+    size: Size | None = None
+    """That of every image, where the rules ask for one and it is known."""
+
+    def rules_for(self, options: Options) -> Rules:
+        return self.rules
+
+    def prepare(self, options: Options, size: Size | None) -> None:
+        self.rules, self.name, self.output = (
+            self.rules_for(options),
+            options.shards.layout,
+            options.run.output,
+        )
+        self.quality, self.compression, self.size = options.images.quality, options.shards.compression, size
+
+    def check(self, sample: Sample) -> None:
+        """Raises UnfitImage for a sample that breaks the rules, or UsageError if all the others will too."""
+        rules = self.rules
+        if rules.needs_labels and sample.label is None:
+            raise UsageError(
+                f"--layout {self.name} needs labels, and there are none. Give --label_file or --label_regex."
+            )
+        if rules.needs_embeddings and sample.embedding is None:
+            raise UsageError(
+                f"--layout {self.name} needs embeddings, and the input has none. Give --teacher."
+            )
+        if rules.one_size and (needed := size_fault(rules, (sample.width, sample.height), self.size)):
+            raise UnfitImage(f"{sample.width}x{sample.height}, where the layout needs {needed} (add --size)")
+        if sample.channels not in rules.channels and len(rules.channels) > 1:
+            raise UnfitImage(f"{sample.channels} channels, which the layout cannot hold (add --channels 3)")
 
     @abc.abstractmethod
     def pack(self, sample: Sample) -> bytes:
         """The payload of an encoded sample. It is made before the order is known, so heavy work goes here.
 
-        A payload that ends with the image's bytes need not be copied into a run.
+        May raise UnfitImage. A payload that ends with the image's bytes need not be copied into a run.
         """
 
     @abc.abstractmethod
     def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
         """Streams the payloads of one shard into its files."""
 
+    def describe(self, manifest: Manifest, staging: Staging) -> list[FileInfo]:
+        """Writes the files that speak of the whole dataset, once all its shards are staged."""
+        return []
+
     @abc.abstractmethod
     def reader(self, root: str, manifest: Manifest, shard: ShardInfo) -> ShardReader:
         """Opens what `write` wrote."""
+
+
+def pixels_of(sample: Sample, channels: int | None = None) -> np.ndarray:
+    """An encoded sample as height x width x channels. Raises UnfitImage."""
+    assert sample.data is not None and sample.format is not None
+    record = Record(sample.key, sample.data, sample.format, sample.height, sample.width, sample.channels)
+    try:
+        return record.pixels(channels)
+    except (OSError, SyntaxError, ValueError) as error:  # Bytes that were kept have not been decoded before.
+        raise UnfitImage(f"{sample.format.upper()} that cannot be decoded ({error})") from None
+
+
+def embedding_from(data: bytes, stored: EmbeddingInfo) -> np.ndarray:
+    vector = np.frombuffer(data, np.dtype(stored.dtype).newbyteorder("<"))
+    return vector.reshape(stored.size).astype(stored.dtype)

@@ -20,7 +20,9 @@ from beam_pipelines.example import (
     with_features,
 )
 from beam_pipelines.layouts.base import Layout, Shard, ShardReader
+from beam_pipelines.layouts.gzipped import GzippedReader, write_gzipped
 from beam_pipelines.layouts.indexed import Features, IndexedReader, write_indexed
+from beam_pipelines.layouts.rules import Rules
 from beam_pipelines.manifest import FORMAT_VERSION, Manifest, ShardInfo
 from beam_pipelines.record import Record
 from beam_pipelines.staging import Staging
@@ -30,34 +32,30 @@ if TYPE_CHECKING:
 
 
 class DefaultLayout(Layout):
+    rules = Rules(
+        encodings=("auto", "jpeg", "png", "webp", "raw"),
+        headers=("first", "separate", "none"),
+        compresses=True,
+        holds_embeddings=True,
+        globs=("{split}-*.tfrecord", "{split}-*.tfrecord.gz"),
+    )
+
     def pack(self, sample: Sample) -> bytes:
-        assert sample.data is not None
-        features = [
-            text_feature("key", sample.key),
-            _image_features(sample.format, sample.height, sample.width, sample.channels),
-        ]
-        if sample.label is not None:
-            features.append(int_feature("label", sample.label))
-        if sample.view is not None:
-            features.append(int_feature("view", sample.view))
-        if sample.text is not None:
-            features.append(text_feature("text", sample.text))
-        if sample.attributes is not None:
-            features.append(float_feature("attributes", sample.attributes))
-        if sample.embedding is not None:
-            features.append(bytes_feature("embedding", sample.embedding.tobytes()))
-        return example(*features, bytes_feature("image", sample.data))
+        return default_example(sample)
 
     def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
         if shard.header == "first":
             payloads = itertools.chain([with_features(next(payloads), *_header(shard))], payloads)
         elif shard.header == "separate":
             payloads = itertools.chain([example(*_header(shard))], payloads)
-        name = f"{shard.split}-{shard.number:05d}-of-{shard.count:05d}"
+        name = shard.stem
+        if self.compression == "gzip":
+            return write_gzipped(f"{name}.tfrecord.gz", payloads, shard.records, staging)
         return write_indexed(f"{name}.tfrecord", f"index/{name}.idx", payloads, shard.records, staging)
 
     def reader(self, root: str, manifest: Manifest, shard: ShardInfo) -> ShardReader:
-        return _Reader(root, manifest, shard)
+        reader = _Reader(root, manifest, shard)
+        return GzippedReader(reader) if manifest.compression == "gzip" else reader
 
 
 class _Reader(IndexedReader):
@@ -84,6 +82,35 @@ class _Reader(IndexedReader):
                 raise DamageError(f"the header's {name} is {features.get(name)}, the manifest's {expected}")
 
 
+def default_example(sample: Sample) -> bytes:
+    assert sample.data is not None
+    features = [
+        text_feature("key", sample.key),
+        _image_features(sample.format, sample.height, sample.width, sample.channels),
+    ]
+    if sample.label is not None:
+        features.append(int_feature("label", sample.label))
+    if sample.view is not None:
+        features.append(int_feature("view", sample.view))
+    if sample.text is not None:
+        features.append(text_feature("text", sample.text))
+    if sample.attributes is not None:
+        features.append(float_feature("attributes", sample.attributes))
+    if sample.embedding is not None:
+        features.append(bytes_feature("embedding", sample.embedding.tobytes()))
+    return example(*features, bytes_feature("image", sample.data))
+
+
+def count_features(shard: Shard) -> list[bytes]:
+    """The part of the header that Keras_insightface reads."""
+    return [
+        int_feature("total", shard.records),
+        int_feature("classes", shard.num_classes),
+        int_feature("emb_shape", shard.embedding.size if shard.embedding else 0),
+        int_feature("use_fp16", int(shard.embedding is not None and shard.embedding.dtype == "float16")),
+    ]
+
+
 @functools.lru_cache(maxsize=1024)
 def _image_features(format: str, height: int, width: int, channels: int) -> bytes:
     sizes = int_feature("height", height) + int_feature("width", width) + int_feature("channels", channels)
@@ -100,10 +127,4 @@ def _header(shard: Shard) -> list[bytes]:
         "recipe": shard.recipe,
         "seed": shard.seed,
     }
-    return [
-        int_feature("total", shard.records),
-        int_feature("classes", shard.num_classes),
-        int_feature("emb_shape", shard.embedding.size if shard.embedding else 0),
-        int_feature("use_fp16", int(shard.embedding is not None and shard.embedding.dtype == "float16")),
-        text_feature("header", json.dumps(description)),
-    ]
+    return [*count_features(shard), text_feature("header", json.dumps(description))]

@@ -13,7 +13,7 @@ import numpy as np
 from beam_pipelines import storage, tfrecord
 from beam_pipelines.errors import DamageError
 from beam_pipelines.example import parse_example
-from beam_pipelines.layouts.base import Placed, ShardReader
+from beam_pipelines.layouts.base import Placed, ShardReader, embedding_from
 from beam_pipelines.manifest import ShardInfo
 from beam_pipelines.record import Record
 from beam_pipelines.staging import Checksum, Staging
@@ -46,10 +46,7 @@ class IndexedReader(ShardReader):
     def embedding(self, features: Features, name: str) -> np.ndarray | None:
         """The raw vector in a feature, if the dataset has embeddings."""
         stored = self.manifest.embedding
-        if stored is None:
-            return None
-        vector = np.frombuffer(features[name][0], np.dtype(stored.dtype).newbyteorder("<"))
-        return vector.reshape(stored.size).astype(stored.dtype)
+        return None if stored is None else embedding_from(features[name][0], stored)
 
     @property
     def _skipped(self) -> int:
@@ -72,7 +69,7 @@ class IndexedReader(ShardReader):
         number += self._skipped
         start, end = self._offsets[number : number + 2].tolist()
         try:
-            return self._parse(tfrecord.unframe(storage.read_range(self._path, start, end - start)))
+            return self.parse(tfrecord.unframe(storage.read_range(self._path, start, end - start)))
         except DamageError as error:
             raise DamageError(self._place(number, start, error)) from None
 
@@ -83,7 +80,7 @@ class IndexedReader(ShardReader):
                 try:
                     payload = tfrecord.read_payload(file, file.read(tfrecord.HEAD_SIZE))
                     if number >= self._skipped:
-                        yield self._parse(payload)
+                        yield self.parse(payload)
                 except DamageError as error:
                     raise DamageError(self._place(number, start, error)) from None
 
@@ -95,7 +92,7 @@ class IndexedReader(ShardReader):
             for number, (offset, end) in enumerate(itertools.pairwise(offsets), first):
                 try:
                     payload = tfrecord.unframe(file.read(end - offset))
-                    record = self._parse(payload)
+                    record = self.parse(payload)
                 except DamageError as error:
                     yield DamageError(self._place(number, offset, error))
                     continue
@@ -120,7 +117,7 @@ class IndexedReader(ShardReader):
                     if number == 0:
                         self.check_first(parse_example(payload))
                     if number >= self._skipped:
-                        self._parse(payload)
+                        self.parse(payload)
                 except DamageError as error:
                     yield self._place(number, start, error)
                     if number + 1 >= len(offsets):
@@ -129,7 +126,7 @@ class IndexedReader(ShardReader):
         if number != expected:
             yield self._place(number, start, f"the file ends after {number} records, not {expected}")
 
-    def _parse(self, payload: bytes) -> Record:
+    def parse(self, payload: bytes) -> Record:
         try:
             return self.record(parse_example(payload))
         except (AttributeError, LookupError, TypeError, ValueError) as error:

@@ -30,11 +30,20 @@ def _parse_bytes(value: Any) -> int:
 class ShardOptions:
     """Shards"""
 
-    layout: str = flag("default", "The files and features to write.", metavar="NAME")
-    header: str = flag(
-        "first",
-        "Where each shard describes itself: in its first sample, in a record of its own, or nowhere.",
+    layout: str = flag(
+        "default",
+        "The files and features to write: default, distill, distill_npz, kaggle, stylegan, png_pyramid, "
+        "stylegan_zip, imagenet, tfds or floats.",
+        metavar="NAME",
+    )
+    header: str | None = flag(
+        None,
+        "Where each shard describes itself: in its first sample (the default, where the layout has a "
+        "header), in a record of its own, or nowhere.",
         choices=("first", "separate", "none"),
+    )
+    compression: str = flag(
+        "none", "gzip saves space for raw images, and costs random access.", choices=("none", "gzip")
     )
     num_shards: int | None = flag(None, "Shards in each split.", parse=whole_number(1), metavar="N")
     shard_size: int | None = flag(

@@ -5,16 +5,20 @@ Once the journal is written, the new dataset is whole on disk, and whoever comes
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from beam_pipelines import storage, work
-from beam_pipelines.errors import JobError, UsageError
+from beam_pipelines.errors import DamageError, JobError, UsageError
 from beam_pipelines.kept import with_history
+from beam_pipelines.layouts.strays import stray_warning
 from beam_pipelines.manifest import MANIFEST, Manifest, SplitInfo, from_json, read_manifest, to_json
+from beam_pipelines.staging import loose_files
 from beam_pipelines.teaching import describe_teacher
 from beam_pipelines.work import Work, state_path
 
@@ -38,9 +42,13 @@ def commit(receipts: Iterable[Receipt], job: Job) -> None:
         manifest = dataclasses.replace(manifest, teacher=describe_teacher(job))
         if job.original:
             manifest = with_history(manifest, job.original)
-        earlier = read_manifest(output).all_files() if storage.exists(storage.join(output, MANIFEST)) else ()
-        old, new = {file.file for file in earlier}, {file.file for file in manifest.all_files()}
+        staging = job.work.staging
+        manifest.files.extend(job.layout.describe(manifest, staging))
+        old = _earlier_names(output)
+        new = {*(file.file for file in manifest.all_files()), *_loose_names(staging.folder, manifest)}
         refuse_foreign_files(output, new, ours=old)
+        if warning := stray_warning(output, manifest, ours=old | new):
+            manifest.notices.append(warning)
         journal = _Journal(job.work.folder, sorted(old - new), manifest)
         storage.write(_journal_path(output), to_json(journal), durable=True)
     roll_forward(output)
@@ -57,7 +65,8 @@ def roll_forward(output: str) -> None:
     storage.remove(storage.join(output, MANIFEST))
     storage.for_each(lambda name: storage.remove(storage.join(output, name)), journal.obsolete, at=output)
     storage.for_each(lambda file: _move_in(output, file.file), journal.manifest.all_files(), at=output)
-    for folder in sorted({name.rpartition("/")[0] for name in journal.obsolete} - {""}, reverse=True):
+    storage.for_each(lambda name: _move_in(output, name), _loose_names(output, journal.manifest), at=output)
+    for folder in sorted(_folders(journal.obsolete), reverse=True):
         storage.remove_if_empty(storage.join(output, folder))
     # Written aside, so that a kill leaves no partial file in the dataset.
     storage.write(state_path(output, MANIFEST), to_json(journal.manifest), durable=True)
@@ -68,13 +77,45 @@ def roll_forward(output: str) -> None:
 
 def refuse_foreign_files(output: str, names: Iterable[str], ours: set[str]) -> None:
     """Not even --overwrite replaces a file that we did not write."""
-    paths = [storage.join(output, name) for name in sorted(set(names) - ours)]
-    for path, exists in zip(paths, storage.concurrently(storage.exists, paths, at=output), strict=True):
-        if exists:
+    names = set(names)
+    folders = _folders(names)
+    present = {"", *(folder for folder in folders if storage.is_dir(storage.join(output, folder)))}
+    # In an object store, a file and a folder may have the same name.
+    wanted = names | (folders - present) if storage.is_local(output) else names
+    paths = [
+        storage.join(output, name) for name in sorted(wanted - ours) if name.rpartition("/")[0] in present
+    ]
+    exists = os.path.lexists if storage.is_local(output) else storage.exists
+    for path, is_taken in zip(paths, storage.concurrently(exists, paths, at=output), strict=True):
+        if is_taken:
             raise UsageError(
                 f"{path} is in the way, and no manifest says that beam-pipelines wrote it. "
                 "Move it, or choose another --output."
             )
+
+
+def _earlier_names(output: str) -> set[str]:
+    """The files of the dataset being replaced. Those whose listing is damaged are no longer known as ours."""
+    if not storage.exists(storage.join(output, MANIFEST)):
+        return set()
+    manifest = read_manifest(output)
+    names = {file.file for file in manifest.all_files()}
+    for shard in manifest.all_shards():
+        with contextlib.suppress(DamageError):
+            names.update(file.file for file in loose_files(output, shard))
+    if storage.is_local(output):  # A folder in the place of one of our files is someone else's.
+        return {name for name in names if not storage.is_dir(storage.join(output, name))}
+    return names
+
+
+def _loose_names(root: str, manifest: Manifest) -> Iterator[str]:
+    return (file.file for shard in manifest.all_shards() for file in loose_files(root, shard))
+
+
+def _folders(names: Iterable[str]) -> set[str]:
+    """Every folder on the way to these files."""
+    parents = {name.rpartition("/")[0] for name in names} - {""}
+    return parents | _folders(parents) if parents else parents
 
 
 def _move_in(output: str, name: str) -> None:

@@ -66,20 +66,26 @@ def tally(job: Job) -> Iterator[Assembly]:
     )
     rejects += (sys.intern(reason) for _, reason in read_missing(saved.missing))
     filtered_by = Counter(plan.filtered_by) + Counter(drop.reason for drop in drops if not drop.rejected)
+    rules = job.layout.rules
+    left_out = not rules.holds_embeddings and any(extra[0] for extra in outcomes.extras)
+    lost = [
+        f"The input's embeddings were left out: --layout {job.options.shards.layout} has no place for them."
+    ]
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         layout=job.options.shards.layout,
-        header=job.options.shards.header,
+        header=job.options.shards.header or rules.headers[0],
+        compression=job.options.shards.compression,
         recipe=str(job.recipe),
         seed=job.options.run.seed,
         views=job.options.views.views,
-        embedding=_embedding(outcomes.extras),
+        embedding=_embedding(outcomes.extras) if rules.holds_embeddings else None,
         samples=plan.samples,
         written=plan.samples - plan.missing - sum(plan.filtered_by.values()) - len(rows),
         filtered=filtered_by.total(),
         rejected=len(rejects),
         filtered_by=dict(filtered_by),
-        notices=[*plan.notices, *_uneven_features(outcomes.extras)],
+        notices=[*plan.notices, *_uneven_features(outcomes.extras), *(lost if left_out else ())],
         splits={},
         files=[rejects_file],
         job=dataclasses.replace(job.work.identity, listing=saved.listing),
@@ -210,8 +216,9 @@ def _write_slots(job: Job, saved: SavedPlan, outcomes: _Outcomes, manifest: Mani
                     num_classes=plan.num_classes,
                     recipe=str(job.recipe),
                     seed=job.options.run.seed,
-                    header=options.header,
+                    header=manifest.header,
                     embedding=manifest.embedding,
+                    classes=plan.classes if job.layout.rules.needs_names else (),
                 )
                 assemblies.append(Assembly(shard, slots_path, written + start, runs_path))
             for start in range(0, len(kept), 1 << 18):

@@ -7,6 +7,7 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.job import Job
+from beam_pipelines.layouts.base import UnfitImage
 from beam_pipelines.stages.runs import Extras, RunWriter
 from transforms.sample import Sample
 
@@ -27,7 +28,11 @@ def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int
         raise UsageError("The job has a teacher: put Embed(job.teacher) before WriteShards.")
     if len(sample.positions) > 1:
         raise UsageError("The job has several views of each sample: put Augment before WriteShards.")
-    payload, origin = job.layout.pack(sample), sample.origin
+    try:
+        job.layout.check(sample)
+        payload, origin = job.layout.pack(sample), sample.origin
+    except UnfitImage as error:
+        return write_outcome(sample.rejected(str(error)), writer, job)
     can_point = origin is not None and payload.endswith(origin.data) and storage.is_local(origin.path)
     pointer = origin if can_point and not job.options.run.no_pointers else None
     writer.add_record(sample.positions[0], payload, pointer, _extras(sample))

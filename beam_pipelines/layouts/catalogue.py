@@ -1,0 +1,169 @@
+"""The catalogue: a line of JSON for each record of a shard, with what another project's format has no place
+for, and where the record is. Through it, our own tools read every such layout.
+"""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import functools
+import json
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from beam_pipelines import storage
+from beam_pipelines.errors import DamageError
+from beam_pipelines.layouts.base import Layout, Placed, ShardReader
+from beam_pipelines.manifest import FileInfo, Manifest, ShardInfo
+from beam_pipelines.record import Record
+from beam_pipelines.staging import Checksum, StagedFile, Staging, checksum_of
+
+if TYPE_CHECKING:
+    from transforms.sample import Sample
+
+Line = dict[str, Any]
+"""A record's small fields. `offset` and `size` place it in the shard's file, `image` in one of its own."""
+
+_SUFFIX = ".records.jsonl"
+_FIELDS = ("key", "format", "height", "width", "channels", "label", "view", "text")
+
+
+class CataloguedLayout(Layout):
+    """Another project's format. A payload is the record's line, then whatever else the layout needs."""
+
+    @abc.abstractmethod
+    def unpack(self, stored: bytes, record: Record, manifest: Manifest) -> Record:
+        """Completes a record of the catalogue from its bytes in the shard's file. May raise DamageError."""
+
+    def reader(self, root: str, manifest: Manifest, shard: ShardInfo) -> ShardReader:
+        return _Reader(root, manifest, shard, self)
+
+
+def with_line(sample: Sample, body: bytes, **more: Any) -> bytes:
+    line = {name: value for name in _FIELDS if (value := getattr(sample, name)) is not None}
+    if sample.attributes is not None:
+        line["attributes"] = np.ravel(sample.attributes).astype(np.float32).tolist()
+    return _dumped(line | more) + body
+
+
+def split_line(payload: bytes) -> tuple[Line, bytes]:
+    line, _, body = payload.partition(b"\n")
+    return json.loads(line), body
+
+
+class Catalogue:
+    """One being written."""
+
+    def __init__(self, file: StagedFile) -> None:
+        self._file = file
+
+    def add(self, line: Line, **more: Any) -> None:
+        self._file.write(_dumped(line | more))
+
+    def info(self) -> FileInfo:
+        return self._file.info()
+
+
+@contextlib.contextmanager
+def create_catalogue(stem: str, staging: Staging) -> Iterator[Catalogue]:
+    with staging.create(f"index/{stem}{_SUFFIX}") as file:
+        yield Catalogue(file)
+
+
+def read_lines(root: str, shard: ShardInfo) -> Iterator[Line]:
+    with storage.open_read(storage.join(root, _catalogue_of(shard).file)) as file:
+        yield from map(json.loads, file)
+
+
+def _catalogue_of(shard: ShardInfo) -> FileInfo:
+    return next(file for file in (shard, *shard.companions) if file.file.endswith(_SUFFIX))
+
+
+def _dumped(line: Line) -> bytes:
+    # A user's step may leave NumPy's integers in a sample.
+    return json.dumps(line, separators=(",", ":"), default=int).encode() + b"\n"
+
+
+class _Reader(ShardReader):
+    def __init__(self, root: str, manifest: Manifest, shard: ShardInfo, layout: CataloguedLayout) -> None:
+        super().__init__(root, manifest, shard)
+        self._layout = layout
+        self._catalogue = _catalogue_of(shard)
+        self._catalogue_path = storage.join(root, self._catalogue.file)
+        self._path = storage.join(root, shard.file)
+
+    @functools.cached_property
+    def _starts(self) -> np.ndarray:
+        """Where each line starts, and the last one ends."""
+        checksum, starts = Checksum(), [np.zeros(1, np.int64)]
+        with storage.open_read(self._catalogue_path) as file:
+            while block := file.read(1 << 22):
+                starts.append(checksum.size + 1 + np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+                checksum.add(block)
+        if checksum.info(self._catalogue.file).crc32c != self._catalogue.crc32c:
+            raise DamageError(f"{self._catalogue.file}: the catalogue fails its checksum")
+        return np.concatenate(starts)
+
+    def __getitem__(self, number: int) -> Record:
+        start, end = self._starts[number : number + 2].tolist()
+        line = json.loads(storage.read_range(self._catalogue_path, start, end - start))
+        return self._placed(number, line, functools.partial(storage.read_range, self._path)).record
+
+    def __iter__(self) -> Iterator[Record]:
+        for found in self.read(0, self.shard.records):
+            if isinstance(found, DamageError):
+                raise found
+            yield found.record
+
+    def read(self, start: int, stop: int) -> Iterator[Placed | DamageError]:
+        with storage.open_read(self._catalogue_path) as lines, storage.open_read(self._path) as file:
+
+            def fetch(offset: int, size: int) -> bytes:
+                file.seek(offset)
+                return file.read(size)
+
+            lines.seek(int(self._starts[start]))
+            for number in range(start, stop):
+                try:
+                    yield self._placed(number, json.loads(lines.readline()), fetch)
+                except DamageError as error:
+                    yield error
+
+    def damage(self) -> Iterator[str]:
+        try:
+            count = len(self._starts) - 1
+        except (DamageError, FileNotFoundError):
+            return  # The check of whole files reports it.
+        if count != self.shard.records:
+            yield f"{self._catalogue.file}: it lists {count} records, not {self.shard.records}"
+        yield from (str(found) for found in self.read(0, count) if isinstance(found, DamageError))
+
+    def _placed(self, number: int, line: Line, fetch: Callable[[int, int], bytes]) -> Placed:
+        try:
+            stored = fetch(line["offset"], line["size"]) if "offset" in line else b""
+            if "crc32c" in line and checksum_of(stored) != line["crc32c"]:
+                raise DamageError("the record's data fails its checksum")
+            record = Record(
+                image=self._image(line["image"]) if "image" in line else b"",
+                attributes=np.array(line["attributes"], np.float32) if "attributes" in line else None,
+                **{name: line[name] for name in _FIELDS if name in line},
+            )
+            record = self._layout.unpack(stored, record, self.manifest)
+        except (DamageError, LookupError, ValueError) as error:
+            offset = f" at offset {line['offset']}" if "offset" in line else ""
+            raise DamageError(f"{self.shard.file}: record {number}{offset}: {error}") from None
+        at = stored.rfind(record.image)
+        return Placed(record, line["offset"] + at if at >= 0 else None)
+
+    def _image(self, image: dict[str, str]) -> bytes:
+        """`file` is in the dataset, and `path` is where the input had it."""
+        path = image.get("path") or storage.join(self.root, image["file"])
+        try:
+            data = storage.read(path)
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            raise DamageError(f"its image {path} is missing") from None
+        if checksum_of(data) != image["crc32c"]:
+            raise DamageError(f"its image {path} has changed")
+        return data

@@ -1,0 +1,30 @@
+"""NPY and zip files, written front to back and the same each time."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+from typing import IO, cast
+
+import numpy as np
+
+from beam_pipelines.staging import StagedFile
+
+
+def npy_header(dtype: str, *shape: int) -> bytes:
+    """What comes before the rows of an array."""
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": dtype, "fortran_order": False, "shape": shape})
+    return header.getvalue()
+
+
+def create_zip(file: StagedFile) -> zipfile.ZipFile:
+    """Members are not compressed, so a catalogue can point into them."""
+    return zipfile.ZipFile(cast(IO[bytes], file), "w", zipfile.ZIP_STORED)
+
+
+def create_member(archive: zipfile.ZipFile, name: str, *, large: bool = False) -> IO[bytes]:
+    """A member without a time. Only a `large` one may pass 2 GiB."""
+    member = zipfile.ZipInfo(name)
+    member.external_attr = 0o644 << 16
+    return archive.open(member, "w", force_zip64=large)

@@ -1,0 +1,48 @@
+"""What the layouts have in common whose shards are TFRecord files of another project's features."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from collections.abc import Iterable, Iterator
+
+from beam_pipelines import tfrecord
+from beam_pipelines.example import parse_example
+from beam_pipelines.layouts.base import Shard
+from beam_pipelines.layouts.catalogue import CataloguedLayout, Line, create_catalogue, split_line
+from beam_pipelines.layouts.indexed import Features, write_indexed
+from beam_pipelines.manifest import Manifest, ShardInfo
+from beam_pipelines.record import Record
+from beam_pipelines.staging import Staging
+
+
+class ExampleLayout(CataloguedLayout):
+    """Each shard has an index and a catalogue. What follows the line in a payload is the Example."""
+
+    def file_name(self, shard: Shard) -> str:
+        return f"{shard.stem}.tfrecord"
+
+    @abc.abstractmethod
+    def complete(self, features: Features, record: Record, manifest: Manifest) -> Record:
+        """Gives a record of the catalogue the image and embedding that its Example holds."""
+
+    def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
+        return self.write_examples(shard, map(split_line, payloads), staging)
+
+    def write_examples(
+        self, shard: Shard, examples: Iterable[tuple[Line, bytes]], staging: Staging
+    ) -> ShardInfo:
+        def catalogued() -> Iterator[bytes]:
+            offset = 0
+            for line, example in examples:
+                catalogue.add(line, offset=offset, size=len(example) + tfrecord.FRAME_SIZE)
+                offset += len(example) + tfrecord.FRAME_SIZE
+                yield example
+
+        with create_catalogue(shard.stem, staging) as catalogue:
+            index = f"index/{shard.stem}.idx"
+            info = write_indexed(self.file_name(shard), index, catalogued(), shard.records, staging)
+        return dataclasses.replace(info, companions=[*info.companions, catalogue.info()])
+
+    def unpack(self, stored: bytes, record: Record, manifest: Manifest) -> Record:
+        return self.complete(parse_example(tfrecord.unframe(stored)), record, manifest)

@@ -1,0 +1,57 @@
+"""fenwicks' arrays: `image` is a flat list of floats, either the pixels or what a teacher made of them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from beam_pipelines.example import bytes_feature, example, float_feature, int_feature
+from beam_pipelines.layouts.base import Shard, pixels_of
+from beam_pipelines.layouts.catalogue import split_line, with_line
+from beam_pipelines.layouts.examples import ExampleLayout
+from beam_pipelines.layouts.indexed import Features
+from beam_pipelines.layouts.rules import Rules
+from beam_pipelines.layouts.shapes import of_one_shape
+from beam_pipelines.manifest import Manifest, ShardInfo
+from beam_pipelines.record import Record
+from beam_pipelines.staging import Staging
+
+if TYPE_CHECKING:
+    from beam_pipelines.options import Options
+    from transforms.sample import Sample
+
+_PIXELS = Rules(encodings=("raw",), one_size=True, globs=("{split}-*",))
+_EMBEDDINGS = Rules(holds_embeddings=True, needs_embeddings=True, globs=_PIXELS.globs)
+
+
+class FloatsLayout(ExampleLayout):
+    rules = _PIXELS
+
+    def rules_for(self, options: Options) -> Rules:
+        return _EMBEDDINGS if options.teacher.teacher else _PIXELS
+
+    def pack(self, sample: Sample) -> bytes:
+        label = b"" if sample.label is None else int_feature("label", sample.label)
+        if not self.rules.holds_embeddings:
+            pixels = float_feature("image", pixels_of(sample).ravel())
+            return with_line(sample, example(label, pixels), format="raw")
+        assert sample.data is not None and sample.embedding is not None
+        embedding = float_feature("image", sample.embedding)
+        return with_line(sample, example(label, embedding, bytes_feature("encoded", sample.data)))
+
+    def file_name(self, shard: Shard) -> str:
+        return shard.stem
+
+    def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
+        examples = map(split_line, payloads)
+        return self.write_examples(shard, examples if shard.embedding else of_one_shape(examples), staging)
+
+    def complete(self, features: Features, record: Record, manifest: Manifest) -> Record:
+        values = np.array(features["image"], np.float32)
+        if manifest.embedding is None:
+            return dataclasses.replace(record, image=values.astype(np.uint8).tobytes())
+        embedding = values.astype(manifest.embedding.dtype)
+        return dataclasses.replace(record, image=features["encoded"][0], embedding=embedding)

@@ -1,0 +1,43 @@
+"""For readers that open each image by its path: the input's own file if it will do, or else one of ours."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from beam_pipelines import storage
+from beam_pipelines.layouts.catalogue import Line, split_line, with_line
+from beam_pipelines.staging import LooseFiles, checksum_of
+
+if TYPE_CHECKING:
+    from transforms.sample import Sample
+
+EXTENSIONS = {"jpeg": "jpg", "png": "png", "webp": "webp"}
+
+
+class Located(NamedTuple):
+    line: Line
+    path: str
+    """Absolute, and right once the dataset is committed."""
+    embedding: bytes
+
+
+def pack_image(sample: Sample) -> bytes:
+    """The payload for `locate_image`."""
+    data, origin = sample.data, sample.origin
+    assert data is not None
+    embedding = b"" if sample.embedding is None else sample.embedding.tobytes()
+    if origin and not origin.offset and origin.data == data and storage.stat(origin.path).size == len(data):
+        image = {"path": origin.path, "crc32c": checksum_of(data)}
+        return with_line(sample, embedding, image=image, embedding=len(embedding))
+    return with_line(sample, embedding + data, embedding=len(embedding))
+
+
+def locate_image(payload: bytes, number: int, split: str, output: str, files: LooseFiles) -> Located:
+    """Writes the image among `files`, in a folder for its class, unless the input has it as a file."""
+    line, body = split_line(payload)
+    size = line.pop("embedding")
+    if "image" in line:
+        return Located(line, line["image"]["path"], body)
+    name = f"images/{split}/{line['label']}/{number}.{EXTENSIONS[line['format']]}"
+    line["image"] = {"file": name, "crc32c": files.write(name, body[size:]).crc32c}
+    return Located(line, storage.join(output, name), body[:size])

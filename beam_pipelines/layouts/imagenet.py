@@ -1,0 +1,74 @@
+"""ImageNet as the TPU models and TF-slim read it: RGB JPEG, and labels from 1."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from beam_pipelines.example import bytes_feature, example, int_feature, text_feature, with_features
+from beam_pipelines.layouts.base import Shard, UnfitImage, pixels_of
+from beam_pipelines.layouts.catalogue import Line, split_line, with_line
+from beam_pipelines.layouts.examples import ExampleLayout
+from beam_pipelines.layouts.indexed import Features
+from beam_pipelines.layouts.rules import Rules
+from beam_pipelines.manifest import FileInfo, Manifest, ShardInfo
+from beam_pipelines.record import Record
+from beam_pipelines.staging import Staging
+
+if TYPE_CHECKING:
+    from transforms.sample import Sample
+
+_LONGEST_SIDE = 65_500
+
+
+class ImageNetLayout(ExampleLayout):
+    rules = Rules(
+        encodings=("auto", "jpeg"), channels=(3,), needs_labels=True, needs_names=True, globs=("{split}-*",)
+    )
+
+    def pack(self, sample: Sample) -> bytes:
+        if (sample.format, sample.channels) != ("jpeg", 3):
+            sample = sample.replace(data=self._jpeg(sample), format="jpeg", channels=3)
+        assert sample.data is not None and sample.label is not None
+        features = (
+            text_feature("image/filename", sample.key.rpartition("/")[2]),
+            text_feature("image/format", "JPEG"),
+            text_feature("image/colorspace", "RGB"),
+            int_feature("image/height", sample.height),
+            int_feature("image/width", sample.width),
+            int_feature("image/channels", 3),
+            int_feature("image/class/label", sample.label + 1),
+            bytes_feature("image/encoded", sample.data),
+        )
+        return with_line(sample, example(*features))
+
+    def file_name(self, shard: Shard) -> str:
+        return shard.stem
+
+    def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
+        def named(line: Line, body: bytes) -> tuple[Line, bytes]:
+            label, names = line["label"], shard.classes
+            name = "" if label < 0 else names[label] if label < len(names) else str(label)
+            features = text_feature("image/class/synset", name), text_feature("image/class/text", name)
+            return line, with_features(body, *features)
+
+        return self.write_examples(shard, (named(*split_line(payload)) for payload in payloads), staging)
+
+    def describe(self, manifest: Manifest, staging: Staging) -> list[FileInfo]:
+        names = (" ".join(name.splitlines()) for name in ("background", *manifest.classes))
+        lines = "".join(f"{label}:{name}\n" for label, name in enumerate(names))
+        return [staging.write("labels.txt", lines.encode("utf-8", "backslashreplace"))]
+
+    def complete(self, features: Features, record: Record, manifest: Manifest) -> Record:
+        return dataclasses.replace(record, image=features["image/encoded"][0])
+
+    def _jpeg(self, sample: Sample) -> bytes:
+        from PIL import Image
+
+        if max(sample.width, sample.height) > _LONGEST_SIDE:
+            raise UnfitImage(f"JPEG cannot hold a side of over {_LONGEST_SIDE} pixels (add --size)")
+        file = io.BytesIO()
+        Image.fromarray(pixels_of(sample, 3)).save(file, "JPEG", quality=self.quality)
+        return file.getvalue()

@@ -1,0 +1,29 @@
+"""The face sets on Kaggle, as Keras_insightface reads them: `image_raw` and `label`."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+from beam_pipelines.example import bytes_feature, example, int_feature
+from beam_pipelines.layouts.catalogue import with_line
+from beam_pipelines.layouts.examples import ExampleLayout
+from beam_pipelines.layouts.indexed import Features
+from beam_pipelines.layouts.rules import Rules
+from beam_pipelines.manifest import Manifest
+from beam_pipelines.record import Record
+
+if TYPE_CHECKING:
+    from transforms.sample import Sample
+
+
+class KaggleLayout(ExampleLayout):
+    rules = Rules(needs_labels=True, globs=("{split}-*.tfrecord",))
+
+    def pack(self, sample: Sample) -> bytes:
+        assert sample.data is not None and sample.label is not None
+        label, image = int_feature("label", sample.label), bytes_feature("image_raw", sample.data)
+        return with_line(sample, example(label, image))
+
+    def complete(self, features: Features, record: Record, manifest: Manifest) -> Record:
+        return dataclasses.replace(record, image=features["image_raw"][0])

@@ -1,0 +1,67 @@
+"""What gansformer's PyTorch trainer reads: a folder of PNG files for each resolution, and the labels."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import itertools
+import zlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from beam_pipelines import tfrecord
+from beam_pipelines.layouts.base import Shard, pixels_of
+from beam_pipelines.layouts.catalogue import CataloguedLayout, create_catalogue, split_line, with_line
+from beam_pipelines.layouts.gan import GAN_RULES, LabelsFile, pyramid, sides
+from beam_pipelines.layouts.shapes import of_one_shape
+from beam_pipelines.manifest import Manifest, ShardInfo
+from beam_pipelines.record import Record
+from beam_pipelines.staging import Staging
+
+if TYPE_CHECKING:
+    from transforms.sample import Sample
+
+
+class PngPyramidLayout(CataloguedLayout):
+    """The shard's file is its catalogue. A payload holds the PNG of each level, framed."""
+
+    rules = dataclasses.replace(
+        GAN_RULES, encodings=("raw", "png"), globs=("{split}/*/*.png", "{split}/labels.npy")
+    )
+
+    def pack(self, sample: Sample) -> bytes:
+        levels = (tfrecord.frame(_png(level)) for level in pyramid(pixels_of(sample)))
+        return with_line(sample, b"".join(levels), format="png")
+
+    def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
+        records = of_one_shape(map(split_line, payloads))
+        first = next(records)
+        with (
+            staging.create_loose(shard.stem) as files,
+            LabelsFile(f"{shard.split}/labels.npy", shard, first[0], staging) as labels,
+            create_catalogue(shard.stem, staging) as catalogue,
+        ):
+            for number, (line, body) in enumerate(itertools.chain([first], records)):
+                # The reader sorts names as text, and matches labels by position.
+                largest, *_ = (
+                    files.write(f"{shard.split}/{side}/{number:08d}.png", png)
+                    for side, png in zip(sides(line), tfrecord.payloads(io.BytesIO(body)), strict=True)
+                )
+                catalogue.add(line, image={"file": largest.file, "crc32c": largest.crc32c})
+                labels.add(line)
+        info = ShardInfo(**vars(catalogue.info()), records=shard.records, companions=labels.infos())
+        return files.added_to(info)
+
+    def unpack(self, stored: bytes, record: Record, manifest: Manifest) -> Record:
+        return record
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    from PIL import Image
+
+    file = io.BytesIO()
+    image = Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+    image.save(file, "PNG", compress_type=zlib.Z_RLE)
+    return file.getvalue()

@@ -1,0 +1,61 @@
+"""StyleGAN's folder: a TFRecord file for each resolution down to 4x4, and the labels."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from beam_pipelines import tfrecord
+from beam_pipelines.example import bytes_feature, example, int_feature, parse_example
+from beam_pipelines.layouts.base import Shard, pixels_of
+from beam_pipelines.layouts.catalogue import CataloguedLayout, create_catalogue, split_line, with_line
+from beam_pipelines.layouts.gan import GAN_RULES, LabelsFile, pyramid, sides
+from beam_pipelines.layouts.shapes import of_one_shape
+from beam_pipelines.manifest import Manifest, ShardInfo
+from beam_pipelines.record import Record
+from beam_pipelines.staging import Staging
+
+if TYPE_CHECKING:
+    from transforms.sample import Sample
+
+
+class StyleGanLayout(CataloguedLayout):
+    """The shard's file is the largest level. A payload holds the framed records of all levels."""
+
+    rules = dataclasses.replace(GAN_RULES, globs=("{split}/*.tfrecords*", "{split}/*.labels"))
+
+    def pack(self, sample: Sample) -> bytes:
+        levels = (level.transpose(2, 0, 1) for level in pyramid(pixels_of(sample)))
+        examples = (
+            example(int_feature("shape", *level.shape), bytes_feature("data", level.tobytes()))
+            for level in levels
+        )
+        return with_line(sample, b"".join(map(tfrecord.frame, examples)), format="raw")
+
+    def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
+        records = of_one_shape(map(split_line, payloads))
+        first, stem = next(records), f"{shard.split}/{shard.split}"
+        with contextlib.ExitStack() as stack:
+            names = (f"{stem}-r{side.bit_length() - 1:02d}.tfrecords" for side in sides(first[0]))
+            files = [stack.enter_context(staging.create(name)) for name in names]
+            labels = stack.enter_context(LabelsFile(f"{stem}-rxx.labels", shard, first[0], staging))
+            catalogue = stack.enter_context(create_catalogue(shard.stem, staging))
+            for line, body in itertools.chain([first], records):
+                offset, at = files[0].tell(), 0
+                for file in files:
+                    size = tfrecord.payload_size(body[at : at + tfrecord.HEAD_SIZE]) + tfrecord.FRAME_SIZE
+                    at += file.write(body[at : at + size])
+                catalogue.add(line, offset=offset, size=files[0].tell() - offset)
+                labels.add(line)
+        companions = [*(file.info() for file in files[1:]), *labels.infos(), catalogue.info()]
+        return ShardInfo(**vars(files[0].info()), records=shard.records, companions=companions)
+
+    def unpack(self, stored: bytes, record: Record, manifest: Manifest) -> Record:
+        features = parse_example(tfrecord.unframe(stored))
+        planes = np.frombuffer(features["data"][0], np.uint8).reshape(list(features["shape"]))
+        return dataclasses.replace(record, image=planes.transpose(1, 2, 0).tobytes())

@@ -1,0 +1,53 @@
+"""Small datasets in every layout."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from beam_pipelines.output import claim_output
+from beam_pipelines.sources.base import Entry
+from tests.beam_pipelines.stages.by_hand import job_for, run_stages
+from tests.inputs import Listed, image_bytes
+from transforms.sample import Sample
+
+CLASSES = ["zebra", "ant", "bee"]
+TRAIN = [number for number in range(16) if number % 4 != 3]
+
+
+class Packed(Listed):
+    """Samples `k0`, `k1`... that have no file of their own. Every fourth is for validation."""
+
+    def __init__(self, count=16, *, format="JPEG", labelled=True, embeddings=np.float16, odd=()):
+        entries = [
+            Entry(f"k{n}", n % 3 if labelled else None, "validation" if n % 4 == 3 else "train", n)
+            for n in range(count)
+        ]
+        super().__init__(entries, CLASSES if labelled else None)
+        self.format, self.embeddings, self.odd = format, embeddings, odd
+
+    def image(self, number):
+        return image_bytes(number, (32, 32) if number in self.odd else (16, 16), self.format)
+
+    def read(self, partition, entries):
+        for key, _, _, number, *_ in entries:
+            yield Sample(
+                key,
+                self.image(number),
+                text=f"é{number}",
+                attributes=np.float32([number, 0.1]),
+                embedding=self.embeddings and self.embeddings([number, 1, 2]),
+            )
+
+
+def write(input, output, layout, **flags):
+    """The whole job without Beam, in source order unless told otherwise."""
+    job = job_for(input, output, layout=layout, **{"order": "source"} | flags)
+    with claim_output(job) as finished:
+        if not finished:
+            run_stages(job)
+    return output
+
+
+def pixels(data):
+    return np.array(Image.open(io.BytesIO(data)).convert("RGB"))

@@ -1,0 +1,84 @@
+"""Files in the output that we did not write."""
+
+import os
+
+import pytest
+
+from beam_pipelines.commands import verify
+from beam_pipelines.errors import UsageError
+from beam_pipelines.manifest import read_manifest
+from tests.beam_pipelines.layouts.datasets import Packed, write
+from tests.inputs import write_files
+from tests.outputs import contents
+
+
+@pytest.mark.parametrize(
+    ("layout", "name"),
+    [("default", "index"), ("png_pyramid", "train/8"), ("png_pyramid", "train/8/00000001.png")],
+)
+def test_a_file_in_the_way_is_refused_while_the_job_can_still_finish(tmp_path, layout, name):
+    write_files(tmp_path, {name: b"mine"})
+    with pytest.raises(UsageError, match=f"{name} is in the way"):
+        write(Packed(), tmp_path, layout)
+    assert not (tmp_path / ".beam-pipelines/journal.json").exists()
+    assert (tmp_path / name).read_bytes() == b"mine"
+    (tmp_path / name).unlink()
+    assert verify.run([str(write(Packed(), tmp_path, layout))]) == 0
+
+
+@pytest.mark.parametrize(
+    ("layout", "name"),
+    [
+        ("default", "train-00007-of-00009.tfrecord"),
+        ("imagenet", "validation-00000-of-00128"),
+        ("stylegan", "train/ffhq-r10.tfrecords"),
+        ("png_pyramid", "train/16/7.png"),
+    ],
+)
+def test_a_file_that_a_glob_would_take_is_pointed_out_and_kept(tmp_path, capsys, layout, name):
+    folder = write_files(tmp_path / "out[1]", {name: b"mine", "notes.txt": b""})
+    write(Packed(embeddings=None), folder, layout)
+    (notice,) = read_manifest(str(folder)).notices
+    assert f"its files: {name}. Move" in notice
+    assert verify.run([str(folder)]) == 0
+    assert f"Warning: {notice}\n" in capsys.readouterr().out
+    assert (folder / name).read_bytes() == b"mine"
+
+
+def test_the_shards_being_replaced_are_no_strays(tmp_path):
+    write(Packed(), tmp_path, "default", num_shards=3)
+    write(Packed(), tmp_path, "default", num_shards=2, overwrite=True)
+    assert read_manifest(str(tmp_path)).notices == []
+
+
+def test_a_changed_listing_never_gets_a_file_removed(tmp_path):
+    write(Packed(), tmp_path, "png_pyramid")
+    write_files(tmp_path, {"train/4/precious.png": b"mine"})
+    listing = tmp_path / "index/train-00000-of-00001.files.jsonl"
+    listing.write_bytes(listing.read_bytes().replace(b"4/00000001", b"4/precious"))
+    assert contents(write(Packed(), tmp_path, "default", overwrite=True))["train/4/precious.png"] == b"mine"
+
+
+def test_a_commit_that_stops_among_the_images_is_finished_by_the_next_run(tmp_path, monkeypatch):
+    replace = os.replace
+
+    def fail_midway(source, target):
+        if target == str(tmp_path / "out/train/8/00000005.png"):
+            raise KeyboardInterrupt
+        replace(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "replace", fail_midway)
+        write(Packed(), tmp_path / "out", "png_pyramid")
+    assert not (tmp_path / "out/manifest.json").exists()
+    whole = contents(write(Packed(), tmp_path / "whole", "png_pyramid"))
+    assert contents(write(Packed(), tmp_path / "out", "png_pyramid")) == whole
+
+
+def test_syncs_do_not_grow_with_the_images(tmp_path, monkeypatch):
+    syncs = []
+    monkeypatch.setattr(os, "fsync", syncs.append)
+    write(Packed(4), tmp_path / "few", "png_pyramid")
+    few = len(syncs)
+    write(Packed(40), tmp_path / "many", "png_pyramid")
+    assert len(syncs) == 2 * few > 0
