@@ -18,6 +18,9 @@ from beam_pipelines import storage
 from benchmarks.proxy import Proxy
 
 _ANY_SIGNATURE = "AWS4-HMAC-SHA256 Credential=dummy/20200101/us-east-1/s3/aws4_request"
+_EXIT_WITH_PARENT = (
+    "import os, threading; threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()"
+)
 _SERVERS = {
     "s3": "from moto.server import main; main(['-H', '127.0.0.1', '-p', '{port}'])",
     # Google's would save a description of all its objects after every write, though only in memory.
@@ -32,8 +35,9 @@ def emulator(scheme: str) -> Iterator[int]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     process = subprocess.Popen(
-        [sys.executable, "-c", _SERVERS[scheme].format(port=port)],
+        [sys.executable, "-c", f"{_EXIT_WITH_PARENT}; {_SERVERS[scheme].format(port=port)}"],
         env=environment(f"http://127.0.0.1:{port}") | {"MOTO_EC2_LOAD_DEFAULT_AMIS": "false"},
+        stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
@@ -45,7 +49,7 @@ def emulator(scheme: str) -> Iterator[int]:
         yield port
     finally:
         process.kill()
-        process.wait()
+        process.communicate()
 
 
 @contextlib.contextmanager

@@ -27,7 +27,7 @@ _CLASS_SIZE = 100
 
 
 def pixels(number: int) -> np.ndarray:
-    """A picture whose JPEG is about as large as an aligned face's, 6 KB."""
+    """A picture whose JPEG is about 4 KB, like a small aligned face's."""
     coarse = np.random.default_rng(number).integers(0, 256, (12, 12, 3), np.uint8)
     return np.asarray(Image.fromarray(coarse).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC))
 
