@@ -54,7 +54,12 @@ def launch(
         print(announcement, file=sys.stderr)
     with _own_errors(), contextlib.closing(display):
         if not local:
+            from beam_pipelines.runners.portable import is_portable, run_portable
+
             start_display()
+            if is_portable(pipeline):
+                run_portable(pipeline)
+                return
         pipeline.run().wait_until_finish()
 
 
@@ -79,7 +84,12 @@ def _beam_options(arguments: Sequence[str]) -> tuple[PipelineOptions, str]:
             runner = PipelineOptions(list(arguments)).get_all_options()["runner"]
     except SystemExit:
         raise UsageError(complaint.getvalue().rpartition("error: ")[2].strip()) from None
-    return PipelineOptions(list(arguments)), runner or "DirectRunner"
+    name = runner or "DirectRunner"
+    if name.lower() not in _LOCAL_NAMES:
+        from beam_pipelines.runners.portable import with_defaults
+
+        arguments = with_defaults(name, arguments)
+    return PipelineOptions(list(arguments)), name
 
 
 @contextlib.contextmanager

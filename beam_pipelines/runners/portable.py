@@ -31,6 +31,7 @@ _FLINK_DEFAULTS = [
     "--sdk_worker_parallelism=0",
 ]
 _JOB_SERVER_LOGGERS = ("FlinkJarJobServer", "SparkJarJobServer", "PrismJobServer")
+_SHUT_DOWN = re.compile("cannot schedule new futures|Channel closed")
 
 
 def with_defaults(runner: str, arguments: Sequence[str]) -> list[str]:
@@ -46,6 +47,7 @@ def with_defaults(runner: str, arguments: Sequence[str]) -> list[str]:
 
 
 def is_portable(pipeline: beam.Pipeline) -> bool:
+    """Whether `run_portable` applies. Dataflow has a client of its own."""
     return isinstance(pipeline.runner, PortableRunner)
 
 
@@ -131,7 +133,6 @@ def _job_server_output() -> Iterator[collections.deque[str]]:
     loggers = [logging.getLogger(name) for name in _JOB_SERVER_LOGGERS]
     for logger in loggers:
         logger.setLevel(logging.INFO)
-        logger.propagate = logging.root.isEnabledFor(logging.INFO)
         logger.addHandler(handler)
     try:
         yield handler.lines
@@ -149,6 +150,8 @@ def _quieten_beam() -> None:
         return
     for name in ("runners.portability", "runners.worker", "utils.subprocess_server"):
         logging.getLogger(f"apache_beam.{name}").setLevel(logging.CRITICAL)
+    for logger in map(logging.getLogger, _JOB_SERVER_LOGGERS):
+        logger.propagate, logger.handlers = False, [logging.NullHandler()]
     logging.root.addFilter(_is_not_from_beam)
     vars(sdk_worker)["print"] = lambda *_, **__: None  # Worker threads print tracebacks past the log.
     if threading.excepthook is threading.__excepthook__:
@@ -160,5 +163,7 @@ def _is_not_from_beam(record: logging.LogRecord) -> bool:
 
 
 def _report_unless_disconnected(failure: threading.ExceptHookArgs) -> None:
-    if not isinstance(failure.exc_value, grpc.RpcError):
+    """Beam's and gRPC's threads end like this when a server goes, or this process exits under them."""
+    error = failure.exc_value
+    if not isinstance(error, grpc.RpcError) and not _SHUT_DOWN.search(str(error)):
         threading.__excepthook__(failure)

@@ -22,4 +22,4 @@ def worker_pool(*, processes: bool, port: int = 0) -> Iterator[str]:
     try:
         yield f"127.0.0.1:{port}"
     finally:
-        server.stop(grace=1)
+        server.stop(grace=1).wait()
