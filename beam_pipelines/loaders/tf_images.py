@@ -11,6 +11,8 @@ from beam_pipelines.loaders.loader import UNEQUAL_SIZES, Loader
 from beam_pipelines.loaders.tf_records import Features
 from beam_pipelines.record import Record
 
+_NATIVE = ("jpeg", "png")
+
 
 def image_spec(loader: Loader) -> tf.TensorSpec:
     """Of the first image after `map_image`, which all the others must match."""
@@ -26,20 +28,24 @@ def decode_batch(loader: Loader, spec: tf.TensorSpec, features: Features) -> tf.
     map_image = tf.function(lambda image: given(image)) if given else None
     shapes = tf.stack([features[name] for name in ("height", "width", "channels")], axis=1)
 
-    def one(stored: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        data, shape, key = stored
-        image = _decode(first.format, data, shape, loader.channels)
+    def one(stored: Features) -> tf.Tensor:
+        image = _decode(first.format, stored["image"], stored.get("shape"), loader.channels)
         if map_image:
             image = tf.convert_to_tensor(map_image(tf.ensure_shape(image, [None, None, loader.channels])))
             if not image.shape.is_fully_defined():
-                with tf.control_dependencies([_check(key[None], tf.shape(image)[None], spec.shape, first)]):
+                check = _check(stored["key"][None], tf.shape(image)[None], spec.shape, first)
+                with tf.control_dependencies([check]):
                     image = tf.identity(image)
         return image
 
     def each() -> tf.Tensor:
-        # Batches are decoded side by side already, so more threads here would only add hand-overs.
-        stored = features["image"], shapes, features["key"]
-        return tf.map_fn(one, stored, fn_output_signature=spec.dtype, parallel_iterations=1)
+        # Every tensor that the loop takes apart costs ops for each image, so it gets only what it needs.
+        stored = {"image": features["image"]}
+        if first.format not in _NATIVE or loader.channels == 4:
+            stored["shape"] = shapes
+        if map_image:
+            stored["key"] = features["key"]
+        return tf.map_fn(one, stored, fn_output_signature=spec.dtype)
 
     def all_raw() -> tf.Tensor:
         pixels = tf.io.decode_raw(features["image"], tf.uint8)
@@ -65,7 +71,7 @@ def _check(keys: tf.Tensor, shapes: tf.Tensor, expected: tf.TensorShape, first: 
 def _decode(format: str, data: tf.Tensor, shape: tf.Tensor, channels: int) -> tf.Tensor:
     if format == "raw":
         return _with_channels(tf.reshape(tf.io.decode_raw(data, tf.uint8), shape), channels)
-    if format not in ("jpeg", "png"):
+    if format not in _NATIVE:
         by_pillow = functools.partial(_pillow_pixels, format, channels)
         return tf.numpy_function(by_pillow, [data, shape], tf.uint8, stateful=False)
     # This op reads PNG too. Its default for JPEG is a rougher transform than the one that Pillow uses.
