@@ -1,40 +1,59 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-MXNET_VENV = $(VENV)-mxnet
+# Beam's gcp extra slows every import of Beam, and MXNet needs NumPy 1, on which TensorFlow crashes.
+FRAMEWORKS = $(VENV)-frameworks
+CLUSTERS = $(VENV)-clusters
+MXNET = $(VENV)-mxnet
 
-.PHONY: demo test test-frameworks test-install lint
+.PHONY: demo flink-demo test test-frameworks test-clusters test-install lint
 
 demo: $(VENV)/.base
 	$(BIN)/python -m examples.draw_shapes out/demo/images
 	$(BIN)/beam-pipelines convert --input out/demo/images --output out/demo/shards --size 64 --overwrite
 	$(BIN)/beam-pipelines verify out/demo/shards
 
+flink-demo: $(VENV)/.base
+	$(BIN)/python -m clusters.flink_demo
+
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -m "not frameworks and not clusters and not install"
 
-test-frameworks: $(VENV)/.dev $(MXNET_VENV)/.installed
-	MXNET_PYTHON="$(abspath $(MXNET_VENV))/bin/python" $(BIN)/python -m pytest -m frameworks
+test-frameworks: $(FRAMEWORKS)/.installed $(MXNET)/.installed
+	MXNET_PYTHON="$(abspath $(MXNET))/bin/python" $(FRAMEWORKS)/bin/python -m pytest -m frameworks
+
+test-clusters: $(CLUSTERS)/.installed
+	$(CLUSTERS)/bin/python -m pytest -m clusters
 
 test-install: $(VENV)/.dev
-	$(BIN)/python -m pytest -m install
+	$(BIN)/python -m pytest -m "install and not clusters"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Installs into the environment that holds the target.
+INSTALL = $(PYTHON) -m venv $(@D) && $(@D)/bin/python -m pip install --quiet
+
 $(VENV)/.base: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(INSTALL) --editable ".[dev]"
 	touch $@
 
-# MXNet needs NumPy 1, on which TensorFlow crashes.
-$(MXNET_VENV)/.installed:
-	$(PYTHON) -m venv $(MXNET_VENV)
-	$(MXNET_VENV)/bin/python -m pip install --quiet mxnet==1.9.1 "numpy<2"
+# tf-keras asks for `tensorflow` by name, which would overwrite `tensorflow-cpu`.
+$(FRAMEWORKS)/.installed: pyproject.toml
+	$(INSTALL) --editable ".[dev,dev-frameworks]"
+	$(@D)/bin/python -m pip install --quiet --no-deps tf-keras
+	touch $@
+
+$(CLUSTERS)/.installed: pyproject.toml
+	$(INSTALL) --editable ".[dev,gcp]"
+	touch $@
+
+$(MXNET)/.installed: pyproject.toml
+	$(INSTALL) --editable ".[mxnet]"
 	touch $@

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from beam_pipelines.errors import JobError, UsageError, suggestion
+from beam_pipelines.storage import StoreSetupError
 
 COMMANDS = {
     "convert": "Convert an image dataset into shuffled, sharded TFRecords.",
@@ -39,6 +40,8 @@ def run(arguments: Sequence[str]) -> int:
         sys.stdout.flush()
     except UsageError as error:
         return _fail(error, 2)
+    except StoreSetupError as error:
+        return _fail(error.strerror, 2)
     except BrokenPipeError:  # As in `info | head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
@@ -67,6 +70,6 @@ def _dispatch(arguments: Sequence[str]) -> int:
     return importlib.import_module(f"beam_pipelines.commands.{name}").run(arguments[1:])
 
 
-def _fail(error: Exception, status: int) -> int:
+def _fail(error: object, status: int) -> int:
     print(f"error: {error}", file=sys.stderr)
     return status
