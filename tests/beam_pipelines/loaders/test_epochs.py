@@ -232,3 +232,13 @@ def test_stored_folds_are_chosen_by_number(framework, tmp_path):
 def test_mistakes_are_refused_before_any_batch(dataset, settings, message):
     with pytest.raises(UsageError, match=message):
         Loader(dataset, LoaderSettings.from_keywords(settings))
+
+
+@pytest.mark.parametrize(
+    "flags", [{"compression": "gzip"}, {"layout": "kaggle"}, {"layout": "imagenet"}], ids=str
+)
+def test_other_layouts_and_gzip_are_shared_out_too(tmp_path, flags):
+    images = {name.replace("png", "jpg"): pixels for name, pixels in pictures({"a": 9, "b": 8}).items()}
+    dataset = open_dataset(write_dataset(tmp_path, images, num_shards=2, **flags))
+    shares = [scheduled(dataset, 0, 2, batch_size=3, rank=rank, world_size=2) for rank in range(2)]
+    assert sorted(keys_of(itertools.chain(*shares))) == sorted(stored_keys(dataset))
