@@ -19,7 +19,7 @@ from beam_pipelines.report.likeness import is_flat
 from beam_pipelines.report.measure import ROW, Page
 from beam_pipelines.report.outliers import find_strays
 
-_EXAMPLES, _LISTED = 24, 10
+_EXAMPLES, _LISTED = 27, 10
 
 
 class _Measured:
@@ -89,7 +89,7 @@ def conclude(records: Records, paths: Sequence[str], similarity: float) -> Findi
         examples=measured.describe(by_label[spaced(len(samples), _EXAMPLES)]),
         duplicates=find_duplicates(rows, similarity, manifest.views > 1, measured.describe),
         flat=len(flat),
-        flat_examples=measured.describe(flat[:8]),
+        flat_examples=measured.describe(flat[:9]),
         outliers=_outliers(measured, samples),
         filtered_by=manifest.filtered_by,
         rejects=_rejects(records),

@@ -86,10 +86,11 @@ def join(groups: np.ndarray, ones: np.ndarray, others: np.ndarray) -> np.ndarray
 
 def _codes(signatures: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
     """For each sort, 64 bits a row."""
-    # Planes through the mean also part images that share their outline, as aligned faces do.
-    centre = sum(_directions(signatures[at]).sum(axis=0) for at in _blocks(rows)) / np.float32(len(rows) or 1)
+    mean = sum(_directions(signatures[at]).sum(axis=0) for at in _blocks(rows)) / np.float32(len(rows) or 1)
     chance = np.random.RandomState(0)  # Unlike a Generator's, its stream is the same in every NumPy.
-    for _ in range(_SORTS):
+    # Planes through the mean part images that share their outline, as aligned faces do. But they also part
+    # copies of a picture that makes up most of the dataset, so the others go through zero.
+    for centre in (0, mean) * (_SORTS // 2):
         planes = chance.standard_normal((_BAND**2 - 1, 64)).astype(np.float32)
         sides = ((_directions(signatures[at]) - centre) @ planes > 0 for at in _blocks(rows))
         yield np.concatenate([np.packbits(block).view(">u8") for block in sides]).astype(np.uint64)

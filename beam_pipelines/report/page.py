@@ -15,7 +15,7 @@ from beam_pipelines.report.markup import Markup, table, tag
 from beam_pipelines.report.style import SPLIT_COLOURS, STYLE
 from beam_pipelines.summary import byte_size, counted
 
-_GROUPS, _MEMBERS, _CLASSES, _THUMBNAIL = 18, 7, 30, 180
+_GROUPS, _MEMBERS, _CLASSES, _THUMBNAIL = 16, 8, 30, 180
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -31,7 +31,7 @@ def verdicts(findings: Findings) -> list[Verdict]:
     duplicates = findings.duplicates
     within = "duplicates" if any(len(group.splits) == 1 for group in duplicates.groups) else "leaks"
     return [
-        Verdict("Leaked between splits", duplicates.leaked, "leaks", "bad"),
+        Verdict("Leaked samples", duplicates.leaked, "leaks", "bad"),
         Verdict("Exact duplicates", duplicates.exact, within, "warn"),
         Verdict("Near duplicates", duplicates.near, within, "warn"),
         Verdict("Flat images", findings.flat, "flat", "warn"),

@@ -37,9 +37,9 @@ td:has(.bar) { width: 50%; }
 .bar i { min-width: 2px; border-radius: 2px; }
 .dot { display: inline-block; width: 8px; height: 8px; margin-right: 5px; border-radius: 50%; }
 .pictures { display: flex; flex-wrap: wrap; gap: 14px 12px; }
-figure { width: 121px; margin: 0; color: var(--faint); font-size: 12px; line-height: 1.4; }
-figure img, .rest { display: block; width: 121px; height: 121px; margin-bottom: 5px; border-radius: 8px;
-  background: var(--well); object-fit: contain; }
+figure { width: 106px; margin: 0; color: var(--faint); font-size: 11px; line-height: 1.5; }
+figure img, .rest { display: block; width: 106px; height: 106px; margin-bottom: 5px; border-radius: 8px;
+  background: var(--well); object-fit: contain; outline: 1px solid var(--line); outline-offset: -1px; }
 .rest { display: grid; place-items: center; color: var(--faint); }
 figcaption > * { display: block; overflow: hidden; text-overflow: ellipsis; white-space: nowrap; }
 figcaption b { color: var(--ink); font-size: 13px; font-weight: 600; }

@@ -1,0 +1,1 @@
+from tests.stores.fixtures import emulators, store  # noqa: F401
