@@ -13,6 +13,14 @@ from beam_pipelines.errors import DamageError, JobError, UsageError
 if TYPE_CHECKING:
     from beam_pipelines.api import convert_dataset, open_job
     from beam_pipelines.dataset import Dataset, open_dataset
+    from beam_pipelines.loaders.masks import pair_masks
+    from beam_pipelines.loaders.samplers import (
+        ContrastivePairs,
+        HardTriplets,
+        PartialFCBatches,
+        PKBatches,
+        ViewBatches,
+    )
     from beam_pipelines.ptransforms import ReadSamples, WriteShards
     from beam_pipelines.record import Record
     from beam_pipelines.runners.local import LocalRunner
@@ -20,15 +28,20 @@ if TYPE_CHECKING:
     from beam_pipelines.sources.python import from_arrays, from_function, from_paths
 
 __all__ = [
+    "ContrastivePairs",
     "DamageError",
     "Dataset",
     "Entry",
+    "HardTriplets",
     "JobError",
     "LocalRunner",
+    "PKBatches",
+    "PartialFCBatches",
     "ReadSamples",
     "Record",
     "Source",
     "UsageError",
+    "ViewBatches",
     "WriteShards",
     "convert_dataset",
     "from_arrays",
@@ -36,10 +49,21 @@ __all__ = [
     "from_paths",
     "open_dataset",
     "open_job",
+    "pair_masks",
 ]
 
 # Loaded on first use, so that training code which only reads imports neither Beam nor `transforms`.
-_READING = {"Dataset": "dataset", "Record": "record", "open_dataset": "dataset"}
+_READING = {
+    "Dataset": "dataset",
+    "Record": "record",
+    "open_dataset": "dataset",
+    "pair_masks": "loaders.masks",
+    "ContrastivePairs": "loaders.samplers",
+    "HardTriplets": "loaders.samplers",
+    "PKBatches": "loaders.samplers",
+    "PartialFCBatches": "loaders.samplers",
+    "ViewBatches": "loaders.samplers",
+}
 _CONVERTING = {
     "LocalRunner": "runners.local",
     "ReadSamples": "ptransforms",
