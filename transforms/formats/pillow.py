@@ -7,6 +7,7 @@ import ctypes
 import functools
 import importlib
 import io
+import logging
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -33,6 +34,9 @@ _PLUGINS = {
     "webp": "WebP",
 }
 _TIFF_BITS = 258
+
+# Without a handler, Python prints what the TIFF plugin logs just before it raises.
+logging.getLogger("PIL").addHandler(logging.NullHandler())
 
 
 def read_header(data: bytes, format: str) -> Header:
