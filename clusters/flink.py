@@ -150,6 +150,8 @@ class Flink:
             # A dead task manager is noticed after two unanswered heartbeats.
             "heartbeat.interval": "1 s",
             "heartbeat.timeout": "120 s",
+            # Past this age, a job that lacks a slot fails at once instead of waiting for a task manager.
+            "resourcemanager.standalone.start-up-time": "1 d",
             "pekko.ask.timeout": "120 s",
             "metrics.fetcher.update-interval": "1 s",
             # With Beam's jar on the class path, this saves loading its classes again for every job.

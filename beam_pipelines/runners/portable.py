@@ -26,7 +26,7 @@ from beam_pipelines.runners.worker_pool import worker_pool
 _FLINK_DEFAULTS = [
     # Without checkpoints Flink restarts nothing, and one lost task manager would end the job.
     "--number_of_execution_retries=3",
-    "--execution_retry_delay=3000",
+    "--execution_retry_delay=15000",  # Time for a new one to start.
     # Otherwise all the slots of a task manager share one Python process.
     "--sdk_worker_parallelism=0",
 ]
