@@ -7,11 +7,9 @@ import functools
 import importlib.util
 import itertools
 import math
-import random
 import shutil
 import statistics
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,34 +19,31 @@ from PIL import Image, ImageOps
 import beam_pipelines
 from beam_pipelines.runners.cpus import allotted_cpus
 from benchmarks.baselines.pillow_pool import square
-from benchmarks.race import BenchmarkError, Command, measure, median_seconds, module, race, table
+from benchmarks.data import find_photos, mosaics
+from benchmarks.race import OURS, Command, flag_parser, measure, median_seconds, race, run_benchmark, table
+from benchmarks.race import convert as any_convert
 
 SIZE = 256
 SMALL_JOB = 100
 MOST_PHOTOS_COMPARED = 500
-OURS = "beam-pipelines"
 
 
 def convert(data: Path, output: Path, *flags: str) -> Command:
-    job = "--runner=DirectRunner", "--input", data, "--output", output, "--size", SIZE
-    return module("beam_pipelines.convert", *job, *flags)
+    return any_convert(data, output, "--size", SIZE, *flags)
 
 
-def script(name: str, data: Path, output: Path) -> Command:
-    return module(f"benchmarks.baselines.{name}", data, output, "--size", SIZE, "--workers", allotted_cpus())
-
-
-def find_photos(folder: Path) -> list[Path]:
-    """The JPEGs below `folder`, in a fixed random order, so that the first few are a fair sample."""
-    photos = sorted(
-        path
-        for path in folder.resolve().rglob("[!.]*")
-        if path.suffix.lower() in (".jpg", ".jpeg") and path.is_file()
-    )
-    if not photos:
-        raise BenchmarkError(f"There are no JPEG files in {folder}. Name a folder of photos.")
-    random.Random(0).shuffle(photos)
-    return photos
+def script(name: str, data: Path, output: Path, python: str = sys.executable) -> Command:
+    return [
+        python,
+        "-m",
+        f"benchmarks.baselines.{name}",
+        data,
+        output,
+        "--size",
+        SIZE,
+        "--workers",
+        allotted_cpus(),
+    ]
 
 
 def repeat(photos: Sequence[Path], count: int, data: Path) -> Path:
@@ -75,7 +70,10 @@ def psnr_against_pillow(data: Path, output: Path) -> list[float]:
     return scores
 
 
-def report(photos: Sequence[Path], count: int, rounds: int, scratch: Path) -> str:
+def report(flags: argparse.Namespace, scratch: Path) -> str:
+    photos, count, rounds = find_photos(flags.folder), flags.count, flags.rounds
+    if flags.megapixels:
+        photos = mosaics(photos, flags.megapixels, scratch / "mosaics")
     data = repeat(photos, min(len(photos), count, MOST_PHOTOS_COMPARED), scratch / "distinct")
     scores = psnr_against_pillow(data, scratch / "raw")
 
@@ -87,7 +85,12 @@ def report(photos: Sequence[Path], count: int, rounds: int, scratch: Path) -> st
         OURS: functools.partial(convert, data),
         "Pillow Lanczos pool": functools.partial(script, "pillow_pool", data),
         "OpenCV area pool": functools.partial(script, "opencv_pool", data),
+        "Decode alone": functools.partial(script, "decode_pool", data),
     }
+    if flags.tf_data:
+        contestants["tf.data Lanczos"] = functools.partial(script, "tf_data", data)
+    if flags.mxnet_python:
+        contestants["MXNet im2rec"] = functools.partial(script, "im2rec", data, python=flags.mxnet_python)
     results = race(contestants, scratch / "out", count, rounds)
     return (
         f"{count:,} photos ({min(count, len(photos)):,} distinct) to {SIZE} x {SIZE} JPEG. "
@@ -99,21 +102,14 @@ def report(photos: Sequence[Path], count: int, rounds: int, scratch: Path) -> st
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.photos", description=__doc__)
-    parser.add_argument("folder", type=Path, help="JPEG photos, at any depth")
-    parser.add_argument("--count", type=int, default=30_000, help="photos to convert (default: %(default)s)")
-    parser.add_argument("--rounds", type=int, default=3, help="runs of each command (default: %(default)s)")
-    parser.add_argument("--scratch", type=Path, help="where to put the data (default: the temporary folder)")
+    parser = flag_parser("photos", __doc__, count=30_000)
+    parser.add_argument("--megapixels", type=float, help="tile the photos into ones of this size")
+    parser.add_argument("--tf_data", action="store_true", help="race a tf.data script too")
+    parser.add_argument("--mxnet_python", help="race im2rec too, in this interpreter with MXNet and OpenCV")
     flags = parser.parse_args(arguments)
-    if min(flags.count, flags.rounds) < 1:
-        parser.error("--count and --rounds must be at least 1.")
     if not importlib.util.find_spec("cv2"):
         parser.error("One script needs OpenCV: pip install opencv-python-headless")
-    try:
-        with tempfile.TemporaryDirectory(prefix="benchmark-", dir=flags.scratch) as scratch:
-            print(report(find_photos(flags.folder), flags.count, flags.rounds, Path(scratch).resolve()))
-    except (BenchmarkError, OSError) as error:
-        sys.exit(str(error))
+    run_benchmark(report, flags)
 
 
 if __name__ == "__main__":

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import shlex
 import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+OURS = "beam-pipelines"
 
 Command = Sequence[str | int | Path]
 Contestant = Callable[[Path], Command]
@@ -35,11 +38,38 @@ def module(name: str, *arguments: str | int | Path) -> Command:
     return [sys.executable, "-m", name, *arguments]
 
 
-def measure(command: Command) -> Lap:
+def convert(input: Path, output: Path, *flags: str | int) -> Command:
+    return module(
+        "beam_pipelines.convert", "--runner=DirectRunner", "--input", input, "--output", output, *flags
+    )
+
+
+def flag_parser(name: str, description: str | None, count: int) -> argparse.ArgumentParser:
+    """The flags of a benchmark that builds its data from photos."""
+    parser = argparse.ArgumentParser(prog=f"python -m benchmarks.{name}", description=description)
+    parser.add_argument("folder", type=Path, help="JPEG photos, at any depth")
+    parser.add_argument("--count", type=int, default=count, help="images to convert (default: %(default)s)")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each command (default: %(default)s)")
+    parser.add_argument("--scratch", type=Path, help="where to put the data (default: the temporary folder)")
+    return parser
+
+
+def run_benchmark(report: Callable[[argparse.Namespace, Path], str], flags: argparse.Namespace) -> None:
+    """Prints what `report` finds, given the flags and an empty folder."""
+    if min(flags.count, flags.rounds) < 1:
+        sys.exit("--count and --rounds must be at least 1.")
+    try:
+        with tempfile.TemporaryDirectory(prefix="benchmark-", dir=flags.scratch) as scratch:
+            print(report(flags, Path(scratch).resolve()))
+    except (BenchmarkError, OSError) as error:
+        sys.exit(str(error))
+
+
+def measure(command: Command, status: int = 0) -> Lap:
     words = [str(word) for word in command]
     stopwatch = [sys.executable, "-m", "benchmarks.stopwatch"]
     done = subprocess.run([*stopwatch, *words], cwd=CHECKOUT, capture_output=True, text=True)
-    if done.returncode:
+    if done.returncode != status:
         raise BenchmarkError(f"{shlex.join(words)} failed:\n{done.stderr.strip()}")
     seconds, peak_bytes = done.stdout.split()
     return Lap(float(seconds), int(peak_bytes))
@@ -55,6 +85,7 @@ def race(
             os.sync()  # Nobody pays for writing out what came before.
             lap = measure(contestant(output))
             written = sum(map(count_records, output.glob("*.tfrecord")))
+            written += sum(len(index.read_text().splitlines()) for index in output.glob("*.idx"))  # im2rec's
             if written != records:
                 raise BenchmarkError(f"{name} wrote {written:,} records instead of {records:,}.")
             shutil.rmtree(output)
@@ -87,6 +118,11 @@ def table(results: Mapping[str, Sequence[Lap]]) -> str:
         spread = f"{min(times):.2f} to {max(times):.2f}"
         megabytes = max(lap.peak_bytes for lap in laps) / 1e6
         rows.append([name, f"{median:.2f}", spread, f"{median / ours:.2f}", f"{megabytes:.0f}"])
+    return markdown(rows)
+
+
+def markdown(rows: list[list[str]]) -> str:
+    """A table whose first row is its heading."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
+    rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)

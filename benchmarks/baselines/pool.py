@@ -1,4 +1,4 @@
-"""What the Pillow and OpenCV scripts share: list a folder, shuffle it, and write one shard a task."""
+"""What the scripts share: list a folder, shuffle it, and write one shard a task."""
 
 from __future__ import annotations
 
@@ -19,20 +19,28 @@ Resize = Callable[[str, int], bytes]
 """From a photo's path and a size to a square JPEG."""
 
 
-def main(resize: Resize) -> None:
+def parse_flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     parser.add_argument("input", help="a folder of class folders")
     parser.add_argument("output")
     parser.add_argument("--size", type=int, required=True)
     parser.add_argument("--workers", type=int, required=True)
-    flags = parser.parse_args()
+    return parser.parse_args()
 
+
+def shuffled_photos(root: str) -> list[tuple[str, int]]:
     photos = [
         (f"{name}/{file}", label)
-        for label, name in enumerate(sorted(os.listdir(flags.input)))
-        for file in sorted(os.listdir(f"{flags.input}/{name}"))
+        for label, name in enumerate(sorted(os.listdir(root)))
+        for file in sorted(os.listdir(f"{root}/{name}"))
     ]
     random.Random(0).shuffle(photos)
+    return photos
+
+
+def main(resize: Resize) -> None:
+    flags = parse_flags()
+    photos = shuffled_photos(flags.input)
     # A multiple of the workers, so that none is idle at the end.
     shards = flags.workers * math.ceil(len(photos) / IMAGES_PER_SHARD / flags.workers)
     os.makedirs(flags.output)
@@ -47,8 +55,12 @@ def write_shard(path: str, root: str, photos: list[tuple[str, int]], resize: Res
         for key, label in photos:
             image = resize(f"{root}/{key}", size)
             record = example(image=image, key=os.fsencode(key), label=label, height=size, width=size)
-            length = struct.pack("<Q", len(record))
-            shard.write(length + masked_crc(length) + record + masked_crc(record))
+            shard.write(framed(record))
+
+
+def framed(record: bytes) -> bytes:
+    length = struct.pack("<Q", len(record))
+    return length + masked_crc(length) + record + masked_crc(record)
 
 
 def example(**features: bytes | int) -> bytes:

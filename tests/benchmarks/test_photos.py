@@ -22,9 +22,8 @@ def folder(tmp_path):
     return tmp_path / "in"
 
 
-@pytest.mark.parametrize(("script", "needs"), [("pillow_pool", "PIL"), ("opencv_pool", "cv2")])
-def test_the_scripts_do_the_whole_job(script, needs, folder, tmp_path, tf):
-    pytest.importorskip(needs)
+@pytest.mark.parametrize("script", ["pillow_pool", "opencv_pool", "tf_data"])
+def test_the_scripts_do_the_whole_job(script, folder, tmp_path, tf):
     data = photos.repeat(photos.find_photos(folder), 10, tmp_path / "data")
     measure(photos.script(script, data, tmp_path / "out"))
     keys = []
@@ -47,16 +46,14 @@ def test_psnr_of_a_tenth_of_the_range_is_twenty_decibels():
 
 
 def test_one_command_builds_races_and_reports(folder, tmp_path, capsys):
-    pytest.importorskip("cv2")
     photos.main([str(folder), "--count=6", "--rounds=1", f"--scratch={tmp_path}"])
     report = capsys.readouterr().out
     names = re.findall(r"^\| (\w+)", report, re.MULTILINE)
-    assert names == ["beam", "Pillow", "OpenCV"]
+    assert names == ["beam", "Pillow", "OpenCV", "Decode"]
     assert float(re.search(r"median (\S+) dB", report)[1]) > 45
     assert list(tmp_path.iterdir()) == [folder]
 
 
 def test_a_folder_without_photos_is_named(tmp_path):
-    pytest.importorskip("cv2")
     with pytest.raises(SystemExit, match=f"no JPEG files in {tmp_path}"):
         photos.main([str(tmp_path)])

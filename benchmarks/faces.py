@@ -1,0 +1,41 @@
+"""Races `convert` against two scripts: RecordIO faces to shuffled shards, with their bytes kept."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from beam_pipelines.runners.cpus import allotted_cpus
+from benchmarks import data
+from benchmarks.race import OURS, Contestant, convert, flag_parser, module, race, run_benchmark, table
+
+
+def report(flags: argparse.Namespace, scratch: Path) -> str:
+    rec = data.write_recordio(data.faces(data.find_photos(flags.folder)), flags.count, scratch / "faces")
+    contestants: dict[str, Contestant] = {
+        OURS: lambda output: convert(rec, output),
+        "Bare pread pool": lambda output: module(
+            "benchmarks.baselines.pread_pool", rec, output, allotted_cpus()
+        ),
+    }
+    if flags.mxnet_python:
+        script = [flags.mxnet_python, "-m", "benchmarks.baselines.mxnet_tensorflow", rec]
+        contestants["MXNet and TensorFlow"] = lambda output: [*script, output]
+    results = race(contestants, scratch / "out", flags.count, flags.rounds)
+    return (
+        f"{flags.count:,} faces, {rec.stat().st_size / 1e9:.1f} GB. "
+        f"CPUs: {allotted_cpus()}. Rounds: {flags.rounds}.\n\n{table(results)}"
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = flag_parser("faces", __doc__, count=1_000_000)
+    parser.add_argument(
+        "--mxnet_python", help="an interpreter with MXNet and a TensorFlow that runs on NumPy 1"
+    )
+    run_benchmark(report, parser.parse_args(arguments))
+
+
+if __name__ == "__main__":
+    main()
