@@ -1,0 +1,210 @@
+"""Feeds damaged copies of sound inputs to our parsers: python -m tests.trust.fuzz ROUNDS [SEED]
+
+Each must end in a refusal, rejects or a result, within a cap on memory and on CPU time.
+"""
+
+import contextlib
+import io
+import pickle
+import random
+import resource
+import signal
+import struct
+import sys
+import tarfile
+import tempfile
+import traceback
+import zipfile
+from pathlib import Path
+
+import lmdb
+import numpy as np
+from PIL import Image
+
+from beam_pipelines import DamageError, UsageError, open_dataset, tfrecord
+from beam_pipelines.example import bytes_feature, example, int_feature
+from beam_pipelines.labels.table import open_tables
+from beam_pipelines.manifest import read_manifest
+from beam_pipelines.options.labels import LabelOptions
+from beam_pipelines.summary import summarise
+from beam_pipelines.verify import find_damage
+from benchmarks.data import write_recordio
+from tests.beam_pipelines.sources.reading import pixels, samples_of, source_at
+from tests.beam_pipelines.stages.by_hand import job_for, run_stages
+from tests.inputs import class_folders, image_bytes
+from transforms.decoding import Decoding
+from transforms.encoding import Encoding
+from transforms.errors import SetupError
+from transforms.recipe import Recipe
+from transforms.sample import Sample
+from transforms.steps import image_steps, run_steps
+
+MOST_BYTES = 2 << 30
+MOST_SECONDS = 10
+EXTREMES = [
+    b"\0",
+    b"\xff",
+    b"\xff\xff\xff\x7f",
+    b"\x7f\xff\xff\xff",
+    b"\xff" * 8,
+    b"\0" * 8,
+    b"-",
+    b"9" * 30,
+    b"1e999",
+]
+RECIPE = "min_size(8)|crop_ratio(4, 3)|pad(1, fill=(1, 2, 3))|flip(p=0.5)|resize(20, filter=bicubic)|adaface"
+IMAGES = [image_bytes(seed, (8, 8)) for seed in range(4)]
+
+
+def damaged(data, chance):
+    data = bytearray(data)
+    # Most of a database is empty space, and most of an image is pixels.
+    used = np.flatnonzero(np.frombuffer(bytes(data), np.uint8)).tolist()
+    for _ in range(chance.choice([1, 1, 2, 6])):
+        at = chance.choice(used[: chance.choice([40, 400, len(used)])]) + chance.randint(0, 3)
+        kind, other = chance.randrange(8), chance.choice(used)
+        new = chance.choice(EXTREMES) if kind < 3 else chance.randbytes(1)
+        if kind < 5:
+            data[at : at + len(new)] = new
+        elif kind == 5:
+            data[at:at] = data[other : other + chance.randint(1, 20)]
+        else:
+            del data[at : at + chance.choice([1, 4, len(data)])]
+    return bytes(data)
+
+
+def convert_samples(samples, recipe="resize(4)"):
+    steps = image_steps(Recipe.parse(recipe), Decoding(max_pixels=4_000_000), Encoding())
+    for sample in samples:
+        (result,) = run_steps(steps, sample)
+        assert result.drop or result.data
+
+
+def read_source(path):
+    convert_samples(samples_of(source_at(path)).values())
+
+
+def read_image(path):
+    for recipe in ("", "resize(4)"):
+        convert_samples([Sample("key", path.read_bytes())], recipe)
+
+
+def read_example(path):
+    """Frames the damaged Example anew, so that no checksum shields its parser."""
+    path.write_bytes(tfrecord.frame(an_example(0)) + tfrecord.frame(path.read_bytes()))
+    read_source(path)
+
+
+def read_table(path):
+    for table in open_tables([str(path)], LabelOptions()):
+        assert len(list(table.rows())) == len(list(table.names()))
+
+
+def read_recipe(path):
+    recipe = Recipe.parse(path.read_bytes().decode("latin-1"))
+    assert Recipe.parse(str(recipe)) == recipe
+    convert_samples([Sample("key", image_bytes(0))], str(recipe))
+
+
+def read_dataset(path):
+    manifest = read_manifest(str(path.parent))
+    summarise(manifest)
+    if not list(find_damage(str(path.parent), manifest)):
+        assert len(list(open_dataset(path.parent))) == 4
+
+
+def an_example(number):
+    return example(int_feature("label", number), bytes_feature("image_raw", IMAGES[number]))
+
+
+def targets(folder):
+    """Each sound file, with what reads it."""
+
+    def file(name, data):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(data)
+        return folder / name
+
+    rec = write_recordio(IMAGES, 4, folder / "recordio")
+    yield rec, read_source
+    yield rec.with_suffix(".idx"), lambda path: read_source(rec)
+    yield file("data.tfrecord", b"".join(tfrecord.frame(an_example(n)) for n in range(4))), read_source
+    yield file("example.tfrecord", an_example(1)), read_example
+    with lmdb.open(str(folder / "caffe"), map_size=1 << 20) as database, database.begin(write=True) as batch:
+        for number in range(4):
+            datum = b"\x08\x03\x10\x04\x18\x04\x22\x30" + pixels(number, 48).tobytes() + b"\x28\x01"
+            batch.put(b"%08d_a" % number, datum)
+    yield folder / "caffe/data.mdb", read_source
+    digits = file(
+        "mnist/t10k-images-idx3-ubyte", struct.pack(">4I", 0x803, 3, 8, 8) + pixels(0, 192).tobytes()
+    )
+    yield digits, read_source
+    yield (
+        file("mnist/t10k-labels-idx1-ubyte", struct.pack(">2I", 0x801, 3) + b"\1\2\3"),
+        lambda _: read_source(digits),
+    )
+    np.save(folder / "images.npy", pixels(0, 3, 8, 8, 3))
+    yield folder / "images.npy", read_source
+    yield file("pairs.bin", pickle.dumps((IMAGES, [True, False]))), read_source
+    with zipfile.ZipFile(folder / "a.zip", "w") as zipped, tarfile.open(folder / "a.tar", "w") as tarred:
+        for number, image in enumerate(IMAGES):
+            zipped.writestr(f"{number}/a.jpg", image, zipfile.ZIP_DEFLATED * (number % 2))
+            tarred.add(file("member", image), f"{number}/a.jpg")
+    yield folder / "a.zip", read_source
+    yield folder / "a.tar", read_source
+    yield (
+        file("table.csv", b'file,label,split,age\na.jpg,"cat, big",train,1.5\nb.jpg,007,val,2\n'),
+        read_table,
+    )
+    yield file("table.lst", b"0\t1.000000\ta/b.jpg\n1\t0.000000\tc d.jpg\n"), read_table
+    yield file("celeba.txt", b"2\nBald Young\n1.jpg -1  1\n2.jpg  1 -1\n"), read_table
+    yield file("dataset.json", b'{"labels": [["a.png", 1], ["b.png", 0]]}'), read_table
+    yield file("recipe", RECIPE.encode()), read_recipe
+    for format in ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM"):
+        exif = Image.Exif()
+        exif[0x0112] = 6
+        Image.fromarray(pixels(0, 9, 7, 3)).save(encoded := io.BytesIO(), format, exif=exif)
+        yield file(f"image.{format.lower()}", encoded.getvalue()), read_image
+    class_folders(folder / "photos", {"a": 2, "b": 2})
+    job = job_for(folder / "photos", folder / "dataset")
+    job.work.claim()
+    run_stages(job)
+    yield folder / "dataset/manifest.json", read_dataset
+
+
+class TooSlow(BaseException):
+    pass
+
+
+def too_slow(*_):
+    raise TooSlow
+
+
+def main(rounds, seed=0):
+    signal.signal(signal.SIGPROF, too_slow)
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
+    failures, tried = {}, 0
+    with tempfile.TemporaryDirectory() as folder:
+        for path, read in targets(Path(folder)):
+            sound = path.read_bytes()
+            read(path)
+            for number in range(rounds):
+                path.write_bytes(damaged(sound, random.Random(f"{seed} {path.name} {number}")))
+                signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
+                try:
+                    with contextlib.suppress(UsageError, SetupError, DamageError):
+                        read(path)
+                except (Exception, TooSlow) as error:
+                    place = traceback.extract_tb(error.__traceback__)[-1]
+                    story = f"{path.name}, round {number}:\n{traceback.format_exc(-5)}"
+                    failures.setdefault((place.filename, place.lineno), story)
+                signal.setitimer(signal.ITIMER_PROF, 0)
+                tried += 1
+            path.write_bytes(sound)
+    print(*failures.values(), f"{tried:,} damaged inputs, {len(failures)} kinds of failure.", sep="\n")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
