@@ -15,11 +15,12 @@ from beam_pipelines.convert import build_graph
 from beam_pipelines.crashes import survive_crashes
 from beam_pipelines.errors import JobError, UsageError
 from beam_pipelines.job import Job, make_job
-from beam_pipelines.launch import launch
+from beam_pipelines.launch import launch, names_dataflow
 from beam_pipelines.manifest import Manifest, read_manifest
 from beam_pipelines.options import Options
 from beam_pipelines.options.run import GivenInput
 from beam_pipelines.output import claim_output
+from beam_pipelines.runners.quiet import import_beam
 from beam_pipelines.stages.plan import load_plan
 from beam_pipelines.stages.plan.decide import Plan
 from beam_pipelines.stages.plan.estimate import estimate_bytes
@@ -59,6 +60,11 @@ def run_job(
     job: Job, steps: Sequence[Any], beam_args: Sequence[str], *, progress: bool
 ) -> tuple[Manifest, bool]:
     """The manifest, and whether there was anything to do."""
+    if names_dataflow(beam_args):
+        import_beam()
+        from beam_pipelines.runners.dataflow import run_on_dataflow
+
+        return run_on_dataflow(job, steps, beam_args, progress=progress)
 
     def attempt(fatal: frozenset[int]) -> None:
         wary = dataclasses.replace(job, fatal=fatal)

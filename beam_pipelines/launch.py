@@ -39,7 +39,7 @@ def launch(
     from beam_pipelines.runners.introspection import cached_introspection
     from beam_pipelines.runners.local import LocalRunner
 
-    options, name = _beam_options(beam_args)
+    options, name = beam_options(beam_args)
     display = Display(work)
     start_display = display.start if progress else lambda: None
     # Beam's own DirectRunner downloads another runner if it can, and so behaves differently offline.
@@ -52,7 +52,7 @@ def launch(
         announcement = build(pipeline)
     if progress and announcement:
         print(announcement, file=sys.stderr)
-    with _own_errors(), contextlib.closing(display):
+    with own_errors(), contextlib.closing(display):
         if not local:
             from beam_pipelines.runners.portable import is_portable, run_portable
 
@@ -61,6 +61,12 @@ def launch(
                 run_portable(pipeline)
                 return
         pipeline.run().wait_until_finish()
+
+
+def names_dataflow(beam_args: Sequence[str]) -> bool:
+    """Whether --runner is Dataflow. A job that is up to date is spared importing Beam to find out."""
+    runners = re.findall(r"(?:^| )--runner[= ](\S+)", " ".join(beam_args))
+    return bool(runners) and runners[-1].rpartition(".")[2].lower() in ("dataflow", "dataflowrunner")
 
 
 def local_processes(pipeline: beam.Pipeline) -> int | None:
@@ -74,7 +80,7 @@ def local_processes(pipeline: beam.Pipeline) -> int | None:
     return 1 if mode == "multi_threading" else workers
 
 
-def _beam_options(arguments: Sequence[str]) -> tuple[PipelineOptions, str]:
+def beam_options(arguments: Sequence[str]) -> tuple[PipelineOptions, str]:
     """Beam's options and the runner's name. Beam would answer a wrong value with all its flags, and exit."""
     from apache_beam.options.pipeline_options import PipelineOptions
 
@@ -93,7 +99,7 @@ def _beam_options(arguments: Sequence[str]) -> tuple[PipelineOptions, str]:
 
 
 @contextlib.contextmanager
-def _own_errors() -> Iterator[None]:
+def own_errors() -> Iterator[None]:
     """Runners hand over a worker's exception as the text of another."""
     try:
         yield

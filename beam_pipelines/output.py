@@ -14,6 +14,7 @@ from beam_pipelines.lock import lease_output, lock_output, respect_lease
 from beam_pipelines.manifest import MANIFEST, REJECTS, Manifest, from_json, read_manifest
 from beam_pipelines.stages.commit import refuse_foreign_files, roll_forward
 from beam_pipelines.stages.scan import listing_digest
+from beam_pipelines.submission import respect_submission
 from beam_pipelines.verify import size_damage
 from beam_pipelines.work import Work, state_path
 
@@ -43,7 +44,9 @@ def claim_output(job: Job) -> Iterator[Manifest | None]:
 
 def _prepare(job: Job) -> Manifest | None:
     output = job.work.output
-    if (earlier := _read_claim(output)) and earlier.output == output:
+    if (earlier := read_claim(output)) and earlier.output == output:
+        if not job.options.run.overwrite:
+            respect_submission(earlier)
         respect_lease(earlier)
     roll_forward(output)
     if not storage.exists(storage.join(output, MANIFEST)):
@@ -79,7 +82,7 @@ def _require_same_job(job: Job, manifest: Manifest) -> None:
 def _take_over(job: Job) -> None:
     """Keeps what an earlier attempt at the same job finished, and clears the rest."""
     work = job.work
-    earlier = _read_claim(work.output)
+    earlier = read_claim(work.output)
     if earlier is not None and earlier.output != work.output:
         moved = earlier.moved_to(work.output)
         # Work in a --work_dir still belongs to the original, of which this output may be a copy.
@@ -105,7 +108,7 @@ def _take_over(job: Job) -> None:
         raise UsageError(f"--output {work.output} is not writable.") from None
 
 
-def _read_claim(output: str) -> Work | None:
+def read_claim(output: str) -> Work | None:
     try:
         return from_json(Work, json.loads(storage.read(state_path(output, "claim.json"))))
     except (FileNotFoundError, TypeError, ValueError):

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import pickle
+import socket
 import uuid
 from dataclasses import dataclass
 from typing import Any
 
 from beam_pipelines import storage
-from beam_pipelines.manifest import Identity, to_json
+from beam_pipelines.errors import UsageError
+from beam_pipelines.manifest import MANIFEST, Identity, to_json
 from beam_pipelines.staging import Staging
 
 STATE_FOLDER = ".beam-pipelines"
@@ -65,14 +68,23 @@ class Work:
         return self.scratch(f"{kind}-{uuid.uuid4().hex}")
 
     def claim(self) -> None:
+        if storage.is_local(self.folder):  # So that a worker can tell whether it sees the folder.
+            os.makedirs(self.folder, exist_ok=True)
         storage.write(state_path(self.output, "claim.json"), to_json(self))
 
     def is_open(self) -> bool:
-        """False once this launch has committed, or another has taken over: a replayed stage does nothing."""
+        """False once this launch has committed, or another has taken over: a replayed stage does nothing.
+
+        Raises UsageError where the output shows neither a claim nor a commit, and so is not the job's.
+        """
         try:
             return self.launch.encode() in storage.read(state_path(self.output, "claim.json"))
         except FileNotFoundError:
-            return False
+            # In this order, because Commit removes the journal only after it has written the manifest.
+            commits = state_path(self.output, "journal.json"), storage.join(self.output, MANIFEST)
+            if any(map(storage.exists, commits)):
+                return False
+            raise unseen(f"--output {self.output}") from None
 
     def has_runs(self) -> bool:
         return any(not found.name.startswith(".") for found in storage.iter_dir(self.runs))
@@ -102,6 +114,14 @@ class Work:
 
 def state_path(output: str, *names: str) -> str:
     return storage.join(output, STATE_FOLDER, *names)
+
+
+def unseen(what: str) -> UsageError:
+    """The failure of a worker that does not have one of the job's paths."""
+    return UsageError(
+        f"A worker on {socket.gethostname()} cannot see {what}. "
+        "Mount it at the same path on every worker, or use a gs:// or s3:// URL that they can reach."
+    )
 
 
 def save(path: str, value: object, *, durable: bool = False) -> None:

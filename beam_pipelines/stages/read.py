@@ -14,6 +14,7 @@ from beam_pipelines.stages.plan.classes import NO_LABEL
 from beam_pipelines.stages.plan.splits import is_training
 from beam_pipelines.stages.plan.tasks import NOWHERE, RowFile, Task
 from beam_pipelines.stages.scan import Page
+from beam_pipelines.visibility import require_visible
 from transforms.sample import Sample
 
 _STRAY = "no label, where the others of its split have one (give it a class, or use --no_labels)"
@@ -22,6 +23,7 @@ _STRAY = "no label, where the others of its split have one (give it a class, or 
 def read_samples(task: Task, job: Job) -> Iterator[Sample]:
     if not job.work.is_open():
         return
+    require_visible(job)
     page: Page = work.load(task.page)
     rows = task.rows.read(task.first_row + task.start, task.first_row + task.stop)
     positions = rows["positions"][:, 0]

@@ -18,6 +18,7 @@ from beam_pipelines.inputs import label_files
 from beam_pipelines.job import Job
 from beam_pipelines.progress import begin_stage, count_progress
 from beam_pipelines.sources.base import Entry, Source
+from beam_pipelines.visibility import require_visible
 
 UNREAD = 0
 """The content hash of a sample that could not be read."""
@@ -75,12 +76,14 @@ class Page:
 
 
 def list_parts(job: Job) -> Iterator[Part]:
+    require_visible(job)
     if job.work.is_open():
         begin_stage(job.work, "Scanning")
         yield from _parts(job)
 
 
 def scan_part(part: Part, job: Job) -> Scan:
+    require_visible(job)
     source = job.inputs[part.input].source
     receipt = storage.join(job.work.scans, f"{part.number}.scan")
     if source.files:
