@@ -23,6 +23,7 @@ _OUR_ERROR = re.compile(
     r"^(?:\w+: )*(?:beam_pipelines|transforms)\.errors\.(\w+): (.*?)(?: \[while running '|\n\n|\Z)",
     re.MULTILINE | re.DOTALL,
 )
+_CLUSTER_FAILURE = re.compile(r"Pipeline \S+ failed in state \w+: (.*)")
 _SYSTEM_ERROR = re.compile(r"Error: \[Errno \d+\] (.*?)(?: \[while running '|$)", re.MULTILINE)
 
 
@@ -84,10 +85,11 @@ def beam_options(arguments: Sequence[str]) -> tuple[PipelineOptions, str]:
     """Beam's options and the runner's name. Beam would answer a wrong value with all its flags, and exit."""
     from apache_beam.options.pipeline_options import PipelineOptions
 
-    complaint = io.StringIO()
+    # Built out here because it gives the root logger a handler, which keeps the stderr of that moment.
+    given, complaint = PipelineOptions(list(arguments)), io.StringIO()
     try:
         with contextlib.redirect_stderr(complaint):
-            runner = PipelineOptions(list(arguments)).get_all_options()["runner"]
+            runner = given.get_all_options()["runner"]
     except SystemExit:
         raise UsageError(complaint.getvalue().rpartition("error: ")[2].strip()) from None
     name = runner or "DirectRunner"
@@ -113,4 +115,6 @@ def own_errors() -> Iterator[None]:
             ) from None
         if found := _SYSTEM_ERROR.findall(str(error)):
             raise JobError(found[-1]) from None
+        if "Traceback" not in str(error) and (failure := _CLUSTER_FAILURE.match(str(error))):
+            raise JobError(f"The cluster failed the job: {failure[1]}") from None
         raise

@@ -12,6 +12,9 @@ from typing import Any, NoReturn
 
 from beam_pipelines.errors import UsageError, suggestion
 
+# Beam passes these on to Flink's job server without declaring them.
+_JAVA_RUNNER_FLAGS = {"--number_of_execution_retries", "--execution_retry_delay"}
+
 
 class Parser(argparse.ArgumentParser):
     """Takes hyphens for underscores, no abbreviations, and reports a mistake in one line."""
@@ -62,7 +65,7 @@ def beam_flag_names() -> set[str]:
     spec = importlib.util.find_spec("apache_beam")
     assert spec is not None and spec.origin is not None
     source = (Path(spec.origin).parent / "options" / "pipeline_options.py").read_text(encoding="utf-8")
-    return set(re.findall(r"""['"](--[\w-]+)['"]""", source))
+    return _JAVA_RUNNER_FLAGS | set(re.findall(r"""['"](--[\w-]+)['"]""", source))
 
 
 def _with_underscores(argument: str) -> str:

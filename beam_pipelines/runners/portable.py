@@ -39,6 +39,8 @@ def with_defaults(runner: str, arguments: Sequence[str]) -> list[str]:
     kind = runner.lower().removesuffix("runner")
     if kind not in ("flink", "portable"):  # Other job servers ignore Flink's flags.
         return list(arguments)
+    # It would warn that it does not know the retry flags, which it passes on all the same.
+    logging.getLogger("apache_beam.options.pipeline_options").setLevel(logging.ERROR)
     given = PipelineOptions(list(arguments))
     master = _flink_master(given)
     # Flink's jobs are found by name, so no two may share one.
