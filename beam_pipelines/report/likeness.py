@@ -42,7 +42,7 @@ def signature(image: Image.Image) -> tuple[np.ndarray, np.ndarray]:
 
 
 def is_flat(signatures: np.ndarray) -> np.ndarray:
-    return ~signatures["spectrum"].any(axis=1)
+    return np.logical_not(signatures["spectrum"].any(axis=1))
 
 
 def similarity(ones: np.ndarray, others: np.ndarray) -> np.ndarray:
