@@ -50,5 +50,7 @@ class DistillLayout(ExampleLayout):
         return files.added_to(info)
 
     def complete(self, features: Features, record: Record, manifest: Manifest) -> Record:
-        embedding = manifest.embedding and embedding_from(features["embeddings"][0], manifest.embedding)
+        embedding = (
+            embedding_from(features["embeddings"][0], manifest.embedding) if manifest.embedding else None
+        )
         return dataclasses.replace(record, embedding=embedding)

@@ -62,7 +62,7 @@ class DistillNpzLayout(CataloguedLayout):
         return files.added_to(info)
 
     def unpack(self, stored: bytes, record: Record, manifest: Manifest) -> Record:
-        embedding = manifest.embedding and embedding_from(stored, manifest.embedding)
+        embedding = embedding_from(stored, manifest.embedding) if manifest.embedding else None
         return dataclasses.replace(record, embedding=embedding)
 
 

@@ -49,7 +49,7 @@ class TfdsLayout(ExampleLayout):
             }
             for name, split in manifest.splits.items()
         ]
-        info = {"name": _NAME, "version": "1.0.0", "fileFormat": "tfrecord", "splits": splits}
+        info: dict[str, Any] = {"name": _NAME, "version": "1.0.0", "fileFormat": "tfrecord", "splits": splits}
         if manifest.num_classes:
             info["supervisedKeys"] = {"input": "image", "output": "label"}
         features = _declared("features_dict.FeaturesDict", featuresDict=_features(manifest, staging))
@@ -65,7 +65,9 @@ class TfdsLayout(ExampleLayout):
         return files
 
     def complete(self, features: Features, record: Record, manifest: Manifest) -> Record:
-        embedding = manifest.embedding and embedding_from(features["embedding"][0], manifest.embedding)
+        embedding = (
+            embedding_from(features["embedding"][0], manifest.embedding) if manifest.embedding else None
+        )
         return dataclasses.replace(record, image=features["image"][0], embedding=embedding)
 
 

@@ -2,7 +2,10 @@
 
 import gzip
 import io
+import json
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -145,13 +148,23 @@ def test_tfds_opens_the_folder(tmp_path, monkeypatch):
     assert sorted(label for _, label in pairs) == [7 % 3, 11 % 3]
 
 
-@pytest.mark.frameworks
-@pytest.mark.parametrize(("layout", "feature"), [("default", "image"), ("kaggle", "image_raw")])
-def test_the_tfrecord_package_shares_out_a_shard_by_our_index(tmp_path, layout, feature):
-    from tfrecord.reader import tfrecord_loader
+READ_IN_THREE_PARTS = """
+import json, sys
+from tfrecord.reader import tfrecord_loader
 
-    name = "train-00000-of-00001"
-    paths = f"{write(Packed(), tmp_path, layout)}/{name}.tfrecord", f"{tmp_path}/index/{name}.idx"
-    parts = [list(tfrecord_loader(*paths, {feature: "byte"}, shard=(part, 3))) for part in range(3)]
-    assert [len(part) for part in parts] == [4, 4, 4]
-    assert [bytes(record[feature]) for part in parts for record in part] == IMAGES
+def parts(folder, feature):
+    paths = f"{folder}/train-00000-of-00001.tfrecord", f"{folder}/index/train-00000-of-00001.idx"
+    loaders = (tfrecord_loader(*paths, {feature: "byte"}, shard=(part, 3)) for part in range(3))
+    return [[bytes(record[feature]).hex() for record in loader] for loader in loaders]
+
+print(json.dumps([parts(sys.argv[1], "image"), parts(sys.argv[2], "image_raw")]))
+"""
+
+
+@pytest.mark.frameworks
+def test_the_tfrecord_package_shares_out_a_shard_by_our_index(tmp_path):
+    folders = [write(Packed(), tmp_path / layout, layout) for layout in ("default", "kaggle")]
+    # The package declares TensorFlow's protocol buffers again, so the two cannot share a process.
+    printed = subprocess.check_output([sys.executable, "-c", READ_IN_THREE_PARTS, *folders], timeout=300)
+    thirds = [[image.hex() for image in IMAGES[start : start + 4]] for start in (0, 4, 8)]
+    assert json.loads(printed) == [thirds, thirds]
