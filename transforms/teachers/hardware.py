@@ -7,9 +7,9 @@ import fcntl
 import functools
 import itertools
 import os
+import tempfile
 
 from transforms.errors import SetupError
-from transforms.teachers.remote import cache_folder
 
 
 def default_threads() -> int:
@@ -46,8 +46,10 @@ def cuda_device_count() -> int:
 @functools.cache
 def _seat(pid: int) -> int:
     """The lowest number that no living process of this user holds. Beam does not number its workers."""
+    # Not in the home folder, which a container's user may lack.
+    stem = os.path.join(tempfile.gettempdir(), f"beam-pipelines-seat-{os.getuid()}-{os.uname().nodename}")
     for number in itertools.count():
-        descriptor = os.open(cache_folder() / f"seat-{os.uname().nodename}-{number}", os.O_RDWR | os.O_CREAT)
+        descriptor = os.open(f"{stem}-{number}", os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             break  # The descriptor stays open, and so the lock held, until the process ends.

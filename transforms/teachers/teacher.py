@@ -54,7 +54,7 @@ class Teacher:
     sha256: str | None = None
     """Refuse a model whose files have another hash."""
     fetch: Callable[..., str] | None = field(default=None, compare=False, repr=False)
-    """Gives the local copy of a URL, with those `beside` it that exist. By default, fsspec does."""
+    """`fetch(url, beside=urls)` gives the path of a local copy, next to those that exist of `urls`."""
     _token: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -79,6 +79,8 @@ class Teacher:
 
     def replace(self, **changes: Any) -> Teacher:
         """A copy with some settings changed."""
+        if "model" in changes:  # Only the token tells one function from another.
+            changes["_token"] = uuid.uuid4().hex
         return dataclasses.replace(self, **changes)
 
     def shaping_settings(self) -> dict[str, Any]:

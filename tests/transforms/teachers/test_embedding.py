@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import apache_beam as beam
-import fsspec
 import numpy as np
 import pytest
 from apache_beam.ml.inference.base import ModelHandler, PredictionResult
@@ -15,10 +14,10 @@ from apache_beam.testing.test_pipeline import TestPipeline
 from apache_beam.testing.util import assert_that, equal_to
 from PIL import Image
 
-from tests.inputs import image_bytes
+from tests.inputs import image_bytes, write_files
 from transforms.decoding import Decoding
 from transforms.errors import SetupError
-from transforms.sample import Sample
+from transforms.sample import Drop, Sample
 from transforms.teachers import Teacher
 from transforms.teachers.dofn import Embed
 from transforms.teachers.feed import Feed
@@ -28,11 +27,6 @@ from transforms.teachers.loaded import load
 
 # One row of two pixels.
 PAIR = Sample.from_pixels("pair", np.array([[[10, 20, 30], [50, 60, 70]]], np.uint8))
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 def embedding(sample, model=lambda batch: batch, **settings):
@@ -71,7 +65,7 @@ def test_grey_is_repeated_and_alpha_blended_on_white():
 
 def test_a_zero_vector_cannot_be_normalised_and_is_rejected():
     (result,) = load(Teacher(np.zeros_like, l2=True)).embed([PAIR], Decoding(3))
-    assert result.embedding is None and result.drop == ("its embedding is not finite", True)
+    assert result.embedding is None and result.drop == Drop("its embedding is not finite", rejected=True)
 
 
 def test_outputs_are_chosen_by_name_or_number():
@@ -128,19 +122,31 @@ def test_the_dofn_takes_mixed_sizes_and_passes_dropped_samples_and_timestamps(mo
         assert_that(results, equal_to(expected))
 
 
-def test_a_remote_model_is_fetched_once_and_again_when_it_changes(tmp_path):
-    store, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}/net"
-    store.pipe({f"{url}/saved_model.pb": b"graph", f"{url}/variables/data": b"weights"})
-    first = find_model(url)
-    copy = first.paths[0] / "variables/data"
-    inode = copy.stat().st_ino
-    assert (first.kind, first.name, copy.read_bytes()) == ("savedmodel", "net", b"weights")
-    assert find_model(url) == first and copy.stat().st_ino == inode
-    store.pipe(f"{url}/variables/data", b"other weights")
-    with pytest.raises(SetupError, match="net has changed"):
-        find_model(url).checked_sha256(first.checked_sha256(None))
+def test_a_remote_model_is_what_fetch_gives_and_is_checked_against_its_hash(tmp_path):
+    def fetch(url, beside):
+        asked.append([url, *beside])
+        return tmp_path / url.removeprefix("gs://bucket/")
+
+    asked, url = [], "gs://bucket/net.onnx"
+    write_files(tmp_path, {"net.onnx": b"graph", "net.onnx.data": b"weights"})
+    first = find_model(url, fetch=fetch)
+    assert asked == [[url, f"{url}.data", f"{url}_data"]]
+    assert (first.kind, first.reference, len(first.paths)) == ("onnx", url, 2)
+    sha256 = first.checked_sha256(None)
+    (tmp_path / "net.onnx.data").write_bytes(b"other weights")
+    with pytest.raises(SetupError, match="net.onnx has changed"):
+        find_model(url, fetch=fetch).checked_sha256(sha256)
     with pytest.raises(SetupError, match="does not exist"):
-        find_model(f"{url}.onnx")
+        find_model("gs://bucket/absent.onnx", fetch=fetch)
+    with pytest.raises(SetupError, match="give Teacher a fetch"):
+        find_model(url)
+
+
+def test_a_teacher_given_another_function_does_not_keep_the_loaded_one():
+    ones = Teacher(np.ones_like)
+    images = PAIR.pixels[None]
+    assert load(ones).outputs(images).all()
+    assert not load(ones.replace(model=np.zeros_like)).outputs(images).any()
 
 
 def test_a_gpu_is_used_if_there_is_one_and_demanded_only_by_name():
@@ -155,13 +161,14 @@ def test_a_gpu_is_used_if_there_is_one_and_demanded_only_by_name():
             choose_gpu(device, count, "X")
 
 
-def test_processes_take_the_gpus_in_turn_and_import_no_beam():
+def test_processes_take_the_gpus_in_turn_and_import_no_beam(tmp_path):
     code = (
         "import sys; from transforms.teachers.hardware import choose_gpu; "
         "print(choose_gpu('auto', 2, 'X'), 'apache_beam' in sys.modules, flush=True); input()"
     )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": os.environ}
-    workers = [subprocess.Popen([sys.executable, "-c", code], **pipes) for _ in range(4)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    workers = [subprocess.Popen([sys.executable, "-c", code], env=env, **pipes) for _ in range(4)]
     answers = sorted(worker.stdout.readline().strip() for worker in workers)
     for worker in workers:
         worker.communicate("\n")
