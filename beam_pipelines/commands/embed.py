@@ -9,7 +9,7 @@ import os
 from collections.abc import Sequence
 
 from beam_pipelines import storage
-from beam_pipelines.commands.convert import _convert
+from beam_pipelines.commands.running import run_aloud
 from beam_pipelines.errors import UsageError
 from beam_pipelines.manifest import read_manifest
 from beam_pipelines.options import Options
@@ -31,18 +31,24 @@ def run(arguments: Sequence[str]) -> int:
         parser.error("Give --input DIR, --output DIR and --teacher MODEL")
     import_own_transforms()
     with storage.beam_settings(beam_args):
-        _convert(_options(parsed.input, parser.flags(parsed)), beam_args)
+        run_aloud(_options(parsed.input, parser.flags(parsed)), beam_args)
     return 0
 
 
 def _options(input: str, flags: dict[str, object]) -> Options:
     from beam_pipelines.kept import KeptRecords
+    from beam_pipelines.layouts import find_layout
     from beam_pipelines.sources.tfrecords.dataset import DatasetSource
 
     root = storage.absolute(input)
     manifest = read_manifest(root)
-    source = KeptRecords(DatasetSource(root, manifest))
-    options = Options.from_flags(input=source, layout=manifest.layout, header=manifest.header, **flags)
+    if not find_layout(manifest.layout).rules.holds_embeddings:
+        raise UsageError(
+            f"{root} has the layout {manifest.layout}, which has no place for embeddings. "
+            "Give it to convert, with --teacher, for the default layout."
+        )
+    same = {name: getattr(manifest, name) for name in ("layout", "header", "compression")}
+    options = Options.from_flags(input=KeptRecords(DatasetSource(root, manifest)), **same, **flags)
     if os.path.realpath(root) == os.path.realpath(options.run.output):
         raise UsageError(f"{root} is the input, and is never written to. Choose another --output.")
     return options
