@@ -11,12 +11,13 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.identity import describe_code
 from beam_pipelines.manifest import TeacherInfo
 from beam_pipelines.options.teacher import TeacherOptions
+from beam_pipelines.output_sizes import output_sizes
 from beam_pipelines.runners.cpus import allotted_cpus
 from transforms.errors import SetupError
 from transforms.teachers import Teacher
 from transforms.teachers.apart import call_apart
 from transforms.teachers.loaded import locate
-from transforms.teachers.probe import Probe, probe
+from transforms.teachers.probe import USUAL_SIZES, Probe, probe
 
 if TYPE_CHECKING:
     from beam_pipelines.job import Job
@@ -51,30 +52,44 @@ def try_teacher(job: Job, processes: int | None) -> tuple[Teacher, str]:
 
     `processes` is how many will load it on this machine: None if the job runs elsewhere.
     """
-    found, side = job.found_teacher, job.options.images.size
+    found = job.found_teacher
     assert found is not None
     share = max(1, allotted_cpus() // processes) if processes else 1
     teacher = found.teacher.replace(threads=found.teacher.threads or share)
     # The machine that submits a job need not have the GPU that its workers will.
-    tried, size = teacher if processes else teacher.replace(device="cpu"), (side, side) if side else None
+    tried = teacher if processes else teacher.replace(device="cpu")
+    sizes = output_sizes(job.recipe, sources=())
+    if not sizes or "steps" in job.work.identity.flags:  # The user's own steps may change the size.
+        sizes += USUAL_SIZES
     # A framework in this process would keep it from forking its workers, and hold memory that they need.
     # The only worker is this process, though, and keeps the model that the probe loads.
     apart = processes != 1 and isinstance(teacher.model, str)
     try:
-        result: Probe = call_apart(probe, tried, size) if apart else probe(tried, size)
+        result: Probe = call_apart(probe, tried, sizes) if apart else probe(tried, sizes)
     except SetupError as error:
         raise UsageError(str(error)) from error.__cause__
-    work.save(job.work.scratch("teacher"), result.settings)
+    work.save(job.work.scratch("teacher"), result)
     where = f"\n  on the {result.hardware}, {processes} x {teacher.threads} threads" if processes else ""
-    return teacher, f"Teacher: {found.name} ({found.kind})\n  {result.settings}{where}"
+    lines = [f"Teacher: {found.name} ({found.kind})", result.settings + where, *result.doubts]
+    return teacher, "\n  ".join(lines)
+
+
+def teacher_doubts(job: Job) -> tuple[str, ...]:
+    """What the trial run showed to be amiss."""
+    return result.doubts if (result := _saved_probe(job)) else ()
 
 
 def describe_teacher(job: Job) -> TeacherInfo | None:
     """For the manifest."""
     if (found := job.found_teacher) is None:
         return None
+    given = "; ".join(f"{name}: {value}" for name, value in found.teacher.shaping_settings().items())
+    result = _saved_probe(job)
+    return TeacherInfo(found.name, found.kind, found.sha256, result.settings if result else given)
+
+
+def _saved_probe(job: Job) -> Probe | None:
     try:
-        settings = work.load(job.work.scratch("teacher"))
+        return work.load(job.work.scratch("teacher")) if job.teacher else None
     except FileNotFoundError:  # A pipeline of the user's own runs no probe.
-        settings = "; ".join(f"{name}: {value}" for name, value in found.teacher.shaping_settings().items())
-    return TeacherInfo(found.name, found.kind, found.sha256, settings)
+        return None
