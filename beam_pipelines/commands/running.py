@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Sequence
 
-from beam_pipelines.errors import JobError
+from beam_pipelines.errors import DryRun, JobError
 from beam_pipelines.options import Options
 
 _RESUME = "The work so far is kept, and the next attempt resumes it."
@@ -29,6 +29,9 @@ def run_aloud(options: Options, beam_args: Sequence[str]) -> None:
         return
     try:
         manifest, worked = run_job(job, (), beam_args, progress=True)
+    except DryRun as report:
+        print(report, file=sys.stderr)
+        return
     except KeyboardInterrupt:
         print(f"Interrupted. {_RESUME}", file=sys.stderr)
         raise

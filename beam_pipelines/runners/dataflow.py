@@ -29,7 +29,7 @@ from beam_pipelines.output import claim_output, read_claim
 from beam_pipelines.runners.introspection import cached_introspection
 from beam_pipelines.runners.requirements import worker_needs
 from beam_pipelines.runners.wheel import write_wheel
-from beam_pipelines.storage import StoreSetupError
+from beam_pipelines.storage import StoreSetupError, is_local
 from beam_pipelines.submission import Submission, forget_submission, note_submission, read_submission
 from beam_pipelines.visibility import refuse_local_paths
 from beam_pipelines.work import Work
@@ -182,9 +182,10 @@ def _check_flags(given: dict[str, Any]) -> None:
     for name in ("template_location", "streaming", "update"):
         if given[name]:
             raise UsageError(f"A conversion is one batch job on one output. Leave out --{name}.")
-    for path in filter(None, [given["setup_file"], given["requirements_file"]]):
-        if not Path(path).is_file():
-            raise UsageError(f"{path} does not exist. Check --setup_file and --requirements_file.")
+    files = [(name, given[name]) for name in ("setup_file", "requirements_file") if given[name]]
+    for name, path in [*files, *(("extra_package", path) for path in given["extra_packages"] or ())]:
+        if is_local(path) and not Path(path).is_file():
+            raise UsageError(f"--{name} {path} is not a file. Check the path.")
 
 
 def _require_client() -> None:
@@ -203,17 +204,18 @@ def _raise_failure(summary: str, errors: list[str]) -> None:
 
 
 class _WorkerErrors(Exception):
-    pass
+    """Their text, in the form that other runners raise it."""
 
 
 @contextlib.contextmanager
 def _service_errors(what: str, remedy: str = "", kind: type[Exception] = UsageError) -> Iterator[None]:
+    from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
     from google.api_core.exceptions import GoogleAPIError
     from google.auth.exceptions import GoogleAuthError
 
     try:
         yield
-    except (GoogleAPIError, GoogleAuthError, OSError) as error:
+    except (DataflowJobAlreadyExistsError, GoogleAPIError, GoogleAuthError, OSError) as error:
         raise kind(f"{what}: {error}\n{remedy}".strip()) from None
 
 

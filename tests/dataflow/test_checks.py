@@ -82,6 +82,13 @@ def test_a_missing_flag_is_named(flag, photos, store, flags):
 
 
 @only_gs
+@pytest.mark.parametrize("flag", ["--setup_file", "--extra_package", "--template_location"])
+def test_a_flag_that_cannot_work_is_named(flag, photos, store, flags, tmp_path):
+    with pytest.raises(UsageError, match=flag):
+        convert_dataset(photos, f"{store.url}/out", beam_args=[*flags, f"{flag}={tmp_path}/absent"])
+
+
+@only_gs
 def test_a_missing_extra_is_named(photos, store, flags, monkeypatch):
     monkeypatch.setitem(sys.modules, "beam_pipelines.runners.dataflow_service", None)
     with pytest.raises(UsageError, match=r'pip install "beam-pipelines\[gcp\]"'):
