@@ -65,6 +65,15 @@ class Partition(NamedTuple):
 class ArraySource(Source):
     """Keys are row numbers. A format says which arrays it has, and opens them."""
 
+    flags: Sequence[str] = (
+        "image_dataset",
+        "label_dataset",
+        "axes",
+        "image_shape",
+        "pixel_range",
+        "stored_labels",
+    )
+
     def __init__(self, path: str, arrays: Sequence[ArrayInfo], options: SourceOptions) -> None:
         self.path = path
         pairings, notices = pair_arrays(path, arrays, options)

@@ -48,6 +48,10 @@ class Source(abc.ABC):
     """The order of the samples has a meaning, so it is kept unless --order says otherwise."""
     class_names: Sequence[str] | None = None
     """Names of the integer labels, in id order."""
+    attribute_names: Sequence[str] = ()
+    """Names of the samples' attributes, in order."""
+    flags: Sequence[str] = ()
+    """The flags of particular formats that this source heeds, such as `axes`."""
     labels_are_folders: bool = False
     """Labels are folder paths, to which --label_depth applies."""
     has_splits: bool = False

@@ -34,6 +34,9 @@ class CombinedSource(Source):
         self.ordered = any(source.ordered for source in self.members)
         self.labels_are_folders = any(source.labels_are_folders for source in self.members)
         self.seekable = all(source.seekable for source in self.members)
+        self.flags = list({flag: None for source in self.members for flag in source.flags})
+        if len({tuple(source.attribute_names) for source in self.members}) == 1:
+            self.attribute_names = self.members[0].attribute_names
         self.class_names = _shared_class_names(members)
         names = ", ".join(list(members)[:4]) + (f" and {len(members) - 4} more" if len(members) > 4 else "")
         self.notices = [

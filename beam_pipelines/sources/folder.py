@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from beam_pipelines import storage
@@ -13,6 +13,7 @@ from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.tree import Node, Tree
 from transforms.sample import Origin, Sample
 
+_NO_FILE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
 _PARTITIONS_WANTED = 64
 _FILES_A_PARTITION = 1024
 _FOLDERS_A_PARTITION = 256
@@ -77,19 +78,23 @@ class FolderSource(Source):
 
     def _entry(self, node: Node) -> Entry:
         split, label = folder_rules.place(node.path, self.has_splits)
-        try:
-            stat = self.tree.stat(node)
-        except (FileNotFoundError, PermissionError) as error:
-            return Entry(node.path, label, split, fault=unreadable("file", error))
-        fault = folder_rules.size_fault(stat.size)
-        return Entry(node.path, label, split, size=stat.size, stamp=stat.stamp, fault=fault)
+        return describe_file(Entry(node.path, label, split), lambda: self.tree.stat(node))
+
+
+def describe_file(entry: Entry, stat: Callable[[], storage.Stat]) -> Entry:
+    """`entry` with the size and stamp of its file, or with the reason why it cannot be read."""
+    try:
+        found = stat()
+    except _NO_FILE as error:
+        return entry._replace(fault=unreadable("file", error))
+    return entry._replace(size=found.size, stamp=found.stamp, fault=folder_rules.size_fault(found.size))
 
 
 def read_file(key: str, path: str) -> Sample:
-    """The sample that one file is."""
+    """The sample that one file is. If it cannot be read now, a resumed job tries it again."""
     try:
         data = storage.read(path)
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+    except _NO_FILE as error:
         return Sample(key).rejected(unreadable("file", error), may_pass=True)
     return Sample(key, data, origin=Origin(path, 0, data) if storage.is_local(path) else None)
 

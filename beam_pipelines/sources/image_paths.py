@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry
-from transforms.sample import Origin, Sample
-
-_NO_FILE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError, ValueError)
+from beam_pipelines.sources.base import Entry
+from beam_pipelines.sources.folder import describe_file, read_file
+from transforms.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -47,22 +46,13 @@ class ImagePaths:
 
     def describe(self, entry: Entry, name: str) -> Entry:
         """`entry` with a key that survives a move (`person/file`), and a stamp of the index and the image."""
-        path, key = self.locate(name), "/".join(_parts(name)[-2:]) or entry.key
-        try:
-            found = storage.stat(path)
-        except _NO_FILE as error:
-            return entry._replace(key=key, stamp=self.index_stamp, fault=_reason(name, error))
-        fault = f"the file is over {MAX_SAMPLE_BYTES >> 20} MiB" if found.size > MAX_SAMPLE_BYTES else None
+        key = "/".join(_parts(name)[-2:]) or entry.key
+        found = describe_file(entry, lambda: storage.stat(self.locate(name)))
         stamp = f"{self.index_stamp} {found.size} {found.stamp}"
-        return entry._replace(key=key, size=entry.size or found.size, stamp=stamp, fault=fault)
+        return found._replace(key=key, size=entry.size or found.size, stamp=stamp)
 
     def sample(self, key: str, name: str) -> Sample:
-        path = self.locate(name)
-        try:
-            data = storage.read(path)
-        except _NO_FILE as error:
-            return Sample(key).rejected(_reason(name, error))
-        return Sample(key, data, origin=Origin(path, 0, data) if storage.is_local(path) else None)
+        return read_file(key, self.locate(name))
 
 
 def _readings(index: str, name: str) -> Iterator[tuple[str, int]]:
@@ -89,10 +79,6 @@ def _readings(index: str, name: str) -> Iterator[tuple[str, int]]:
 
 
 def _parts(name: str) -> list[str]:
-    return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
-
-
-def _reason(name: str, error: Exception) -> str:
-    if isinstance(error, FileNotFoundError | NotADirectoryError):
-        return f"the listed file {name} is missing"
-    return f"the listed file {name} cannot be read: {getattr(error, 'strerror', None) or error}"
+    """A NUL, which no file system takes, becomes a character that merely names no file."""
+    parts = name.replace("\\", "/").replace("\0", "\ufffd").split("/")
+    return [part for part in parts if part not in ("", ".")]

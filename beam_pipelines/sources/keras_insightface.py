@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 
 from beam_pipelines import storage
@@ -13,6 +12,7 @@ from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.image_paths import ImagePaths
 from beam_pipelines.sources.labels import NOT_A_CLASS, as_class
 from beam_pipelines.sources.npy_rows import NpyRows
+from beam_pipelines.sources.numpy_files import describe_npz
 from transforms.sample import Sample
 
 PARTITION_ROWS = 4096
@@ -24,11 +24,13 @@ class IndexSource(Source):
     """An entry's offset is its row. There are no `files`, because the images can change without the index."""
 
     def __init__(self, path: str, options: SourceOptions) -> None:
-        self.names = NpyRows(path, "image_names")
-        self.classes = NpyRows(path, "image_classes")
-        with storage.open_read(path) as file, zipfile.ZipFile(file) as archive:
-            has_embeddings = "embeddings.npy" in archive.namelist()
-        self.embeddings = NpyRows(path, "embeddings") if has_embeddings else None
+        arrays = describe_npz(path)
+        for name in ("image_names", "image_classes"):
+            if name not in arrays:
+                raise UsageError(f"{path} has no array {name}. Check --input.")
+        self.names = NpyRows(arrays["image_names"], "image_names")
+        self.classes = NpyRows(arrays["image_classes"], "image_classes")
+        self.embeddings = NpyRows(arrays["embeddings"], "embeddings") if "embeddings" in arrays else None
         rows = len(self.names)
         if not rows:
             raise UsageError(f"{path} lists no images. Check --input.")
@@ -36,7 +38,7 @@ class IndexSource(Source):
         _expect(self.classes, "iuf", 1, rows, "numbers")
         if self.embeddings is not None:
             _expect(self.embeddings, "f", 2, rows, "vectors")
-        self.seekable = not self.names.is_compressed
+        self.seekable = self.names.array.unpack is None
         self.paths = ImagePaths.find(path, list(self._names(range(min(rows, 16)))))
         self.notices = self.paths.notices
 

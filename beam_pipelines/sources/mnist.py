@@ -32,6 +32,8 @@ def open_idx(path: str, options: SourceOptions) -> Source:
 class StackedMnistSource(Source):
     """Three digits drawn at random are the red, green and blue planes, and the three digits of the label."""
 
+    flags = ("stacked_count", "stacked_seed")
+
     def __init__(self, path: str, options: SourceOptions) -> None:
         self.count, self.seed = options.stacked_count, options.stacked_seed
         arrays = _find_arrays(path)

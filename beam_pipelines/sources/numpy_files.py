@@ -43,7 +43,20 @@ def open_npy(path: str, options: SourceOptions) -> Source:
 
 
 def open_npz(path: str, options: SourceOptions) -> Source:
-    arrays, objects = {}, []
+    described = describe_npz(path)
+    arrays = {name: array for name, array in described.items() if not array.dtype.hasobject}
+    objects = [f"{name}.npy in {path} {_OBJECTS}" for name in described if name not in arrays]
+    try:
+        source = StoredSource(path, arrays, options)
+    except NoImagesError as error:
+        raise NoImagesError(objects[0]) if objects else error from None
+    source.notices += [f"Left aside: {notice}" for notice in objects]
+    return source
+
+
+def describe_npz(path: str) -> dict[str, StoredArray]:
+    """Every array by its name, even those of Python objects, which cannot be read."""
+    arrays = {}
     with storage.open_read(path) as file, refusing_damage(path, "NPZ"):
         for info in list_zip(file):
             if reason := why_unreadable(info):
@@ -55,16 +68,8 @@ def open_npz(path: str, options: SourceOptions) -> Source:
             else:
                 with unpack() as member:
                     array = read_npy_header(path, member, unpack)
-            if array.dtype.hasobject:
-                objects.append(f"{info.filename} in {path} {_OBJECTS}")
-            else:
-                arrays[info.filename.removesuffix(".npy")] = array
-    try:
-        source = StoredSource(path, arrays, options)
-    except NoImagesError as error:
-        raise NoImagesError(objects[0]) if objects else error from None
-    source.notices += [f"Left aside: {notice}" for notice in objects]
-    return source
+            arrays[info.filename.removesuffix(".npy")] = array
+    return arrays
 
 
 def describe_npy(path: str) -> StoredArray:

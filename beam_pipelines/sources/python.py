@@ -16,8 +16,8 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.identity import describe_code, digest
 from beam_pipelines.options import Options
 from beam_pipelines.sources.base import Entry, Source
-from beam_pipelines.sources.folder import read_file, unreadable
-from beam_pipelines.sources.folder_rules import shared_folder, size_fault
+from beam_pipelines.sources.folder import describe_file, read_file
+from beam_pipelines.sources.folder_rules import shared_folder
 from beam_pipelines.sources.spill import Spill
 from beam_pipelines.sources.stored_arrays import StoredArray, StoredSource
 from transforms.sample import Sample
@@ -66,6 +66,7 @@ class _SpilledArrays(StoredSource):
         self.spill = Spill()
         stored = {name: self._store(name, values) for name, values in arrays.items()}
         super().__init__("from_arrays", stored, options)
+        self.flags = ()  # It has keywords instead.
         self.files = ()  # The temporary file's name and time differ from run to run.
         shapes = [(array.shape, array.dtype.str) for array in stored.values()]
         self.fingerprint = digest([self.spill.digest(), shapes, dataclasses.astuple(options)])
@@ -140,11 +141,7 @@ class _Paths(_Listed):
         )
 
     def _entry(self, key: str, label: Any) -> Entry:
-        try:
-            stat = storage.stat(self.root + key)
-        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
-            return Entry(key, label, fault=unreadable("file", error))
-        return Entry(key, label, size=stat.size, stamp=stat.stamp, fault=size_fault(stat.size))
+        return describe_file(Entry(key, label), lambda: storage.stat(self.root + key))
 
 
 class _Extracted(_Listed):

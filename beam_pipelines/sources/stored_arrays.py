@@ -86,7 +86,7 @@ class StoredSource(ArraySource):
     @contextlib.contextmanager
     def open(self) -> Iterator[Mapping[str, Any]]:
         with contextlib.ExitStack() as stack:
-            yield {name: _Reader(array, stack) for name, array in self.stored.items()}
+            yield {name: ArrayReader(array, stack) for name, array in self.stored.items()}
 
     def partitions(self) -> Iterator[Partition]:
         # A checksum does not tell which rows are damaged, so the file is refused whole.
@@ -97,7 +97,7 @@ class StoredSource(ArraySource):
         return super().partitions()
 
 
-class _Reader:
+class ArrayReader:
     """A stored array that can be sliced. Its stream stays open, so that ascending slices cost one pass."""
 
     def __init__(self, array: StoredArray, stack: contextlib.ExitStack) -> None:

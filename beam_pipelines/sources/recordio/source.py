@@ -29,6 +29,8 @@ _END_OF_INDEX = (math.inf, "")
 class RecordIOSource(Source):
     """Partitions are byte ranges. A record with a label vector and no payload is an index, not a sample."""
 
+    flags = ("stored_labels",)
+
     def __init__(self, path: str, options: SourceOptions) -> None:
         self.path = path
         self.size = storage.stat(path).size

@@ -33,6 +33,11 @@ class Partition(NamedTuple):
 class ExampleSource(Source):
     """Files whose records follow one schema."""
 
+    flags: Sequence[str] = (
+        *("image_feature", "label_feature", "key_feature"),
+        *("axes", "image_shape", "pixel_range", "stored_labels"),
+    )
+
     def __init__(self, members: Sequence[RecordFile], schema: Schema) -> None:
         self.members = members
         self.schema = schema
@@ -91,7 +96,7 @@ class TFRecordSource(ExampleSource):
         if options.label_feature is not None and options.label_feature not in ("label", "image/class/label"):
             return
         if manifest:
-            self.class_names = class_names_of(manifest)
+            self.class_names, self.attribute_names = class_names_of(manifest), manifest.attribute_names
         elif first(records[0], self.schema.label, int) is not None and (listing := _labels_file(path)):
             self.class_names = read_class_names(listing)
             self.files = [*self.files, listing] if self.files else []

@@ -13,6 +13,7 @@ from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.labels import NOT_A_CLASS, are_classes, as_class
 from beam_pipelines.sources.npy_rows import NpyRows
+from beam_pipelines.sources.numpy_files import describe_npy
 from beam_pipelines.sources.tfrecords.framing import RecordFile
 from beam_pipelines.sources.tfrecords.schema import find_schema
 from beam_pipelines.sources.tfrecords.source import ExampleSource, Partition, first_records
@@ -23,6 +24,8 @@ LEVEL_NAME = re.compile(r"(?P<stem>.+)-r(?P<level>\d\d)\.tfrecords(?:(?P<shard>\
 
 class StyleGanSource(ExampleSource):
     """Keys are image numbers. Records of one level are all of one size, so an offset tells the number."""
+
+    flags = (*ExampleSource.flags, "resolution")
 
     def __init__(self, folder: str, options: SourceOptions) -> None:
         names = [found.name for found in storage.list_dir(folder) if not found.name.startswith(".")]
@@ -72,7 +75,7 @@ class StyleGanSource(ExampleSource):
         return self.labels is not None and entry.key.isdigit() and int(entry.key) < len(self.labels)
 
     def _take_labels(self, path: str, options: SourceOptions) -> None:
-        labels = NpyRows(path)
+        labels = NpyRows(describe_npy(path))
         self.files = [*self.files, path]
         if 0 in labels.shape:
             return

@@ -96,7 +96,7 @@ def test_a_missing_image_is_a_reject_and_a_change_is_noticed(tf, tmp_path, chang
     make_files(tmp_path / "faces", *KEYS[:9])
     path = write_index(tmp_path / "a.npz", embeddings=EMBEDDINGS)
     convert(path, tmp_path / "out")
-    assert rejects(tmp_path / "out") == {"0/9.jpg": "the listed file faces/0/9.jpg is missing"}
+    assert rejects(tmp_path / "out") == {"0/9.jpg": "cannot read the file: no such file or directory"}
     written = {one["key"]: one["embedding"] for one in tf_records(tf, tmp_path / "out")}
     assert written == {key: EMBEDDINGS[n].astype("<f4").tobytes() for n, key in enumerate(KEYS[:9])}
     if change == "image":
@@ -123,5 +123,5 @@ def test_wrong_arrays_are_named(tmp_path, arrays, message):
 def test_a_truncated_index_is_named(tmp_path):
     path = write_index(tmp_path / "a.npz")
     path.write_bytes(path.read_bytes()[:500])
-    with pytest.raises(UsageError, match=r"a\.npz is cut short or damaged"):
+    with pytest.raises(UsageError, match=r"a\.npz cannot be read as NPZ"):
         index_at(path)
