@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.labels.cells import as_label, as_number, is_blank, is_image_name, plain
-from beam_pipelines.labels.header import LABEL_TITLES, PATH_TITLES, SPLIT_TITLES
+from beam_pipelines.labels.header import LABEL_TITLES, PATH_TITLES, SPLIT_QUESTIONS, SPLIT_TITLES
 from beam_pipelines.options.labels import NONE, LabelOptions
 from beam_pipelines.sources.splits import is_split
 
@@ -55,6 +55,8 @@ def find_columns(path: str, header: list[str], rows: Sequence[list[str]], option
     single = (options.path_column, options.label_column, options.split_column)
     name, label, split = (next(iter(free.named([wanted] if wanted else [])), None) for wanted in single)
     landmarks, attributes = free.named(options.landmark_columns), free.named(options.attribute_columns)
+    if free.titled(PATH_TITLES):
+        _pass_over_addresses(free)
     if name is None and options.path_column != NONE:
         name = _find_names(free)
     if path.lower().endswith(".lst") and not header and name and len(free.titles) > 2:
@@ -126,6 +128,12 @@ def place_of(name: str, titles: Sequence[str]) -> int | None:
     return next((at for at, title in enumerate(titles) if name != NONE and plain(title) == plain(name)), None)
 
 
+def _pass_over_addresses(free: _FreeColumns) -> None:
+    """Where an image was downloaded from is neither its name nor its label."""
+    addresses = free.where(lambda values: all(value.startswith(("http://", "https://")) for value in values))
+    free.take([at for at in addresses if at not in free.titled(PATH_TITLES)])
+
+
 def _find_names(free: _FreeColumns) -> int | None:
     pictured = free.where(lambda values: sum(map(is_image_name, values)) * 2 > len(values))
     titled = free.titled(PATH_TITLES)
@@ -151,7 +159,8 @@ def _find_splits(free: _FreeColumns, path: str) -> int | None:
     ):
         found = free.left  # CelebA's, whose 0, 1 and 2 would pass for classes.
     return free.first(
-        [at for at in found if at not in free.titled(LABEL_TITLES)] or free.titled(SPLIT_TITLES)
+        [at for at in found if at not in free.titled(LABEL_TITLES)]
+        or free.titled((*SPLIT_TITLES, *SPLIT_QUESTIONS))
     )
 
 

@@ -18,6 +18,12 @@ LABEL_TITLES = (
     *("categoryid", "identity", "personid"),
 )
 SPLIT_TITLES = ("split", "partition", "subset", "set", "usage")
+SPLIT_QUESTIONS = {
+    **dict.fromkeys(("isval", "isvalid", "isvalidation"), ("train", "validation")),
+    **dict.fromkeys(("istrain", "istraining", "istrainingimage"), ("test", "train")),
+    "istest": ("train", "test"),
+}
+"""Titles of yes-or-no columns, with the split for no and for yes."""
 
 _MOST_TITLE_LINES = 12
 

@@ -26,6 +26,10 @@ Keys = Callable[[], Iterable[tuple[str, str]]]
 """Gives the path of its input and the key, for each sample."""
 
 
+class AmbiguousNameError(UsageError):
+    """A name fits several samples."""
+
+
 @dataclass(frozen=True)
 class Spelling:
     """What is ignored in the names."""
@@ -55,7 +59,7 @@ def match_names(path: str, names: Names, keys: Keys, samples: int) -> tuple[np.n
     if np.any(found == _AMBIGUOUS):
         name = next(itertools.islice(names(), int(np.argmax(found == _AMBIGUOUS)), None))
         fits = (f"{root}/{key}" for root, key in keys() if _stem(key) == _stem(name))
-        raise UsageError(
+        raise AmbiguousNameError(
             f"{path}: {name!r} fits several images, such as {' and '.join(itertools.islice(fits, 2))}. "
             "List the names with their folders and extensions, or narrow --input."
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import json
@@ -14,9 +15,9 @@ from beam_pipelines.errors import UsageError, suggestion
 from beam_pipelines.labels import structured, text
 from beam_pipelines.labels.cells import as_label, as_number, is_blank, plain
 from beam_pipelines.labels.columns import Columns, find_columns, place_of
-from beam_pipelines.labels.header import find_header, is_comment
+from beam_pipelines.labels.header import SPLIT_QUESTIONS, find_header, is_comment
 from beam_pipelines.options.labels import LabelOptions
-from beam_pipelines.sources.splits import is_split
+from beam_pipelines.sources.splits import is_split, split_in
 
 _TOTALS = ("Total", "TOTAL", "Grand Total", "Sum")
 _NUMBERED_SPLITS = {"0": "train", "1": "validation", "2": "test"}
@@ -41,6 +42,8 @@ class Table:
     skip: int
     columns: Columns
     notices: list[str]
+    split: str | None = None
+    """That of all its rows, where the file is one of several lists that are named after their splits."""
 
     def names(self) -> Iterator[str]:
         """The `name` of each of `rows`, found more quickly."""
@@ -49,12 +52,13 @@ class Table:
 
     def rows(self) -> Iterator[Row]:
         columns, label_of = self.columns, functools.lru_cache(1 << 16)(as_label)
+        answers = None if columns.split is None else SPLIT_QUESTIONS.get(plain(columns.titles[columns.split]))
         for line, cells in self._cells():
             yield Row(
                 line,
                 "" if columns.path is None else cells[columns.path],
                 None if columns.label is None else label_of(cells[columns.label]),
-                None if columns.split is None else _split(cells[columns.split]),
+                self.split if columns.split is None else _split(cells[columns.split], answers),
                 [self._number(line, cells, at) for at in columns.attributes],
                 [self._number(line, cells, at) for at in columns.landmarks],
             )
@@ -95,7 +99,7 @@ def open_tables(paths: Sequence[str], options: LabelOptions) -> list[Table]:
         if all(place_of(name, table.columns.titles) is None for table in tables):
             hint = suggestion(name, titles) or f" There are: {', '.join(titles[:12])}."
             raise UsageError(f"--{flag} {name}: there is no such column in {' or '.join(paths)}.{hint}")
-    return tables
+    return _with_splits_from_names(tables)
 
 
 def read_class_names(path: str, encoding: str | None) -> list[str]:
@@ -128,6 +132,19 @@ def own_label_file(path: str) -> str | None:
         return found if isinstance(json.loads(content)["labels"][0], list) else None
     except (ValueError, LookupError, TypeError):  # Other tools use the name too.
         return None
+
+
+def _with_splits_from_names(tables: list[Table]) -> list[Table]:
+    """A lone `train.csv` says nothing, but beside `val.csv` it does."""
+    splits = [
+        split_in(storage.basename(table.path)) if table.columns.split is None else None for table in tables
+    ]
+    if len({split.lower() for split in splits if split}) < 2:
+        return tables
+    return [
+        dataclasses.replace(table, split=split and split.lower())
+        for table, split in zip(tables, splits, strict=True)
+    ]
 
 
 def _open_table(path: str, options: LabelOptions) -> Table:
@@ -170,8 +187,10 @@ def _require_file(path: str) -> None:
         raise UsageError(f"There is no file {path}.")
 
 
-def _split(cell: str) -> str | None:
-    """`Train` and `train` are one split."""
+def _split(cell: str, answers: tuple[str, str] | None) -> str | None:
+    """`Train` and `train` are one split. `answers` are those for no and yes, if the title is a question."""
+    if answers and (truth := as_number(cell)) in (0, 1):
+        return answers[bool(truth)]
     return (
         None if is_blank(cell) else plain(cell) if is_split(plain(cell)) else _NUMBERED_SPLITS.get(cell, cell)
     )

@@ -18,6 +18,7 @@ from beam_pipelines.progress import begin_stage
 from beam_pipelines.stages.plan.census import Census, take_census
 from beam_pipelines.stages.plan.decide import Plan, decide
 from beam_pipelines.stages.plan.listed import Listed, join_tables, label_by_pattern
+from beam_pipelines.stages.plan.splits import source_splits
 from beam_pipelines.stages.plan.tasks import KeyFinder, Task, cut_tasks, write_rows
 from beam_pipelines.stages.runs import covered_positions
 from beam_pipelines.stages.scan import Scan, scans_digest
@@ -46,7 +47,7 @@ def plan_tasks(scans: Iterable[Scan], job: Job) -> Iterator[Task]:
     _keep_only_work_on(listing, job)
     census = take_census(storage.concurrently(work.load, pages, at=job.work.folder))
     missing = job.work.new_scratch("missing")
-    listed = _read_labels(job, pages, len(census), missing)
+    listed = _read_labels(job, pages, census, missing)
     plan, assignments = decide(
         census, listed, job.inputs, job.options, functools.partial(_key, pages, census)
     )
@@ -63,14 +64,15 @@ def load_plan(job: Job) -> SavedPlan:
     return work.load(job.work.scratch("plan"))
 
 
-def _read_labels(job: Job, pages: Sequence[str], samples: int, missing: str) -> Listed:
+def _read_labels(job: Job, pages: Sequence[str], census: Census, missing: str) -> Listed:
     def keys() -> Iterator[tuple[str, str]]:
         for page in storage.concurrently(work.load, pages, at=job.work.folder):
             yield from zip(itertools.repeat(job.inputs[page.input].path), page.columns.keys)
 
     options = job.options.labels
+    splits = source_splits(census, [found.split for found in job.inputs], None)
     with storage.publish(missing) as file:
-        listed = join_tables(open_tables(label_files(job.inputs, options), options), keys, samples, file)
+        listed = join_tables(open_tables(label_files(job.inputs, options), options), keys, splits, file)
     if options.label_regex:
         label_by_pattern(listed, options.label_regex, keys)
     return listed

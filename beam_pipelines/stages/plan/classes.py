@@ -17,14 +17,13 @@ from beam_pipelines.inputs import Input
 from beam_pipelines.labels.table import read_class_names
 from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.stages.plan.census import Coded
+from beam_pipelines.stages.plan.folder_labels import Label, tidy_folders
 
 NO_LABEL = np.iinfo(np.int64).min
 
 # Where more ids than this go unused, labels are identifiers, and listing a name for each would be absurd.
 _MOST_UNUSED_IDS = 100_000
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
-
-Label = tuple[int, int | str | None]
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Classes:
 def assign_classes(labels: Coded, splits: Coded, inputs: Sequence[Input], options: LabelOptions) -> Classes:
     if options.no_labels:
         return Classes(np.full(len(labels.codes), NO_LABEL), 0, [])
-    values = _tidy_folders(labels, splits, inputs, options.label_depth)
+    values = tidy_folders(labels, splits, inputs, options.label_depth)
     listed = {tuple(found.source.class_names or ()) for found in inputs}
     names = list(listed.pop()) if len(listed) == 1 and options.overlapping_labels != "offset" else []
     if not names:  # The inputs do not agree on ids, so those that can name their classes do.
@@ -63,7 +62,8 @@ def assign_classes(labels: Coded, splits: Coded, inputs: Sequence[Input], option
 
 def listed_classes(labels: Coded) -> Classes:
     """Of labels that a file or a pattern gives, which mean the same in every input."""
-    if any(isinstance(label, str) for label in labels.values):
+    are_signs = set(labels.values) - {None} == {-1, 1}  # As in CelebA. To readers, -1 would mean no label.
+    if are_signs or any(isinstance(label, str) for label in labels.values):
         return _classes(labels.codes, *_rank([(0, label) for label in labels.values]))
     return _classes(labels.codes, [NO_LABEL if label is None else label for label in labels.values], [])
 
@@ -106,6 +106,8 @@ def class_notices(classes: Classes, splits: Coded) -> Iterator[str]:
     if len(classes.names) < classes.count:
         yield f"Labels reach {classes.count - 1:,} but few are used, so the manifest lists no class names."
     folders = {part for name in classes.names if "/" in name for part in name.split("/")[:-1]}
+    if len(classes.names) <= 3:  # `train_images` and `test_images`, but not `train_station` among many.
+        folders |= {name for name in classes.names if "/" not in name}
     if len(named := sorted(filter(_SPLIT_FOLDER.search, folders))) > 1:
         yield (
             f"The folders {' and '.join(named[:3])} became parts of class names. If they are splits, give "
@@ -130,40 +132,6 @@ def _classes(codes: np.ndarray, ids: list[int], names: list[str]) -> Classes:
     if count <= max(len(names), 2 * len(ids) + _MOST_UNUSED_IDS):
         names += map(str, range(len(names), count))
     return Classes(np.array(ids, np.int64)[codes], count, names, named)
-
-
-def _tidy_folders(labels: Coded, splits: Coded, inputs: Sequence[Input], depth: int | None) -> list[Label]:
-    """Applies --label_depth, and drops a last part that is the same in every class (`n01/images`)."""
-    if not any(found.source.labels_are_folders for found in inputs):
-        return labels.values
-    fillers = _shared_last_parts(labels.values, least=1)
-    for code in range(len(splits.values)):
-        used = np.flatnonzero(np.bincount(labels.codes[splits.codes == code])).tolist()
-        fillers |= _shared_last_parts([labels.values[number] for number in used], least=2)
-
-    def tidy(input: int, label: int | str | None) -> int | str | None:
-        if not inputs[input].source.labels_are_folders or not isinstance(label, str):
-            return label
-        parts = label.split("/")
-        kept = (parts[:-1] if (input, parts[-1]) in fillers else parts)[:depth]
-        # macOS spells accents in file names differently, and a class must not split over that.
-        return unicodedata.normalize("NFC", "/".join(kept)) or None
-
-    return [(input, tidy(input, label)) for input, label in labels.values]
-
-
-def _shared_last_parts(values: list[Label], least: int) -> set[tuple[int, str]]:
-    """Each input that has `least` folders or more, all ending in one subfolder, with that one's name."""
-    folders: dict[int, list[str]] = defaultdict(list)
-    for input, label in values:
-        if isinstance(label, str):
-            folders[input].append(label)
-    shared = set()
-    for input, names in folders.items():
-        last_parts = {name.rpartition("/")[2] for name in names}
-        if len(last_parts) == 1 and len(names) >= least and any("/" in name for name in names):
-            shared.add((input, last_parts.pop()))
-    return shared
 
 
 def _name_of(label: int | str | None, found: Input) -> int | str | None:

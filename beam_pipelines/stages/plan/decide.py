@@ -26,6 +26,7 @@ from beam_pipelines.stages.plan.order import arrange, form_batches, group_leader
 from beam_pipelines.stages.plan.pool import Pool
 from beam_pipelines.stages.plan.selection import select
 from beam_pipelines.stages.plan.splits import is_training, make_splits, source_splits
+from beam_pipelines.stages.plan.unused import unused_flag_notices
 
 UNLABELLED = -1
 
@@ -74,10 +75,12 @@ def decide(
     splits = source_splits(census, [found.split for found in inputs], listed.splits)
     classes = _classes(census, listed, splits, inputs, options)
     notices = [notice for found in inputs for notice in found.source.notices] + listed.notices
-    notices += class_notices(classes, splits)
+    notices += [*class_notices(classes, splits), *unused_flag_notices(inputs, options)]
+    attribute_names = listed.attribute_names or _own_attribute_names(inputs, notices)
     pool = Pool(ids, group_leaders(census.groups), classes.ids, options.run.seed)
+    test_sets = _named_and_unlabelled(splits, classes, inputs)
     for rule, rows in listed.unlisted.items():
-        pool.drop(rule, rows)
+        pool.drop(rule, rows & ~test_sets)
     if classes.others is not None:
         pool.drop("--class_file", classes.others)
     if census.contents is not None:
@@ -104,7 +107,7 @@ def decide(
         splits=ranges,
         num_classes=classes.count,
         classes=classes.names,
-        attribute_names=listed.attribute_names,
+        attribute_names=attribute_names,
         filtered_by=pool.filtered_by,
         notices=notices,
     )
@@ -121,6 +124,23 @@ def _classes(
     else:
         classes = listed_classes(listed.labels)
     return fix_classes(classes, options.labels) if options.labels.class_file else classes
+
+
+def _own_attribute_names(inputs: Sequence[Input], notices: list[str]) -> list[str]:
+    lists = {tuple(found.source.attribute_names) for found in inputs}
+    if len(lists) == 1:
+        return list(lists.pop())
+    notices.append(
+        "The inputs name their attributes differently. Records keep their own; the manifest names none."
+    )
+    return []
+
+
+def _named_and_unlabelled(splits: Coded, classes: Classes, inputs: Sequence[Input]) -> np.ndarray:
+    """A mask of the splits that the user asked for by name, and in which no label is known."""
+    named = {found.split for found in inputs} if classes.count else set()
+    labelled = set(np.unique(splits.codes[classes.ids != NO_LABEL]).tolist()) if named - {None} else set()
+    return splits.where([name in named and code not in labelled for code, name in enumerate(splits.values)])
 
 
 def _lay_out(

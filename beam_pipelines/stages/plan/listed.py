@@ -8,14 +8,14 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO
 
 import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.labels.matching import MISSING, Keys, Spelling, match_names
+from beam_pipelines.labels.matching import MISSING, AmbiguousNameError, Keys, Spelling, match_names
 from beam_pipelines.labels.table import Row, Table
 from beam_pipelines.stages.plan.census import Coded
 
@@ -39,21 +39,30 @@ class Listed:
     notices: list[str] = field(default_factory=list)
 
 
-def join_tables(tables: Sequence[Table], keys: Keys, samples: int, missing: IO[bytes]) -> Listed:
+def join_tables(tables: Sequence[Table], keys: Keys, own_splits: Coded, missing: IO[bytes]) -> Listed:
     """Files with the same columns continue each other, and a sample needs a row in each kind of file.
 
     The key and reason of each listed file that the input lacks go to `missing`, as a line of JSON.
     """
+    samples, kinds = len(own_splits.codes), _kinds(tables)
     listed, labels, splits = Listed(), _Column(samples, "labels"), _Column(samples, "splits")
     names = listed.attribute_names = list(dict.fromkeys(itertools.chain(*map(_attribute_names, tables))))
     attributes = _Numbers(samples, len(names), "attributes")
     landmarks = _Numbers(samples, 10 * any(table.columns.landmarks for table in tables), "landmarks")
     seen: dict[Hashable, np.ndarray] = defaultdict(lambda: np.zeros(samples, bool))
     reported: set[int] = set()
-    for table in tables:
+    for table, kind in zip(tables, kinds, strict=True):
         listed.notices += table.notices
-        found = _match(table, keys, samples, listed.notices)
-        seen[_kind(table)][found[found != MISSING]] = True
+        # `val.txt` is also the list of a split `validation`, which keeps its name.
+        homes = [name for name in own_splits.values if table.split and name.lower()[:3] == table.split[:3]]
+        at_home = own_splits.where([name in homes for name in own_splits.values])
+        table = replace(table, split=homes[0]) if homes else table
+        found = _match(table, keys, at_home, listed.notices)
+        seen[kind][found[found != MISSING]] = True
+        if table.split and not at_home[found[found != MISSING]].all():
+            listed.notices.append(
+                f"Took {storage.basename(table.path)} for a list of the split {table.split}."
+            )
         places, stream = [names.index(name) for name in _attribute_names(table)], table.rows()
         for start in range(0, len(found), _ROWS_A_STEP):
             at = found[start : start + _ROWS_A_STEP]
@@ -73,11 +82,15 @@ def join_tables(tables: Sequence[Table], keys: Keys, samples: int, missing: IO[b
                 ) from None
     listed.notices += _mixed_labels(labels.coded().values)
     for kind, has_row in seen.items():
-        files = " or ".join(storage.basename(table.path) for table in tables if _kind(table) == kind)
+        files = " or ".join(
+            storage.basename(table.path) for table, its in zip(tables, kinds, strict=True) if its == kind
+        )
         rule = f"having no row in {files}"
         listed.unlisted[rule] = listed.unlisted.get(rule, False) | ~has_row
     listed.labels = labels.coded() if any(table.columns.label is not None for table in tables) else None
-    listed.splits = splits.coded() if any(table.columns.split is not None for table in tables) else None
+    listed.splits = (
+        splits.coded() if any(table.split or table.columns.split is not None for table in tables) else None
+    )
     listed.attributes, listed.landmarks, listed.missing = (
         attributes.filled(),
         landmarks.filled(),
@@ -145,7 +158,13 @@ class _Numbers:
         return self._table if self._table.size else None
 
 
-def _match(table: Table, keys: Keys, samples: int, notices: list[str]) -> np.ndarray:
+def _match(table: Table, keys: Keys, at_home: np.ndarray, notices: list[str]) -> np.ndarray:
+    """`at_home` marks the samples of the table's own split, which win where a name fits several."""
+
+    def keys_at_home() -> Iterator[tuple[str, str]]:
+        return (key if wanted else ("", "\0") for key, wanted in zip(keys(), at_home, strict=True))
+
+    samples = len(at_home)
     if table.columns.path is None:
         if (rows := sum(1 for _ in table.names())) != samples:
             raise UsageError(
@@ -153,7 +172,12 @@ def _match(table: Table, keys: Keys, samples: int, notices: list[str]) -> np.nda
                 "them by. If it has one, give --path_column."
             )
         return np.arange(samples)
-    found, spelling = match_names(table.path, table.names, keys, samples)
+    try:
+        found, spelling = match_names(table.path, table.names, keys, samples)
+    except AmbiguousNameError:
+        if not at_home.any():
+            raise
+        found, spelling = match_names(table.path, table.names, keys_at_home, samples)
     if ignored := spelling.describe():
         notices.append(f"The names in {storage.basename(table.path)} were matched ignoring {ignored}.")
     return found
@@ -178,6 +202,16 @@ def _attribute_names(table: Table) -> list[str]:
     """Unique in the file, so that two columns with one title do not fall together."""
     titles = [table.columns.titles[at] for at in table.columns.attributes]
     return [f"{title} {at + 1}" if title in titles[:at] else title for at, title in enumerate(titles)]
+
+
+def _kinds(tables: Sequence[Table]) -> list[Hashable]:
+    """The only list of a split continues those of the others, even if it has no labels, as a test set's."""
+    splits = [table.split for table in tables]
+    has_labels = any(table.split and table.columns.label is not None for table in tables)
+    return [
+        "labels" if has_labels and table.split and splits.count(table.split) == 1 else _kind(table)
+        for table in tables
+    ]
 
 
 def _kind(table: Table) -> Hashable:
