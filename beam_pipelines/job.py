@@ -21,6 +21,7 @@ from beam_pipelines.manifest import Manifest
 from beam_pipelines.options import Options
 from beam_pipelines.options.images import ImageOptions
 from beam_pipelines.output_sizes import output_sizes
+from beam_pipelines.resharding import keeps_images, refuse_views_of_views
 from beam_pipelines.survey import image_sizes
 from beam_pipelines.teaching import FoundTeacher, find_teacher
 from beam_pipelines.work import STATE_FOLDER, Work, state_path
@@ -28,7 +29,7 @@ from transforms.decoding import Decoding
 from transforms.encoding import Encoding
 from transforms.errors import SetupError
 from transforms.recipe import Recipe
-from transforms.steps import image_steps
+from transforms.steps import KeptEncoding, image_steps
 from transforms.teachers import Teacher
 
 
@@ -76,6 +77,9 @@ def make_job(options: Options, steps: Sequence[Any] = ()) -> Job:
             recipe = recipe.resolved(image_sizes([found.source for found in inputs]))
     except SetupError as error:
         raise UsageError(str(error)) from None
+    refuse_views_of_views(inputs, options)
+    if not steps and keeps_images(inputs, options):
+        encoding = KeptEncoding(check=encoding.check)
     # The user's own steps may change the size.
     sizes = output_sizes(recipe, [found.source for found in inputs]) if rules.one_size and not steps else []
     layout.prepare(options, usual_size(options.shards.layout, rules, sizes))

@@ -20,6 +20,10 @@ from transforms.recipe import Recipe
 from transforms.sample import Sample
 
 
+class KeptEncoding(Encoding):
+    """For samples that come from records: they are stored as they are, whatever their format."""
+
+
 def image_steps(
     recipe: Recipe,
     decoding: Decoding,
@@ -35,6 +39,8 @@ def image_steps(
             f"{encoding.format.upper()} cannot hold {'alpha' if decoding.channels == 4 else 'grey'}: "
             "use --encoding png, or --channels 3."
         )
+    if isinstance(encoding, KeptEncoding):
+        return [("Encode", EncodeStep(encoding))]
     return [
         ("Decode", DecodeStep(decoding, lazy=True)),
         *recipe_steps(recipe, seed, views, clean_view, decoding.max_pixels),
@@ -189,6 +195,10 @@ class EncodeStep(Step):
     encoding: Encoding
 
     def run(self, sample: Sample) -> Sample:
+        if isinstance(self.encoding, KeptEncoding) and sample.picture is None and sample.format:
+            if self.encoding.check == "decode":
+                DecodeStep(Decoding()).run(sample)
+            return sample
         if sample.picture is None:
             sample = DecodeStep(Decoding(), lazy=True).run(sample)
         picture = sample.picture

@@ -39,7 +39,7 @@ def commit(receipts: Iterable[Receipt], job: Job) -> None:
     output = job.work.output
     if job.work.is_open() and not storage.exists(_journal_path(output)):
         manifest = _with_shards(work.load(job.work.scratch("manifest")), list(receipts), job.work)
-        manifest = dataclasses.replace(manifest, teacher=describe_teacher(job))
+        manifest = dataclasses.replace(manifest, teacher=describe_teacher(job) or manifest.teacher)
         if job.original:
             manifest = with_history(manifest, job.original)
         staging = job.work.staging

@@ -21,6 +21,7 @@ from beam_pipelines.layouts.base import Shard
 from beam_pipelines.manifest import FORMAT_VERSION, REJECTS, EmbeddingInfo, FileInfo, Manifest, SplitInfo
 from beam_pipelines.options.shards import BATCH_ORDERS, ShardOptions
 from beam_pipelines.progress import begin_stage
+from beam_pipelines.resharding import with_inherited
 from beam_pipelines.stages.assemble import Assembly
 from beam_pipelines.stages.gather import SLOT, locate
 from beam_pipelines.stages.plan import SavedPlan, load_plan
@@ -93,6 +94,7 @@ def tally(job: Job) -> Iterator[Assembly]:
         classes=plan.classes,
         attribute_names=plan.attribute_names,
     )
+    manifest = with_inherited(manifest, job.inputs)
     _enforce_limits(job, manifest, rejects)
     assemblies = _write_slots(job, saved, outcomes, manifest)
     splits = {assembly.shard.split: SplitInfo(assembly.shard.split_records, []) for assembly in assemblies}
@@ -214,7 +216,7 @@ def _write_slots(job: Job, saved: SavedPlan, outcomes: _Outcomes, manifest: Mani
                     records=stop - start,
                     split_records=bounds[-1],
                     num_classes=plan.num_classes,
-                    recipe=str(job.recipe),
+                    recipe=manifest.recipe,
                     seed=job.options.run.seed,
                     header=manifest.header,
                     embedding=manifest.embedding,

@@ -12,7 +12,9 @@ from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.layouts.base import Placed, ShardReader
 from beam_pipelines.manifest import MANIFEST, Manifest, read_manifest
+from beam_pipelines.record import Record
 from beam_pipelines.sources.base import Entry, Source
+from beam_pipelines.sources.pairs import PairsSource
 from transforms.sample import Origin, Sample
 
 PARTITION_BYTES = 32 << 20
@@ -28,7 +30,7 @@ class Partition(NamedTuple):
 
 
 class DatasetSource(Source):
-    """An entry's offset is its record's number in the shard. The views of one image are a group."""
+    """An entry's offset is its record's number in the shard. An image's views, or a pair, are a group."""
 
     has_splits = True
     _last: tuple[tuple[str, int], ShardReader] | None = None
@@ -37,6 +39,8 @@ class DatasetSource(Source):
         self.root = root
         self.manifest = manifest
         self.class_names = class_names_of(manifest)
+        self.attribute_names = manifest.attribute_names
+        self.ordered = self._has_pairs = tuple(manifest.classes) == PairsSource.class_names
         shards = [shard for split in manifest.splits.values() for shard in split.shards]
         names = [MANIFEST, *(part.file for shard in shards for part in (shard, *shard.companions))]
         self.files = [storage.join(root, name) for name in names]
@@ -65,7 +69,7 @@ class DatasetSource(Source):
                 yield Entry(f"{reader.shard.file}@{number}", split=split, offset=number, fault=str(found))
             else:
                 record = found.record
-                group = None if record.view is None else group_of(record.key)
+                group = self._group(record)
                 yield Entry(record.key, record.label, split, number, len(record.image), group=group)
 
     def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
@@ -82,6 +86,12 @@ class DatasetSource(Source):
             for number, found in enumerate(reader.read(start, entries[stop - 1].offset + 1), start):
                 if number in keys:
                     yield _sample(keys[number], found, path)
+
+    def _group(self, record: Record) -> int | None:
+        prefix, _, number = record.key.rpartition("/")
+        if self._has_pairs and number.isdecimal():
+            return group_of(f"{prefix}/{int(number) // 2}")
+        return None if record.view is None else group_of(record.key)
 
     def _reader(self, partition: Partition) -> ShardReader:
         """Keeps the last one, whose index may have millions of lines."""
