@@ -19,8 +19,8 @@ if __name__ == "__main__":
     from guard import allow_only_loopback
 
     refused = allow_only_loopback(setattr)
-    from apache_beam.portability.api.beam_runner_api_pb2 import Pipeline
+    from apache_beam.portability.api import beam_runner_api_pb2
 
-    run_graph(Pipeline.FromString(Path(sys.argv[1]).read_bytes()))
+    run_graph(beam_runner_api_pb2.Pipeline.FromString(Path(sys.argv[1]).read_bytes()))
     print(sys.modules["beam_pipelines"].__file__)
     sys.exit(f"Tried to reach {refused}" if refused else 0)
