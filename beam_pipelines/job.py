@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import fnmatch
+import os
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +24,7 @@ from beam_pipelines.options import Options
 from beam_pipelines.options.images import ImageOptions
 from beam_pipelines.output_sizes import output_sizes
 from beam_pipelines.resharding import keeps_images, refuse_views_of_views
+from beam_pipelines.stages.commit import earlier_names
 from beam_pipelines.survey import image_sizes
 from beam_pipelines.teaching import FoundTeacher, find_teacher
 from beam_pipelines.work import STATE_FOLDER, Work, state_path
@@ -72,6 +75,7 @@ def make_job(options: Options, steps: Sequence[Any] = ()) -> Job:
     try:
         recipe, decoding, encoding = image_settings(options.images)
         inputs = open_inputs(options)
+        _refuse_replacing(inputs, run.output)
         found_teacher = find_teacher(options.teacher)
         if recipe.needs_survey:
             recipe = recipe.resolved(image_sizes([found.source for found in inputs]))
@@ -90,6 +94,19 @@ def make_job(options: Options, steps: Sequence[Any] = ()) -> Job:
         folder = state_path(run.output, f"work-{digest([identity])}")
     work = Work(run.output, folder, uuid.uuid4().hex, identity)
     return Job(options, inputs, recipe, decoding, encoding, layout, work, found_teacher, files_digest(inputs))
+
+
+def _refuse_replacing(inputs: Sequence[Input], output: str) -> None:
+    """An input may lie inside the output, but not among the files that --overwrite would remove."""
+    real = os.path.realpath if storage.is_local(output) else str
+    for found in inputs:
+        if not found.from_python and (path := real(found.path)).startswith(root := f"{real(output)}/"):
+            part = path.removeprefix(root)
+            if any(
+                f"{name}/".startswith(f"{part}/") or fnmatch.fnmatch(name, part)
+                for name in earlier_names(output)
+            ):
+                raise UsageError(f"{found.path} is part of the dataset in {output}. Choose another --output.")
 
 
 def image_settings(options: ImageOptions) -> tuple[Recipe, Decoding, Encoding]:

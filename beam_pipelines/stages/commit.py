@@ -44,7 +44,7 @@ def commit(receipts: Iterable[Receipt], job: Job) -> None:
             manifest = with_history(manifest, job.original)
         staging = job.work.staging
         manifest.files.extend(job.layout.describe(manifest, staging))
-        old = _earlier_names(output)
+        old = earlier_names(output)
         new = {*(file.file for file in manifest.all_files()), *_loose_names(staging.folder, manifest)}
         refuse_foreign_files(output, new, ours=old)
         if warning := stray_warning(output, manifest, ours=old | new):
@@ -94,7 +94,7 @@ def refuse_foreign_files(output: str, names: Iterable[str], ours: set[str]) -> N
             )
 
 
-def _earlier_names(output: str) -> set[str]:
+def earlier_names(output: str) -> set[str]:
     """The files of the dataset being replaced. Those whose listing is damaged are no longer known as ours."""
     if not storage.exists(storage.join(output, MANIFEST)):
         return set()

@@ -45,6 +45,16 @@ def test_a_file_that_a_glob_would_take_is_pointed_out_and_kept(tmp_path, capsys,
     assert (folder / name).read_bytes() == b"mine"
 
 
+@pytest.mark.parametrize(
+    ("layout", "part"), [("distill", "images/train"), ("png_pyramid", "train/16"), ("default", "train-*")]
+)
+def test_overwrite_never_removes_its_own_input(tmp_path, layout, part):
+    before = contents(write(Packed(), tmp_path, layout))
+    with pytest.raises(UsageError, match="is part of the dataset"):
+        write(tmp_path / part, tmp_path, "default", overwrite=True)
+    assert contents(tmp_path) == before
+
+
 def test_the_shards_being_replaced_are_no_strays(tmp_path):
     write(Packed(), tmp_path, "default", num_shards=3)
     write(Packed(), tmp_path, "default", num_shards=2, overwrite=True)
