@@ -49,6 +49,8 @@ class Job:
     work: Work
     found_teacher: FoundTeacher | None = None
     files_at_launch: str = ""
+    only_flags: bool = False
+    """No step or pipeline of the user's own takes part, so the flags say all that happens to a sample."""
     fatal: frozenset[int] = frozenset()
     """The positions of samples that crash a worker."""
 
@@ -64,8 +66,11 @@ class Job:
         return source.manifest if isinstance(source, KeptRecords) else None
 
 
-def make_job(options: Options, steps: Sequence[Any] = ()) -> Job:
-    """Runs the cheap checks, and writes nothing. `steps` are the user's own, and count in its identity."""
+def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
+    """Runs the cheap checks, and writes nothing.
+
+    `steps` are the user's own, and count in its identity. None stands for a pipeline that we do not build.
+    """
     run = options.run
     if not run.input or not run.output:
         raise UsageError("Give --input PATH and --output DIR. See beam-pipelines convert --help.")
@@ -87,13 +92,14 @@ def make_job(options: Options, steps: Sequence[Any] = ()) -> Job:
     # The user's own steps may change the size.
     sizes = output_sizes(recipe, [found.source for found in inputs]) if rules.one_size and not steps else []
     layout.prepare(options, usual_size(options.shards.layout, rules, sizes))
-    identity = identify(options, inputs, steps, found_teacher)
+    identity = identify(options, inputs, steps or (), found_teacher)
     if run.work_dir:  # Hidden, so that it is no part of an input around it.
         folder = storage.join(run.work_dir, f"{STATE_FOLDER}-{digest([run.output, identity])}")
     else:
         folder = state_path(run.output, f"work-{digest([identity])}")
     work = Work(run.output, folder, uuid.uuid4().hex, identity)
-    return Job(options, inputs, recipe, decoding, encoding, layout, work, found_teacher, files_digest(inputs))
+    files, only_flags = files_digest(inputs), steps is not None and not steps
+    return Job(options, inputs, recipe, decoding, encoding, layout, work, found_teacher, files, only_flags)
 
 
 def _refuse_replacing(inputs: Sequence[Input], output: str) -> None:

@@ -59,7 +59,7 @@ def try_teacher(job: Job, processes: int | None) -> tuple[Teacher, str]:
     # The machine that submits a job need not have the GPU that its workers will.
     tried = teacher if processes else teacher.replace(device="cpu")
     sizes = output_sizes(job.recipe, sources=())
-    if not sizes or "steps" in job.work.identity.flags:  # The user's own steps may change the size.
+    if not (sizes and job.only_flags):  # The user's own steps may change the size.
         sizes += USUAL_SIZES
     # A framework in this process would keep it from forking its workers, and hold memory that they need.
     # The only worker is this process, though, and keeps the model that the probe loads.

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from beam_pipelines import storage, tfrecord, work
+from beam_pipelines.doubts import doubts
 from beam_pipelines.errors import JobError, UsageError
 from beam_pipelines.identity import files_digest
 from beam_pipelines.job import Job
@@ -95,6 +96,7 @@ def tally(job: Job) -> Iterator[Assembly]:
         attribute_names=plan.attribute_names,
     )
     manifest = with_inherited(manifest, job.inputs)
+    manifest.notices.extend(doubts(job, plan.splits, manifest.embedding is not None))
     _enforce_limits(job, manifest, rejects)
     assemblies = _write_slots(job, saved, outcomes, manifest)
     splits = {assembly.shard.split: SplitInfo(assembly.shard.split_records, []) for assembly in assemblies}

@@ -40,6 +40,17 @@ def neighbours(records):
     return sum(one["key"] == other["key"] for one, other in itertools.pairwise(records))
 
 
+def test_views_that_cannot_differ_get_a_notice(photos, tmp_path):
+    (notice,) = convert(photos, tmp_path / "same", views=2, size=8).notices
+    assert "2 views of each image are identical" in notice
+    assert not convert(photos, tmp_path / "own", views=2, steps=[lambda sample: sample]).notices
+
+
+def test_random_ops_without_a_training_split_get_a_notice(photos, tmp_path):
+    (notice,) = convert({"faces": photos}, tmp_path, ops="flip").notices
+    assert notice.startswith("Nothing was augmented")
+
+
 def test_training_images_get_views_apart_and_validation_images_one_middle(tf, photos, tmp_path):
     convert(photos, tmp_path, split="train=0.8,validation=0.2", clean_view=True, **FLAGS)
     train, validation = tf_records(tf, tmp_path), tf_records(tf, tmp_path, "validation")

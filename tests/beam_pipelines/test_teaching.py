@@ -186,6 +186,35 @@ def test_a_model_that_crashes_the_probe_is_reported(photos, tmp_path, capsys):
     assert "died (status 7)" in capsys.readouterr().err
 
 
+def test_the_trial_run_is_at_the_size_that_the_recipe_gives(photos, tmp_path):
+    def only_12_wide(batch):
+        return batch[:, 0, :, 0] @ np.eye(12)
+
+    assert convert(photos, tmp_path / "out", ops="resize(12, 9)", teacher=only_12_wide).embedding.size == 12
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda batch: (batch - batch.mean()).mean(axis=(1, 2)),
+        lambda batch: batch * np.random.default_rng().integers(2, size=batch.shape),
+    ],
+    ids=["batch statistics", "dropout"],
+)
+def test_a_teacher_in_training_mode_gets_a_notice(photos, tmp_path, model):
+    (notice,) = convert(photos, tmp_path / "out", size=8, teacher=model).notices
+    assert "saved in training mode" in notice
+
+
+def test_embeddings_that_are_passed_on_get_a_notice_if_stale(photos, tmp_path):
+    old = convert(photos, tmp_path / "old", size=16, teacher=models.corners)
+    same = convert(tmp_path / "old", tmp_path / "same", ops="min_size(4)", encoding="png")
+    assert old.notices == same.notices == []
+    (notice,) = convert(tmp_path / "old", tmp_path / "stale", ops="flip").notices
+    assert "as they were before --ops" in notice
+    assert not convert(tmp_path / "old", tmp_path / "fresh", ops="flip", teacher=models.corners).notices
+
+
 class TestEmbedCommand:
     @pytest.mark.parametrize(
         "flags",
@@ -218,6 +247,18 @@ class TestEmbedCommand:
         after = open_dataset(new).manifest
         for name in ("classes", "num_classes", "recipe", "seed", "views", "header"):
             assert getattr(after, name) == getattr(before, name)
+
+    def test_keeps_the_compression(self, photos, tmp_path):
+        convert(photos, tmp_path / "old", compression="gzip")
+        job = "embed", "--input", tmp_path / "old", "--output", tmp_path / "new"
+        assert command(*job, "--teacher", f"{MODELS}:corners") == 0
+        assert (tmp_path / "new/train-00000-of-00001.tfrecord.gz").read_bytes().startswith(b"\x1f\x8b")
+
+    def test_says_what_to_do_with_a_layout_that_holds_no_embeddings(self, photos, tmp_path, capsys):
+        convert(photos, tmp_path / "old", layout="imagenet")
+        job = "embed", "--input", tmp_path / "old", "--output", tmp_path / "new"
+        assert command(*job, "--teacher", f"{MODELS}:corners") == 2
+        assert "Give it to convert, with --teacher" in capsys.readouterr().err
 
     def test_rebalances_the_shards_after_rejects(self, photos, tmp_path):
         convert(photos, tmp_path / "old", num_shards=3)
