@@ -89,8 +89,9 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     refuse_views_of_views(inputs, options)
     if not steps and keeps_images(inputs, options):
         encoding = KeptEncoding(check=encoding.check)
+    only_flags = steps is not None and not steps
     # The user's own steps may change the size.
-    sizes = output_sizes(recipe, [found.source for found in inputs]) if rules.one_size and not steps else []
+    sizes = output_sizes(recipe, [found.source for found in inputs]) if rules.one_size and only_flags else []
     layout.prepare(options, usual_size(options.shards.layout, rules, sizes))
     identity = identify(options, inputs, steps or (), found_teacher)
     if run.work_dir:  # Hidden, so that it is no part of an input around it.
@@ -98,7 +99,7 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     else:
         folder = state_path(run.output, f"work-{digest([identity])}")
     work = Work(run.output, folder, uuid.uuid4().hex, identity)
-    files, only_flags = files_digest(inputs), steps is not None and not steps
+    files = files_digest(inputs)
     return Job(options, inputs, recipe, decoding, encoding, layout, work, found_teacher, files, only_flags)
 
 

@@ -5,9 +5,11 @@ import io
 import numpy as np
 from PIL import Image
 
+from beam_pipelines.job import make_job
+from beam_pipelines.options import Options
 from beam_pipelines.output import claim_output
 from beam_pipelines.sources.base import Entry
-from tests.beam_pipelines.stages.by_hand import job_for, run_stages
+from tests.beam_pipelines.stages.by_hand import run_stages
 from tests.inputs import Listed, image_bytes
 from transforms.sample import Sample
 
@@ -42,7 +44,8 @@ class Packed(Listed):
 
 def write(input, output, layout, **flags):
     """The whole job without Beam, in source order unless told otherwise."""
-    job = job_for(input, output, layout=layout, **{"order": "source"} | flags)
+    options = Options.from_flags(input=input, output=output, layout=layout, **{"order": "source"} | flags)
+    job = make_job(options, steps=())
     with claim_output(job) as finished:
         if not finished:
             run_stages(job)
