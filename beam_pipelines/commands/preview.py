@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from PIL import Image
 
 _GROUPS = ("source", "labels", "selection", "images", "views")
-_MOST_COUNT, _LARGEST_TILE = 1000, 512
+_MOST_PIXELS = 1024 * 128**2
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -31,8 +31,8 @@ def run(arguments: Sequence[str]) -> int:
     flags = parser.flags(parsed) | {"input": parsed.input, "seed": parsed.seed}
     if bool(parsed.dataset) == bool(parsed.input):
         parser.error("Give either the folder of a dataset, or --input PATH")
-    if parsed.count > _MOST_COUNT or parsed.tile > _LARGEST_TILE:
-        parser.error(f"--count can be at most {_MOST_COUNT}, and --tile {_LARGEST_TILE}")
+    if parsed.count * parsed.tile**2 > _MOST_PIXELS:
+        parser.error("The sheet would be too large: lower --count or --tile")
     if not parsed.output.lower().endswith(".png"):
         parser.error("--output must end in .png")
     sheet = _of_dataset(parsed, flags) if parsed.dataset else _of_source(parsed, flags)

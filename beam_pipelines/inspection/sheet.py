@@ -66,7 +66,8 @@ def _draw_card(card: Card, size: tuple[int, int], side: int) -> Image.Image:
     image = Image.new("RGB", size, _CARD)
     for number, (picture, caption) in enumerate(card.tiles):
         left = _PAD + number * (side + _PAD)
-        image.paste(_WELL, (left, _PAD, left + side, _PAD + side))
+        # A pixel wider all round, to frame white pictures.
+        image.paste(_WELL, (left - 1, _PAD - 1, left + side + 1, _PAD + side + 1))
         if isinstance(picture, str):
             for row, line in enumerate(_wrapped(picture, 11, side - 8)[: side // 14]):
                 _write(image, (left + 4, _PAD + 3 + 14 * row), line, 11, _ALERT, side - 8)

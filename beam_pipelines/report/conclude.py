@@ -149,7 +149,8 @@ def _outliers(measured: _Measured, samples: np.ndarray) -> list[Outlier] | None:
 
 def _rejects(records: Records) -> Rejects:
     reasons: Counter[str] = Counter()
-    first, path = [], storage.join(records.root, REJECTS)
+    first: list[dict[str, str]] = []
+    path = storage.join(records.root, REJECTS)
     if records.manifest.rejected and storage.exists(path):
         with storage.open_read(path) as lines:
             for line in lines:

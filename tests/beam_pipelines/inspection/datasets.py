@@ -8,9 +8,9 @@ from tests.beam_pipelines.stages.by_hand import job_for, planned_samples, staged
 from transforms.steps import image_steps, run_steps
 
 
-def make_dataset(input, output, sources=(), change=lambda sample: sample, **flags):
+def make_dataset(input, output, change=lambda sample: sample, **flags):
     """`change` sees each sample just before it is written."""
-    job = job_for(input, output, sources, **flags)
+    job = job_for(input, output, **flags)
     job.work.claim()
     steps = image_steps(job.recipe, job.decoding, job.encoding, views=job.options.views.views)
     writer = RunWriter(job.work)

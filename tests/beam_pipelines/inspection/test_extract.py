@@ -59,7 +59,7 @@ def test_odd_names_stay_inside_and_apart(tmp_path, files):
         "cat.JPG",
     ]
     entries = [(f"{n}/{key}", label) for n, label in enumerate(names) for key in names]
-    data = make_dataset(tmp_path / "in", tmp_path / "odd", [Listed(entries)])
+    data = make_dataset(Listed(entries), tmp_path / "odd")
     before, target = contents(tmp_path), tmp_path / "a" / "b" / "out"
     assert command("extract", data, "--output", target) == 0
     assert {name for name in contents(tmp_path) if not name.startswith("a/b/out/")} == set(before)

@@ -104,6 +104,7 @@ def test_replaces_a_file_only_when_told_to(photos, tmp_path):
         (["--input", "in", "--output", "in/val/dog/a.png", "--overwrite"], "never written to"),
         (["--input", "in/*/dog", "--output", "in/val/dog/a.png"], "never written to"),
         (["--input", "in", "--count", "0"], "1 or more"),
+        (["--input", "in", "--tile", "5000"], "too large"),
     ],
 )
 def test_mistakes_name_the_remedy(arguments, message, capsys):
