@@ -50,6 +50,11 @@ class ShardInfo(FileInfo):
     """Files that belong to this shard, such as its index."""
     loose: LooseInfo | None = None
 
+    @property
+    def total_bytes(self) -> int:
+        """With its companions and its files of one image each."""
+        return sum(part.bytes for part in (self, *self.companions, self.loose) if part)
+
 
 @dataclass(frozen=True)
 class SplitInfo:

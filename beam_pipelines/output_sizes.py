@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from beam_pipelines.sources.base import Source
-from beam_pipelines.survey import survey
-from transforms.decoding import upright_size
+from beam_pipelines.survey import surveyed_sizes
 from transforms.errors import BadImage
 from transforms.geometry import Size
 from transforms.recipe import Recipe
@@ -19,17 +17,9 @@ _SURVEYED = 128
 def output_sizes(recipe: Recipe, sources: Sequence[Source]) -> list[Size]:
     """Those of some samples. The input is not read if the recipe gives one size whatever it is given."""
     results = {_after(recipe, size) for size in _UNLIKE_SIZES}
-    sizes = results if len(results) == 1 and None not in results else _surveyed(recipe, sources)
+    fixed = len(results) == 1 and None not in results
+    sizes = results if fixed else (_after(recipe, size) for size in surveyed_sizes(sources, _SURVEYED))
     return [size for size in sizes if size]
-
-
-def _surveyed(recipe: Recipe, sources: Sequence[Source]) -> Iterator[Size | None]:
-    for sample in survey(sources, _SURVEYED):
-        if sample.data is None or sample.format == "raw":
-            yield _after(recipe, sample.picture.size if sample.picture else (sample.width, sample.height))
-        else:
-            with contextlib.suppress(BadImage):
-                yield _after(recipe, upright_size(sample.data))
 
 
 def _after(recipe: Recipe, size: Size) -> Size | None:

@@ -20,7 +20,7 @@ def summarise(manifest: Manifest) -> str:
     ]
     lines += [f"  {count:,} filtered by {rule}" for rule, count in manifest.filtered_by.items()]
     for name, split in manifest.splits.items():
-        size = sum(file.bytes for shard in split.shards for file in (shard, *shard.companions))
+        size = sum(shard.total_bytes for shard in split.shards)
         shards = counted(len(split.shards), "shard")
         lines.append(f"{name}: {counted(split.records, 'record')} in {shards}, {byte_size(size)}")
     lines.append(describe_classes(manifest.num_classes, manifest.classes))

@@ -35,12 +35,19 @@ def survey(sources: Sequence[Source], count: int) -> Iterator[Sample]:
         yield from (sample for sample in samples if sample.drop is None)
 
 
+def surveyed_sizes(sources: Sequence[Source], count: int) -> Iterator[tuple[int, int]]:
+    """The upright width and height of those surveyed samples that have one."""
+    for sample in survey(sources, count):
+        if sample.data is None or sample.format == "raw":
+            yield sample.picture.size if sample.picture else (sample.width, sample.height)
+        else:
+            with contextlib.suppress(BadImage):
+                yield upright_size(sample.data)
+
+
 def image_sizes(sources: Sequence[Source]) -> list[tuple[int, int]]:
-    """The upright width and height of some of the images."""
-    sizes = []
-    for sample in survey(sources, 512):
-        with contextlib.suppress(BadImage):
-            sizes.append(sample.pixels.shape[1::-1] if sample.data is None else upright_size(sample.data))
+    """Enough sizes to choose one for the whole dataset."""
+    sizes = list(surveyed_sizes(sources, 512))
     if not sizes:
         raise UsageError("No image of the input could be read to choose a size. Give one with --size.")
     return sizes

@@ -58,7 +58,11 @@ class DatasetSource(Source):
     def partitions(self) -> Iterator[Partition]:
         for name, split in self.manifest.splits.items():
             for number, shard in enumerate(split.shards):
-                step = PARTITION_BYTES * shard.records // shard.bytes + 1 if self.seekable else shard.records
+                step = (
+                    PARTITION_BYTES * shard.records // shard.total_bytes + 1
+                    if self.seekable
+                    else shard.records
+                )
                 for start in range(0, shard.records, step):
                     yield Partition(name, number, start, min(start + step, shard.records))
 
