@@ -120,7 +120,7 @@ def test_an_unreadable_folder_is_one_reject(tmp_path, monkeypatch):
 
 def test_the_output_is_not_entered_even_through_a_link(tmp_path):
     make_files(tmp_path, "a/1.png", "out/images/2.png", "a/out/3.png")
-    (tmp_path / "link").symlink_to(tmp_path / "out/images")
+    (tmp_path / "link").symlink_to(tmp_path / "out")
     assert list(places(tmp_path, skip=[str(tmp_path / "out")])) == ["a/1.png", "a/out/3.png"]
 
 

@@ -20,7 +20,9 @@ from transforms.steps import image_steps
 def job_for(input, output, sources=(), **flags):
     """With `sources`, those are read in place of the folder `input`."""
     job = make_job(Options.from_flags(input=input, output=output, **flags))
-    inputs = tuple(Input(f"/in/{number}", None, source) for number, source in enumerate(sources))
+    inputs = tuple(
+        Input(f"/in/{number}", None, source, from_python=True) for number, source in enumerate(sources)
+    )
     return dataclasses.replace(job, inputs=inputs or job.inputs)
 
 
