@@ -63,6 +63,7 @@ class LabelOptions:
         parse=parse_path,
         metavar="FILE",
         repeat=True,
+        shapes_output=False,  # Label files are fingerprinted with the scan, by name, size and time.
     )
     path_column: str | None = flag(
         None, "The column that names the image, by title or number; none takes the rows in order."

@@ -30,6 +30,7 @@ from beam_pipelines.stages.plan.decide import Plan
 from beam_pipelines.stages.plan.listed import read_missing
 from beam_pipelines.stages.plan.splits import is_training
 from beam_pipelines.stages.runs import KEPT, Extras, list_runs, read_tables, run_paths
+from beam_pipelines.summary import counted
 from transforms.sample import Drop
 
 _MISSING = -2
@@ -209,7 +210,7 @@ def _write_slots(job: Job, saved: SavedPlan, outcomes: _Outcomes, manifest: Mani
             bounds = cut_shards(outcomes.slots["size"][inside][kept], plan.units[inside][kept], options)
             count = len(bounds) - 1
             if count < (options.num_shards or 0):
-                notices.append(f"The split {split} has records for only {count} shards.")
+                notices.append(f"The split {split} has records for only {counted(count, 'shard')}.")
             for number, (start, stop) in enumerate(itertools.pairwise(bounds)):
                 shard = Shard(
                     split=split,
