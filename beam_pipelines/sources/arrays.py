@@ -65,7 +65,7 @@ class Partition(NamedTuple):
 class ArraySource(Source):
     """Keys are row numbers. A format says which arrays it has, and opens them."""
 
-    flags: Sequence[str] = (
+    heeded_flags: Sequence[str] = (
         "image_dataset",
         "label_dataset",
         "axes",

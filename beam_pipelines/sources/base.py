@@ -50,7 +50,7 @@ class Source(abc.ABC):
     """Names of the integer labels, in id order."""
     attribute_names: Sequence[str] = ()
     """Names of the samples' attributes, in order."""
-    flags: Sequence[str] = ()
+    heeded_flags: Sequence[str] = ()
     """The flags of particular formats that this source heeds, such as `axes`."""
     labels_are_folders: bool = False
     """Labels are folder paths, to which --label_depth applies."""

@@ -34,7 +34,7 @@ class CombinedSource(Source):
         self.ordered = any(source.ordered for source in self.members)
         self.labels_are_folders = any(source.labels_are_folders for source in self.members)
         self.seekable = all(source.seekable for source in self.members)
-        self.flags = list({flag: None for source in self.members for flag in source.flags})
+        self.heeded_flags = list({flag: None for source in self.members for flag in source.heeded_flags})
         if len({tuple(source.attribute_names) for source in self.members}) == 1:
             self.attribute_names = self.members[0].attribute_names
         self.class_names = _shared_class_names(members)

@@ -32,7 +32,7 @@ def open_idx(path: str, options: SourceOptions) -> Source:
 class StackedMnistSource(Source):
     """Three digits drawn at random are the red, green and blue planes, and the three digits of the label."""
 
-    flags = ("stacked_count", "stacked_seed")
+    heeded_flags = ("stacked_count", "stacked_seed")
 
     def __init__(self, path: str, options: SourceOptions) -> None:
         self.count, self.seed = options.stacked_count, options.stacked_seed

@@ -66,7 +66,7 @@ class _SpilledArrays(StoredSource):
         self.spill = Spill()
         stored = {name: self._store(name, values) for name, values in arrays.items()}
         super().__init__("from_arrays", stored, options)
-        self.flags = ()  # It has keywords instead.
+        self.heeded_flags = ()  # It has keywords instead.
         self.files = ()  # The temporary file's name and time differ from run to run.
         shapes = [(array.shape, array.dtype.str) for array in stored.values()]
         self.fingerprint = digest([self.spill.digest(), shapes, dataclasses.astuple(options)])

@@ -46,7 +46,7 @@ class LmdbSource(Source):
         if not any(map(self.layout.fits, first)):
             raise NoImagesError(f"{path} is LMDB, but {self.layout.misfit(first[0])}. Check --input.")
         self.notices = self.layout.notices
-        self.flags = ("resolution",) if isinstance(self.layout, Rosinality) else ()
+        self.heeded_flags = ("resolution",) if isinstance(self.layout, Rosinality) else ()
 
     def partitions(self) -> Iterator[tuple[int, ...]]:
         meta = self.database.meta

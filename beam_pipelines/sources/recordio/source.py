@@ -29,7 +29,7 @@ _END_OF_INDEX = (math.inf, "")
 class RecordIOSource(Source):
     """Partitions are byte ranges. A record with a label vector and no payload is an index, not a sample."""
 
-    flags = ("stored_labels",)
+    heeded_flags = ("stored_labels",)
 
     def __init__(self, path: str, options: SourceOptions) -> None:
         self.path = path

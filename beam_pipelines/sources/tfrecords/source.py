@@ -33,7 +33,7 @@ class Partition(NamedTuple):
 class ExampleSource(Source):
     """Files whose records follow one schema."""
 
-    flags: Sequence[str] = (
+    heeded_flags: Sequence[str] = (
         *("image_feature", "label_feature", "key_feature"),
         *("axes", "image_shape", "pixel_range", "stored_labels"),
     )
@@ -105,7 +105,8 @@ class TFRecordSource(ExampleSource):
 
 def first_records(member: RecordFile) -> list[Features]:
     """At least one Example from the start of a file. Raises UsageError."""
-    records, faults = [], []
+    records: list[Features] = []
+    faults = []
     for stretch in itertools.islice(member.walk(0, member.size), _PROBED_RECORDS):
         if stretch.offset > _PROBED_BYTES and len(records) > 1:
             break

@@ -25,7 +25,7 @@ LEVEL_NAME = re.compile(r"(?P<stem>.+)-r(?P<level>\d\d)\.tfrecords(?:(?P<shard>\
 class StyleGanSource(ExampleSource):
     """Keys are image numbers. Records of one level are all of one size, so an offset tells the number."""
 
-    flags = (*ExampleSource.flags, "resolution")
+    heeded_flags = (*ExampleSource.heeded_flags, "resolution")
 
     def __init__(self, folder: str, options: SourceOptions) -> None:
         names = [found.name for found in storage.list_dir(folder) if not found.name.startswith(".")]

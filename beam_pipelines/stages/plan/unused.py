@@ -12,7 +12,7 @@ _FOR_ANY_INPUT = ("input_format", "exclude")
 
 
 def unused_flag_notices(inputs: Sequence[Input], options: Options) -> Iterator[str]:
-    heeded = {*_FOR_ANY_INPUT, *(flag for found in inputs for flag in found.source.flags)}
+    heeded = {*_FOR_ANY_INPUT, *(flag for found in inputs for flag in found.source.heeded_flags)}
     defaults = vars(SourceOptions())
     for name, value in vars(options.source).items():
         if value != defaults[name] and name not in heeded:
