@@ -23,7 +23,7 @@ from transforms.teachers.kinds import KINDS, require
 from transforms.teachers.teacher import Teacher
 
 _CPU_BATCH, _GPU_BATCH = 16, 256
-_INPUT_REMEDY = "Check --teacher_size, --teacher_layout and --teacher_channels."
+_INPUT_REMEDY = "Check --teacher_size, --teacher_layout, --teacher_channels and --teacher_batch_size."
 
 _loading = threading.Lock()
 _in_use: weakref.WeakValueDictionary[object, LoadedTeacher] = weakref.WeakValueDictionary()
@@ -99,10 +99,8 @@ class LoadedTeacher:
         count, height, width, _ = images.shape
         if spare := (self.feed.fixed_batch or count) - count:
             images = np.concatenate([images, images[:1].repeat(spare, axis=0)])
-        with (
-            self._turn,
-            explained(f"The teacher {self.name} fails on {width}x{height} images", _INPUT_REMEDY),
-        ):
+        failure = f"The teacher {self.name} fails on {width}x{height} images in a batch of {len(images)}"
+        with self._turn, explained(failure, _INPUT_REMEDY):
             # Copied while it is our turn, since a model may reuse its buffer.
             output = np.array(self.model.run(images, self.feed), np.float32)
         if output.shape[:1] != images.shape[:1] or not output.size:

@@ -186,8 +186,8 @@ class TestTorch:
 
         trace(net, torch.zeros(2, 3, HEIGHT, WIDTH)).save(str(path := tmp_path / "net.pt"))
         with pytest.raises(UsageError, match="shapes cannot be multiplied.* Check --teacher_size"):
-            stored(path)
-        images, found = stored(path, teacher_size="20x16", teacher_bgr=True, teacher_mean="100,110,120")
+            stored(path, size="8")
+        images, found = stored(path, teacher_bgr=True, teacher_mean="100,110,120")
         batch = torch.tensor(nchw((images[..., ::-1] - np.float32([100, 110, 120])) / 128))
         assert_same(found, net(batch)[0])
         images, found = stored(path, teacher_size="20x16", teacher_output=1, teacher_half=True)

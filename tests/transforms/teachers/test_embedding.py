@@ -149,6 +149,11 @@ def test_a_teacher_given_another_function_does_not_keep_the_loaded_one():
     assert not load(ones.replace(model=np.zeros_like)).outputs(images).any()
 
 
+def test_a_failure_names_the_size_of_the_batch():
+    with pytest.raises(SetupError, match="2x1 images in a batch of 1 .*--teacher_batch_size"):
+        embedding(PAIR, lambda batch: batch.reshape(4, -1))
+
+
 def test_a_gpu_is_used_if_there_is_one_and_demanded_only_by_name():
     assert [choose_gpu("auto", 0, "X"), choose_gpu("auto", 1, "X"), choose_gpu("cpu", 1, "X")] == [
         None,
