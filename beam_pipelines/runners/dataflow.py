@@ -97,7 +97,7 @@ class _Launch:
                 setup.extra_packages = [str(wheel), *(setup.extra_packages or ())]
             pipeline = self._build()
             with _service_errors("Dataflow did not take the job"):
-                result = pipeline.run()
+                result: Any = pipeline.run()
         if self._given["dry_run"]:
             raise DryRun(self._describe(result.job.proto_pipeline.ByteSize()))
         cloud = self._options.view_as(GoogleCloudOptions)
