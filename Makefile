@@ -22,7 +22,7 @@ test: $(VENV)/.dev
 test-frameworks: $(FRAMEWORKS)/.installed $(MXNET)/.installed
 	MXNET_PYTHON="$(abspath $(MXNET))/bin/python" $(FRAMEWORKS)/bin/python -m pytest -m frameworks
 
-test-clusters: $(CLUSTERS)/.installed
+test-clusters: $(CLUSTERS)/bin/docker-compose
 	$(CLUSTERS)/bin/python -m pytest -m clusters
 
 test-install: $(VENV)/.dev
@@ -51,7 +51,12 @@ $(FRAMEWORKS)/.installed: pyproject.toml
 	touch $@
 
 $(CLUSTERS)/.installed: pyproject.toml
-	$(INSTALL) --editable ".[dev,gcp]"
+	$(INSTALL) --editable ".[dev,dev-clusters,gcp]"
+	touch $@
+
+$(CLUSTERS)/bin/docker-compose: $(CLUSTERS)/.installed
+	micromamba create --yes --quiet --prefix "$(abspath $(CLUSTERS))/compose" --channel conda-forge docker-compose
+	ln -sf ../compose/bin/docker-compose $@
 	touch $@
 
 $(MXNET)/.installed: pyproject.toml
