@@ -22,6 +22,7 @@ from apache_beam.runners.worker import sdk_worker
 from beam_pipelines.errors import JobError
 from beam_pipelines.runners.flink import FlinkMaster
 from beam_pipelines.runners.worker_pool import worker_pool
+from beam_pipelines.storage import without_credentials
 
 _FLINK_DEFAULTS = [
     # Without checkpoints Flink restarts nothing, and one lost task manager would end the job.
@@ -35,7 +36,8 @@ _SHUT_DOWN = re.compile("cannot schedule new futures|Channel closed")
 
 
 def with_defaults(runner: str, arguments: Sequence[str]) -> list[str]:
-    """Beam's flags for `runner`: the user's, after our defaults so that theirs win."""
+    """Beam's flags for `runner`: the user's, less any credentials, after our defaults so that theirs win."""
+    arguments = without_credentials(arguments)
     kind = runner.lower().removesuffix("runner")
     if kind not in ("flink", "portable"):  # Other job servers ignore Flink's flags.
         return list(arguments)

@@ -20,7 +20,7 @@ from beam_pipelines.storage.concurrency import concurrently, for_each
 from beam_pipelines.storage.copies import local_copy, machine_path
 from beam_pipelines.storage.failures import StoreError, StoreSetupError
 from beam_pipelines.storage.paths import Range, Stat, absolute, basename, is_local, join, parent
-from beam_pipelines.storage.settings import adopt_endpoints, beam_settings, endpoints
+from beam_pipelines.storage.settings import adopt_endpoints, beam_settings, endpoints, without_credentials
 from beam_pipelines.storage.stores import read_remote_ranges, store_of
 
 __all__ = [
@@ -56,6 +56,7 @@ __all__ = [
     "remove_partial_files",
     "remove_tree",
     "stat",
+    "without_credentials",
     "write",
 ]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -35,17 +34,37 @@ def adopt_endpoints(launchers: Mapping[str, str]) -> None:
 @contextlib.contextmanager
 def beam_settings(beam_args: Sequence[str]) -> Iterator[None]:
     """Applies Beam's S3 flags to this process and to those that it starts."""
-    words = [word for argument in beam_args for word in argument.split("=", argument.startswith("--"))]
-    given = {
-        _BEAM_FLAGS[name]: value
-        for flag, value in itertools.pairwise(words)
-        if flag.startswith(("--s3_", "--aws_")) and (name := flag.partition("_")[2]) in _BEAM_FLAGS
-    }
-    before = {name: os.environ[name] for name in given if name in os.environ}
-    os.environ.update(given)
+    given: dict[str, str | None] = {variable: value for variable, value, _ in _s3_flags(beam_args)}
+    if "AWS_ACCESS_KEY_ID" in given:  # A token in the environment belongs to another key.
+        given.setdefault("AWS_SESSION_TOKEN", None)
+    before = {name: os.environ.get(name) for name in given}
+    _set_variables(given)
     try:
         yield
     finally:
-        for name in given:
-            del os.environ[name]
-        os.environ.update(before)
+        _set_variables(before)
+
+
+def without_credentials(beam_args: Sequence[str]) -> list[str]:
+    """Beam's flags less the keys. A cluster stores a job's flags and shows them to all who see the job."""
+    secret = {at for variable, _, span in _s3_flags(beam_args) if variable not in _ENDPOINTS for at in span}
+    return [argument for at, argument in enumerate(beam_args) if at not in secret]
+
+
+def _s3_flags(beam_args: Sequence[str]) -> Iterator[tuple[str, str, range]]:
+    """The variable that each flag stands for, its value, and which of the arguments it takes up."""
+    for at, argument in enumerate(beam_args):
+        flag, equals, value = argument.partition("=")
+        if flag.startswith(("--s3_", "--aws_")) and (variable := _BEAM_FLAGS.get(flag.partition("_")[2])):
+            if equals:
+                yield variable, value, range(at, at + 1)
+            elif at + 1 < len(beam_args):
+                yield variable, beam_args[at + 1], range(at, at + 2)
+
+
+def _set_variables(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
