@@ -46,7 +46,7 @@ def run_on_dataflow(
     """The manifest, and whether there was anything to do. The job outlives an interruption."""
     launch = _Launch(job, steps, beam_options(beam_args)[0], progress=progress)
     if not launch.rejoin():
-        with claim_output(job) as finished:
+        with launch.claim() as finished:
             if finished:
                 return finished, False
             launch.run()
@@ -85,6 +85,13 @@ class _Launch:
             return False
         self._follow(earlier, submission)
         return True
+
+    def claim(self) -> contextlib.AbstractContextManager[Manifest | None]:
+        """`claim_output`, except where a dry run would stop another job or discard its work."""
+        job = self._job
+        if self._given["dry_run"] and job.options.run.overwrite and read_claim(job.work.output):
+            return contextlib.nullcontext()
+        return claim_output(job)
 
     def run(self) -> None:
         """Submits the job, which must have the claim, and follows it to its end."""

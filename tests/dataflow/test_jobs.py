@@ -132,6 +132,20 @@ def test_a_dry_run_says_what_workers_install_and_leaves_nothing(dry_run, photos,
     assert not storage.exists(output)
 
 
+def test_a_dry_run_with_overwrite_leaves_a_running_job_alone(command, dry_run, service, photos, output):
+    assert command() == 130
+    before = remote_contents(output)
+    dry_run(photos, "--size=8", "--overwrite")
+    assert remote_contents(output) == before
+
+
+def test_keys_given_as_flags_are_not_submitted(command, service, store):
+    keys = ["--s3_secret_access_key=hush-1", "--aws_session_token", "hush-2"]
+    assert command(*keys, "--s3_region_name=far-away-1") == 130
+    sent = repr([service.jobs, remote_contents(store.url)])
+    assert "far-away-1" in repr(service.jobs) and "hush-" not in sent
+
+
 def test_a_job_gives_the_local_runners_bytes(command, service, pause, output, tmp_path, capsys, caplog):
     pause.sleep = lambda _: finish(service)
     assert command("--size=8") == 0
