@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import bisect
 import functools
 import importlib.util
 import itertools
 import operator
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from beam_pipelines import storage
-from beam_pipelines.errors import DamageError, UsageError
-from beam_pipelines.layouts import find_layout
+from beam_pipelines.errors import UsageError
+from beam_pipelines.layouts.sequence import ShardSequence
 from beam_pipelines.loaders.columns import Columns, scan_columns
 from beam_pipelines.loaders.settings import LoaderSettings
 from beam_pipelines.manifest import Manifest, read_manifest
@@ -25,9 +24,6 @@ if TYPE_CHECKING:
 
     from beam_pipelines.loaders.normalizing import Statistics
     from beam_pipelines.loaders.torch_loader import TorchBatches
-
-# A stream reads past at most this many unwanted records where it could seek instead.
-_LONGEST_GAP = 64
 
 
 class Dataset:
@@ -42,10 +38,7 @@ class Dataset:
         self.splits = splits
         """One, unless this is several folds together."""
         self.split = "+".join(splits)
-        shards = [shard for split in splits for shard in manifest.splits[split].shards]
-        layout = find_layout(manifest.layout)
-        self._readers = [layout.reader(path, manifest, shard) for shard in shards]
-        self._starts = [0, *itertools.accumulate(shard.records for shard in shards)]
+        self._shards = ShardSequence(path, manifest, splits)
 
     @property
     def classes(self) -> list[str]:
@@ -55,7 +48,7 @@ class Dataset:
     @property
     def files(self) -> list[str]:
         """The paths of the split's shards, for other readers."""
-        return [storage.join(self.path, reader.shard.file) for reader in self._readers]
+        return [storage.join(self.path, reader.shard.file) for reader in self._shards.readers]
 
     def tf_dataset(self, **settings: Any) -> tf.data.Dataset:
         """Batches for TensorFlow. The keywords are in docs/training.md; each pass is the next epoch."""
@@ -92,18 +85,16 @@ class Dataset:
         return measure(select(self, settings), channels or usual_channels(self), samples)
 
     def __len__(self) -> int:
-        return self._starts[-1]
+        return self._shards.starts[-1]
 
     def __getitem__(self, index: int) -> Record:
         index = operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"There is no record {index} among {len(self)}.")
-        index %= len(self)
-        shard = bisect.bisect_right(self._starts, index) - 1
-        return self._readers[shard][index - self._starts[shard]]
+        return self._shards.record(index % len(self))
 
     def __iter__(self) -> Iterator[Record]:
-        return itertools.chain.from_iterable(self._readers)
+        return itertools.chain.from_iterable(self._shards.readers)
 
     def __repr__(self) -> str:
         return f"<Dataset {self.path!r}, split {self.split!r}, {len(self):,} records>"
@@ -111,27 +102,6 @@ class Dataset:
     @functools.cached_property
     def _columns(self) -> Columns:
         return scan_columns(self)
-
-    def _fetch(self, indices: Iterable[int]) -> Iterator[Record]:
-        """The records at scattered indices. Where shards cannot seek, each step back costs a new pass."""
-        if all(reader.seekable for reader in self._readers):
-            return storage.concurrently(self.__getitem__, indices, at=self.path)
-        return self._stream(indices)
-
-    def _stream(self, indices: Iterable[int]) -> Iterator[Record]:
-        """The records at indices that mostly follow each other, read with one shard open at a time."""
-        following = end = reach = 0
-        for index in indices:
-            if not following <= index < min(end, following + reach):
-                shard = bisect.bisect_right(self._starts, index) - 1
-                reader, start, end = self._readers[shard], *self._starts[shard : shard + 2]
-                stretch, following = reader.read(index - start, end - start), index
-                reach = _LONGEST_GAP if reader.seekable else end
-            found = next(itertools.islice(stretch, index - following, None))
-            if isinstance(found, DamageError):
-                raise found
-            following = index + 1
-            yield found.record
 
 
 def open_dataset(path: str | os.PathLike[str], split: str | None = None) -> Dataset:

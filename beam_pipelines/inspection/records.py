@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from beam_pipelines import storage
-from beam_pipelines.dataset import Dataset
 from beam_pipelines.errors import DamageError, UsageError, suggestion
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.layouts.base import ShardReader
+from beam_pipelines.layouts.sequence import ShardSequence
 from beam_pipelines.manifest import Manifest, ShardInfo, read_manifest
 from beam_pipelines.record import Record
 
@@ -65,7 +65,7 @@ class Records:
     def fetch(self, numbers: Iterable[int]) -> Iterator[tuple[int, Record]]:
         """Each of the records once, by rising number, which reads no shard twice. Raises DamageError."""
         rising = sorted(set(numbers))
-        return zip(rising, Dataset(self.root, self.manifest, *self.splits)._fetch(rising), strict=True)
+        return zip(rising, ShardSequence(self.root, self.manifest, self.splits).fetch(rising), strict=True)
 
 
 def chosen_splits(present: Sequence[str], wanted: Sequence[str]) -> list[str]:

@@ -26,9 +26,9 @@ def measure(selection: Selection, channels: int, samples: int | None) -> Statist
     """Over the pixels of `samples` records, or of all. It is always the same sample, whatever the seed."""
     dataset, indices = selection
     if samples is None:
-        records = dataset._stream(map(int, indices))
+        records = dataset._shards.stream(map(int, indices))
     else:
-        records = dataset._fetch(np.sort(indices[permutation(len(indices), 0)[:samples]]).tolist())
+        records = dataset._shards.fetch(np.sort(indices[permutation(len(indices), 0)[:samples]]).tolist())
     counts = np.zeros((channels, 256), np.int64)
     for record in records:
         for channel, plane in enumerate(record.pixels(channels).reshape(-1, channels).T):

@@ -127,7 +127,7 @@ class HardTriplets(Sampler):
             return lambda places: given[indices[places]]
         if dataset.manifest.embedding is None:
             raise UsageError(f"{dataset.path} has no embeddings. Give some, or convert with --teacher.")
-        stored = (record.embedding for record in dataset._stream(map(int, indices)))
+        stored = (record.embedding for record in dataset._shards.stream(map(int, indices)))
         return spilled(stored, len(indices), dataset.manifest.embedding.size).__getitem__
 
 

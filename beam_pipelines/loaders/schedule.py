@@ -33,7 +33,7 @@ class Schedule:
         self.settings = settings
         self._draw = settings.sampler.prepare(selection, settings) if settings.sampler else None
         dataset = selection.dataset
-        self._seeks = all(reader.seekable for reader in dataset._readers)
+        self._seeks = dataset._shards.seekable
         self._seeks_cheaply = self._seeks and storage.is_local(dataset.path)
         self.sizes = [len(batch) for batch in self._batches(settings.epoch, streamed=True)]
         if not self.sizes:
@@ -63,10 +63,10 @@ class Schedule:
         dataset = self.selection.dataset
         if not self._seeks_cheaply and self.may_stream:
             windows, ahead = itertools.tee(self._streamed_windows(epoch, worker, workers))
-            records = dataset._stream(index for window in ahead for index in window.reading_order)
+            records = dataset._shards.stream(index for window in ahead for index in window.reading_order)
         else:
             windows, ahead = itertools.tee(self._indexed_windows(epoch, worker, workers))
-            records = dataset._fetch(index for window in ahead for index in window.reading_order)
+            records = dataset._shards.fetch(index for window in ahead for index in window.reading_order)
         for window in windows:
             held = dict(zip(window.reading_order, records, strict=False))
             for step, batch in zip(window.steps, window.batches, strict=True):
@@ -79,7 +79,7 @@ class Schedule:
         if self._draw:
             return [indices[batch] for batch in self._draw(seed)]
         if self.settings.shuffle and streamed:
-            shards = np.split(indices, np.searchsorted(indices, dataset._starts[1:-1]))
+            shards = np.split(indices, np.searchsorted(indices, dataset._shards.starts[1:-1]))
             indices = np.concatenate([shards[number] for number in permutation(len(shards), seed)])
             # Starting anywhere varies each rank's share, and what is dropped, even with one shard.
             indices = np.roll(indices, seed % len(indices))

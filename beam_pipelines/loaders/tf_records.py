@@ -33,7 +33,7 @@ def reads_natively(loader: Loader) -> bool:
         and loader.schedule.selection.is_whole
         and dataset.manifest.layout == "default"
         and storage.is_local(dataset.path)
-        and all(reader.seekable for reader in dataset._readers)
+        and dataset._shards.seekable
     )
 
 
@@ -109,7 +109,7 @@ def _specs(loader: Loader) -> dict[str, tf.TensorSpec]:
 
 def _stretches(dataset: Dataset, order: np.ndarray) -> tuple[list[str], list[int], list[int]]:
     """The file, byte offset and length of each run of consecutive records."""
-    shards = np.searchsorted(dataset._starts, order, side="right") - 1
+    shards = np.searchsorted(dataset._shards.starts, order, side="right") - 1
     firsts = np.flatnonzero(np.append(True, (np.diff(order) != 1) | (np.diff(shards) != 0)))
     files = dataset.files
     return (
@@ -120,10 +120,10 @@ def _stretches(dataset: Dataset, order: np.ndarray) -> tuple[list[str], list[int
 
 
 def _offset(dataset: Dataset, shard: int, record: int) -> int:
-    line = int(record) - dataset._starts[shard] + (dataset.manifest.header == "separate")
+    line = int(record) - dataset._shards.starts[shard] + (dataset.manifest.header == "separate")
     if not line:
         return 0
-    index = dataset._readers[shard].shard.companions[0]
+    index = dataset._shards.readers[shard].shard.companions[0]
     with storage.open_read(storage.join(dataset.path, index.file)) as file:
         return int(next(itertools.islice(file, line, None)).split()[0])
 

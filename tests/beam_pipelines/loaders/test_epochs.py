@@ -49,7 +49,7 @@ def remote(folder):
 @pytest.fixture
 def unseekable(folder):
     dataset = open_dataset(folder)
-    for reader in dataset._readers:
+    for reader in dataset._shards.readers:
         reader.seekable = False
     return dataset
 
@@ -96,7 +96,7 @@ def test_ranks_and_workers_share_every_sample_once(request, place, order):
 
 
 def test_a_shard_that_cannot_seek_is_read_once_an_epoch(unseekable, monkeypatch):
-    reader, opened = type(unseekable._readers[0]), []
+    reader, opened = type(unseekable._shards.readers[0]), []
     read = reader.read
     monkeypatch.setattr(reader, "read", lambda *details: opened.append(details) or read(*details))
     scheduled(unseekable, batch_size=2, shuffle_buffer=4)
@@ -139,7 +139,7 @@ def test_records_stored_class_by_class_are_mixed_whatever_the_buffer(framework, 
 def test_tensorflow_reads_local_shards_itself(tf, dataset, monkeypatch):
     expected = stored_keys(dataset)
     batches = dataset.tf_dataset(fields="key", batch_size=25, shuffle=False)
-    monkeypatch.setattr(type(dataset._readers[0]), "record", None)
+    monkeypatch.setattr(type(dataset._shards.readers[0]), "record", None)
     assert [key.decode() for key in keys_of(batches.as_numpy_iterator())] == expected
     assert batches.element_spec.shape == [25]
 
