@@ -101,7 +101,7 @@ class HardTriplets(Sampler):
     members = 3
 
     embeddings: Any = field(default=None, repr=False)
-    """A row for each record of the opened dataset, in stored order. By default the stored ones."""
+    """A row for each record that the loader reads, in stored order. By default the stored ones."""
     candidates: int | None = None
     """Search a seeded subset of this size for each partner, instead of everything."""
 
@@ -120,11 +120,12 @@ class HardTriplets(Sampler):
         dataset, indices = selection
         if self.embeddings is not None:
             given = np.asarray(self.embeddings)
-            if given.ndim != 2 or len(given) != len(dataset):
+            if given.ndim != 2 or len(given) != len(indices):
                 raise UsageError(
-                    f"embeddings needs a row for each record of {dataset!r}, not the shape {given.shape}."
+                    f"embeddings needs a row for each record that is read, here {len(indices):,}, not the "
+                    f"shape {given.shape}. Make them with shuffle=False and the same fold."
                 )
-            return lambda places: given[indices[places]]
+            return given.__getitem__
         if dataset.manifest.embedding is None:
             raise UsageError(f"{dataset.path} has no embeddings. Give some, or convert with --teacher.")
         stored = (record.embedding for record in dataset._shards.stream(map(int, indices)))

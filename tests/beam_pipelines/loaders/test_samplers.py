@@ -108,6 +108,16 @@ def test_triplets_from_stored_or_given_embeddings(framework, tmp_path, given):
     assert sorted(map(tuple, keys.astype(int).tolist())) == sorted(expected)
 
 
+@pytest.mark.parametrize(("flags", "fold"), [({}, {"fold": 1, "folds": 3}), ({"folds": 3}, {"fold": 1})])
+def test_given_embeddings_follow_an_unshuffled_pass_over_the_same_folds(framework, tmp_path, flags, fold):
+    dataset = annotated_dataset(tmp_path, **flags)
+    numbers = np.concatenate(framework.batches(dataset, fields="key", shuffle=False, **fold)).astype(int)
+    vectors = np.stack([vector_of(number + 100) for number in numbers])
+    keys = np.concatenate(framework.batches(dataset, sampler=HardTriplets(vectors), fields="key", **fold))
+    expected = numbers[np.array(list(brute_force_triplets(vectors, numbers % 4, range(16))))]
+    assert sorted(keys.astype(int).tolist()) == sorted(expected.tolist())
+
+
 def test_a_batch_of_views_and_its_masks(framework, tmp_path):
     dataset = open_dataset(write_dataset(tmp_path, pictures({"a": 2, "b": 1}), views=2, ops="flip"))
     fields = "key", "label", "view"
