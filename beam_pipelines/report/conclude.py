@@ -109,7 +109,7 @@ def _split(measured: _Measured, name: str, samples: int) -> Split:
     shares = levels / levels.sum(axis=1, keepdims=True)
     mean = shares @ values
     deviation = np.sqrt((shares * (values - mean[:, None]) ** 2).sum(axis=1))
-    size = sum(file.bytes for shard in stored.shards for file in (shard, *shard.companions))
+    size = sum(shard.total_bytes for shard in stored.shards)
     return Split(samples, stored.records, size, mean.round(6).tolist(), deviation.round(6).tolist())
 
 

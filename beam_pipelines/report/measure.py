@@ -57,7 +57,7 @@ def cut_tasks(records: Records) -> Iterator[tuple[int, Stretch]]:
     for whole in records.shards():
         size = whole.stop
         if whole.reader(records.manifest).seekable:
-            size = min(share, math.ceil(whole.stop * _TASK_BYTES / max(whole.shard.bytes, 1)))
+            size = min(share, math.ceil(whole.stop * _TASK_BYTES / max(whole.shard.total_bytes, 1)))
         for start in range(0, whole.stop, size):
             yield first + start, whole._replace(start=start, stop=min(start + size, whole.stop))
         first += whole.stop

@@ -96,9 +96,10 @@ class _Page:
 
     def classes(self) -> Iterator[Markup]:
         classes = sorted(self.findings.classes, key=lambda each: -sum(each.samples.values()))
-        if all(each.name is None for each in classes):
+        sizes = [sum(each.samples.values()) for each in classes if each.name is not None]
+        if not sizes:
             return
-        sizes = [sum(each.samples.values()) for each in classes]
+        most = sum(classes[0].samples.values())
         text = (
             f"From {sizes[-1]:,} to {sizes[0]:,} samples a class; the median is {sizes[len(sizes) // 2]:,}."
         )
@@ -108,7 +109,7 @@ class _Page:
         rows = (
             [
                 "(no label)" if each.name is None else each.name,
-                _bar([(count, self.colours[split]) for split, count in each.samples.items()], sizes[0]),
+                _bar([(count, self.colours[split]) for split, count in each.samples.items()], most),
                 *(count or tag("span.bad", 0) for count in each.samples.values()),
             ]
             for each in classes

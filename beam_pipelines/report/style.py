@@ -25,7 +25,7 @@ nav a[href]:hover { border-color: var(--faint); }
 nav b { display: block; font-size: 28px; line-height: 1.25; }
 .good { color: var(--good); } .warn { color: var(--warn); } .bad { color: var(--bad); }
 .cards { display: flex; flex-wrap: wrap; gap: 12px; margin: 12px 0; }
-.cards.even > .card { flex: 1 1 300px; }
+.cards.even > .card { flex: 1 1 300px; min-width: fit-content; }
 .card { min-width: 0; overflow-x: auto; }
 table { width: 100%; border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums; }
 th, td { padding: 5px 0 5px 18px; text-align: right; white-space: nowrap; }

@@ -36,6 +36,19 @@ def report_on(tmp_path, files, **flags):
     return report(make_dataset(write_files(tmp_path / "in", files), tmp_path / "data", **flags))
 
 
+def test_a_splits_size_counts_images_that_are_files_of_their_own(tmp_path):
+    files = {f"a/{n}.png": encoded(scene(n).resize((32, 32))) for n in range(4)}
+    found, _ = report_on(tmp_path, files, layout="png_pyramid")
+    stored = [contents(tmp_path / "data" / folder) for folder in ("train", "index")]
+    assert found["splits"]["train"]["bytes"] == sum(len(data) for each in stored for data in each.values())
+
+
+def test_samples_without_a_label_are_no_class(tmp_path):
+    names = ["train/a/0", "train/b/0", "train/b/1", "test/0", "test/1", "test/2"]
+    _, page = report_on(tmp_path, {f"{name}.png": encoded(scene(n)) for n, name in enumerate(names)})
+    assert "From 1 to 2 samples a class; the median is 1." in page.texts
+
+
 def test_finds_every_planted_copy_and_leak_and_nothing_else(tmp_path):
     files, pairs = plant({f"{'ab'[n % 3 > 0]}/{n}.png": encoded(scene(n)) for n in range(112)})
     found, page = report_on(tmp_path, files, num_shards=2)
