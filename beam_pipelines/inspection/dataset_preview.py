@@ -26,7 +26,7 @@ def preview_dataset(records: Records, count: int, side: int) -> Image.Image:
 
 def _card(record: Record, classes: list[str], side: int) -> Card:
     view = "" if record.view is None else f", view {record.view}"
-    caption = f"{record.width}x{record.height} {record.format}{view}"
+    caption = f"{record.width}x{record.height}, {record.format}{view}"
     try:
         tile = Tile(thumbnail(decoded(record), side), caption)
     except DamageError:
