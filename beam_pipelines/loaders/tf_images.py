@@ -1,4 +1,7 @@
-"""From a batch of stored images to one tensor, in TensorFlow's graph."""
+"""From a batch of stored images to one tensor, in TensorFlow's graph.
+
+TensorFlow optimises the graph anew in each epoch, and every branch or loop in it costs milliseconds.
+"""
 
 from __future__ import annotations
 
@@ -52,10 +55,17 @@ def decode_batch(loader: Loader, spec: tf.TensorSpec, features: Features) -> tf.
         pixels = tf.reshape(pixels, [-1, first.height, first.width, first.channels])
         return pixels if first.channels == loader.channels else _with_channels(pixels, loader.channels)
 
+    def mixed_raw() -> tf.Tensor:
+        def stacked(data: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+            by_pillow = functools.partial(_pillow_pixels, "raw", loader.channels)
+            return np.stack([*map(by_pillow, data, shapes)])
+
+        return tf.numpy_function(stacked, [features["image"], shapes], tf.uint8, stateful=False)
+
     checks = [] if map_image else [_check(features["key"], shapes[:, :2], spec.shape[:2], first)]
     with tf.control_dependencies(checks):
         if first.format == "raw" and not map_image:
-            images = tf.cond(tf.reduce_all(shapes[:, 2] == first.channels), all_raw, each)
+            images = tf.cond(tf.reduce_all(shapes[:, 2] == first.channels), all_raw, mixed_raw)
         else:
             images = each()
     return tf.ensure_shape(images, [None, *spec.shape])
@@ -65,7 +75,9 @@ def _check(keys: tf.Tensor, shapes: tf.Tensor, expected: tf.TensorShape, first: 
     differs = tf.reduce_any(shapes != expected.as_list(), axis=1)
     odd = tf.argmax(differs)
     usual = f"{first.key.encode(errors='replace').decode()} is {expected.as_list()}. {UNEQUAL_SIZES}"
-    return tf.debugging.Assert(~tf.reduce_any(differs), [keys[odd], shapes[odd], usual], summarize=4)
+    # With anything but strings and int32 to print, this would be wrapped in a branch.
+    details = [tf.gather(keys, odd), tf.cast(tf.gather(shapes, odd), tf.int32), usual]
+    return tf.debugging.Assert(~tf.reduce_any(differs), details, summarize=4)
 
 
 def _decode(format: str, data: tf.Tensor, shape: tf.Tensor, channels: int) -> tf.Tensor:

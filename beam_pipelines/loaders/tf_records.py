@@ -42,13 +42,19 @@ def native_batches(loader: Loader) -> tf.data.Dataset:
     settings, schedule = loader.settings, loader.schedule
     epochs = itertools.count(settings.epoch)
 
-    def plan() -> Iterator[tuple[Any, ...]]:
+    def plan() -> tuple[Any, ...]:
         epoch = next(epochs)
-        yield epoch, schedule.epoch_seed(epoch), _stretches(loader.dataset, schedule.stream_order(epoch))
+        stretches = _stretches(loader.dataset, schedule.stream_order(epoch))
+        return np.int64(epoch), np.int64(schedule.epoch_seed(epoch)), stretches
 
     @as_written
-    def read(epoch: tf.Tensor, seed: tf.Tensor, stretches: tuple[tf.Tensor, ...]) -> tf.data.Dataset:
-        records = tf.data.Dataset.from_tensor_slices(stretches)
+    def read(_: tf.Tensor) -> tf.data.Dataset:
+        # Not `from_generator`, which makes malloc hand back all freed memory, and so slows every large batch.
+        epoch, seed, stretches = tf.numpy_function(plan, [], [tf.int64] * 3)
+        epoch, seed = tf.ensure_shape(epoch, []), tf.ensure_shape(seed, [])
+        shards, offsets, lengths = tf.unstack(tf.ensure_shape(stretches, [3, None]))
+        files = tf.gather(loader.dataset.files, shards)
+        records = tf.data.Dataset.from_tensor_slices((files, offsets, lengths))
         if settings.shuffle:
             records = records.interleave(_read_stretch, _SHARDS_AT_ONCE, block_length=16)
             records = _shuffle(records, min(settings.shuffle_buffer or 1, sum(schedule.sizes)), seed)
@@ -57,11 +63,10 @@ def native_batches(loader: Loader) -> tf.data.Dataset:
         batches = records.batch(settings.batch_size)
         if set(schedule.sizes[:-1]) - {settings.batch_size}:
             batches = batches.rebatch(schedule.sizes)
-        return batches.enumerate().map(as_written(lambda step, batch: (epoch, step, batch)))
+        steps = tf.data.Dataset.range(len(loader))
+        return tf.data.Dataset.zip((tf.data.Dataset.from_tensors(epoch).repeat(), steps, batches))
 
-    number, numbers = tf.TensorSpec([], tf.int64), tf.TensorSpec([None], tf.int64)
-    signature = number, number, (tf.TensorSpec([None], tf.string), numbers, numbers)
-    return tf.data.Dataset.from_generator(plan, output_signature=signature).flat_map(read)
+    return tf.data.Dataset.range(1).flat_map(read)
 
 
 def parse(loader: Loader, examples: tf.Tensor) -> Features:
@@ -107,16 +112,12 @@ def _specs(loader: Loader) -> dict[str, tf.TensorSpec]:
     return specs
 
 
-def _stretches(dataset: Dataset, order: np.ndarray) -> tuple[list[str], list[int], list[int]]:
-    """The file, byte offset and length of each run of consecutive records."""
+def _stretches(dataset: Dataset, order: np.ndarray) -> np.ndarray:
+    """Three rows: the shard, byte offset and length of each run of consecutive records."""
     shards = np.searchsorted(dataset._shards.starts, order, side="right") - 1
     firsts = np.flatnonzero(np.append(True, (np.diff(order) != 1) | (np.diff(shards) != 0)))
-    files = dataset.files
-    return (
-        [files[shard] for shard in shards[firsts]],
-        [_offset(dataset, shards[first], order[first]) for first in firsts],
-        np.diff(firsts, append=len(order)).tolist(),
-    )
+    offsets = [_offset(dataset, shards[first], order[first]) for first in firsts]
+    return np.array([shards[firsts], offsets, np.diff(firsts, append=len(order))], np.int64)
 
 
 def _offset(dataset: Dataset, shard: int, record: int) -> int:

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from beam_pipelines import open_dataset
+from tests.beam_pipelines.layouts.datasets import write
 from tests.beam_pipelines.loaders.data import annotated_dataset, pictures, pixels_of, vector_of, write_dataset
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -56,6 +57,19 @@ def test_the_channels_that_the_job_was_given_are_the_default(framework, tmp_path
     for asked in (None, 3):
         expected = [by_pillow(record, asked or channels) for record in dataset]
         np.testing.assert_array_equal(framework.whole(dataset, fields="image", channels=asked), expected)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_grey_and_colour_arrays_stored_raw_share_a_batch(framework, tmp_path, channels):
+    grey, colour = pixels_of("grey", (2, 6, 8, 1)), pixels_of("colour", (2, 6, 8, 3))
+    grey[0] = 0
+    np.save(tmp_path / "grey.npy", grey)
+    np.save(tmp_path / "colour.npy", colour)
+    inputs = [tmp_path / "grey.npy", tmp_path / "colour.npy"]
+    dataset = open_dataset(write(inputs, tmp_path / "out", "default", encoding="raw"))
+    assert {record.channels for record in dataset} == {1, 3}
+    found = framework.whole(dataset, fields="image", channels=channels)
+    np.testing.assert_array_equal(found, [by_pillow(record, channels) for record in dataset])
 
 
 def test_unequal_sizes_are_explained_and_a_function_mends_them(framework, tmp_path):
