@@ -49,6 +49,7 @@ class Hdf5Source(ArraySource):
             arrays.append(ArrayInfo.of(_alias(sibling), _load_npy(sibling)))
         super().__init__(path, arrays, options)
         self._check_filters()
+        self._check_virtual_sources()
         if any(
             stack.labels is None or stack.labels.is_text or not stack.has_classes for stack in self.stacks
         ):
@@ -72,6 +73,19 @@ class Hdf5Source(ArraySource):
                     raise
                 file = h5py.File(target, "r")  # This process has it open already, and must ask alike.
             yield stack.enter_context(file)
+
+    def _check_virtual_sources(self) -> None:
+        """HDF5 gives zeros, and no error, for the part of a virtual dataset whose file it cannot open."""
+        names = [array.name for stack in self.stacks for array in (stack.images, stack.labels) if array]
+        with self._file() as file:
+            for array in (file[name] for name in names if name in file):
+                parts = {part.file_name for part in array.virtual_sources()} if array.is_virtual else set()
+                for part in sorted(parts - {"."}):
+                    if not (storage.is_local(self.path) and _is_found(part, array.file.filename)):
+                        raise UsageError(
+                            f"{self.path}: {array.name[1:]} is a virtual dataset that needs {part}. "
+                            "Put both files in one local folder, or give the file that holds the data."
+                        )
 
     def _check_filters(self) -> None:
         """Without its decompressor, every chunk would look damaged."""
@@ -107,6 +121,15 @@ def _describe_all(path: str, file: h5py.File) -> list[ArrayInfo]:
                 seen.add(item.id)
                 groups.append((f"{prefix}{name}/", item))
     return arrays
+
+
+def _is_found(part: str, referrer: str) -> bool:
+    """Whether HDF5 finds a virtual dataset's file. Its patterns and search path get the benefit of doubt."""
+    if "%" in part or os.environ.get("HDF5_VDS_PREFIX"):
+        return True
+    name = os.path.basename(part) if os.path.isabs(part) else part
+    folders = os.path.dirname(referrer), os.path.dirname(os.path.realpath(referrer))
+    return any(map(os.path.exists, (part, *(os.path.join(folder, name) for folder in folders))))
 
 
 def _alias(sibling: str) -> str:
