@@ -57,5 +57,5 @@ def in_same_shards(assemblies: Iterable[Assembly], original: Manifest) -> Iterat
 
 def with_history(manifest: Manifest, original: Manifest) -> Manifest:
     """The new manifest, saying how the images were made."""
-    names = ("recipe", "seed", "views", "attribute_names")
+    names = ("recipe", "seed", "order", "views", "attribute_names")
     return dataclasses.replace(manifest, **{name: getattr(original, name) for name in names})

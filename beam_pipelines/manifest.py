@@ -119,6 +119,7 @@ class Manifest:
     attribute_names: list[str] = field(default_factory=list)
     teacher: TeacherInfo | None = None
     compression: str = "none"
+    order: str = "shuffle"
 
     def all_shards(self) -> Iterator[ShardInfo]:
         return (shard for split in self.splits.values() for shard in split.shards)

@@ -48,7 +48,7 @@ class Schedule:
         if self._draw or (self.settings.shuffle and self.settings.shuffle_buffer is None):
             return False
         # A buffer cannot mix records that were stored class by class.
-        is_mixed = self.selection.dataset.manifest.job.flags.get("--order", "shuffle") == "shuffle"
+        is_mixed = self.selection.dataset.manifest.order == "shuffle"
         return is_mixed or not self.settings.shuffle
 
     def epoch_seed(self, epoch: int) -> int:

@@ -83,6 +83,7 @@ def tally(job: Job) -> Iterator[Assembly]:
         seed=job.options.run.seed,
         views=job.options.views.views,
         embedding=_embedding(outcomes.extras) if rules.holds_embeddings else None,
+        order=plan.order,
         samples=plan.samples,
         written=plan.samples - plan.missing - sum(plan.filtered_by.values()) - len(rows),
         filtered=filtered_by.total(),

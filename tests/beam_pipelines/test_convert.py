@@ -128,7 +128,7 @@ def test_shard_size_sets_the_number_of_shards(photos, out):
 
 def test_the_seed_decides_the_order_and_source_order_is_by_name(tf, photos, tmp_path):
     def keys(name, **flags):
-        convert(photos, tmp_path / name, **flags)
+        assert convert(photos, tmp_path / name, **flags).order == flags.get("order", "shuffle")
         return [record["key"] for record in tf_records(tf, tmp_path / name)]
 
     in_order = keys("source", order="source", num_shards=3)

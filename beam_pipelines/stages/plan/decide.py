@@ -45,6 +45,7 @@ class Plan:
     """For each position, a number that it shares with the positions that stand or fall with it."""
     splits: dict[str, range]
     """The positions of each split."""
+    order: str
     num_classes: int
     classes: list[str]
     attribute_names: list[str]
@@ -105,6 +106,7 @@ def decide(
         rows=rows,
         units=pool.leaders[rows],
         splits=ranges,
+        order=order,
         num_classes=classes.count,
         classes=classes.names,
         attribute_names=attribute_names,
