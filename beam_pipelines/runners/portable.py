@@ -152,7 +152,7 @@ def _quieten_beam() -> None:
     """
     if logging.root.isEnabledFor(logging.INFO):
         return
-    for name in ("runners.portability", "runners.worker", "utils.subprocess_server"):
+    for name in ("runners.common", "runners.portability", "runners.worker", "utils.subprocess_server"):
         logging.getLogger(f"apache_beam.{name}").setLevel(logging.CRITICAL)
     for logger in map(logging.getLogger, _JOB_SERVER_LOGGERS):
         logger.propagate, logger.handlers = False, [logging.NullHandler()]

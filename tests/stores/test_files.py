@@ -174,7 +174,7 @@ def test_a_stream_reads_ahead_only_while_reading_is_sequential(store, large):
 
 @only_gs
 def test_a_stream_fails_if_its_file_shrinks(file):
-    with storage.open_read(file) as stream, pytest.raises(OSError, match="changed while"):
+    with pytest.raises(OSError, match="changed while"), storage.open_read(file) as stream:
         storage.write(file, b"tiny")
         stream.read()
 

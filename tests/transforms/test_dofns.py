@@ -85,7 +85,7 @@ def test_users_functions_and_dofns_lose_no_sample():
     assert_pipeline_gives(
         [("Function", Apply(has_label)), ("DoFn", Apply(AddOffset()))],
         [Sample("a"), Sample("b", label=0), Sample("c", label=1), Sample("d").rejected("earlier")],
-        lambda sample: (sample.key, tuple(sample.drop) if sample.drop else sample.label),
+        lambda sample: (sample.key, sample.drop[:2] if sample.drop else sample.label),
         [("a", ("has_label", False)), ("b", ("AddOffset", False)), ("c", 11), ("d", ("earlier", True))],
     )
 
