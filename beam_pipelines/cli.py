@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import sys
@@ -27,6 +28,8 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # We run a process on each core, and OpenBLAS's idle threads would spin while those start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A job holds samples by the hundred thousand, in no cycles. By default they are searched again and again.
+    gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # A class name must not crash the summary.

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import mmap
 import os
+import struct
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 
@@ -17,6 +21,7 @@ FATAL = "it crashed a worker twice"
 _MOST_FATAL_SAMPLES = 10
 """More than these suggest that the samples are not to blame."""
 _MOST_FRUITLESS_ATTEMPTS = 5
+_MARK = struct.Struct("<q")
 
 
 def survive_crashes(
@@ -50,26 +55,25 @@ def hand_marker(work: Work) -> Iterator[Callable[[int], object]]:
     if not storage.is_local(work.folder):
         yield lambda position: None
         return
-    path = _marker_path(work, os.getpid())
+    path = work.scratch("in-hand", f"{os.getpid()}-{uuid.uuid4().hex}")  # Threads and hosts share numbers.
     os.makedirs(storage.parent(path), exist_ok=True)
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
     try:
-        yield lambda position: os.pwrite(descriptor, position.to_bytes(8, "little"), 0)
+        # Mapped, as a system call for each sample shows in a job that keeps bytes. Written first, as a full
+        # disk would otherwise be a crash.
+        with open(path, "w+b", buffering=0) as file:
+            file.write(_MARK.pack(-1))
+            with mmap.mmap(file.fileno(), _MARK.size) as mark:
+                yield functools.partial(_MARK.pack_into, mark, 0)
     finally:
-        os.close(descriptor)
         storage.remove(path)
 
 
 def _in_hand(work: Work, process: int) -> int | None:
-    try:
-        marked = storage.read(_marker_path(work, process))
-    except FileNotFoundError:
-        return None
-    return int.from_bytes(marked, "little") if marked else None
-
-
-def _marker_path(work: Work, process: int) -> str:
-    return work.scratch("in-hand", str(process))
+    for found in storage.list_dir(work.scratch("in-hand")):
+        if found.name.startswith(f"{process}-") and found.size == _MARK.size:
+            (position,) = _MARK.unpack(storage.read(work.scratch("in-hand", found.name)))
+            return position if position >= 0 else None
+    return None
 
 
 def _results(work: Work) -> set[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -24,7 +25,7 @@ def read_samples(task: Task, job: Job) -> Iterator[Sample]:
     if not job.work.is_open():
         return
     require_visible(job)
-    page: Page = work.load(task.page)
+    page = _load_page(task.page)
     rows = task.rows.read(task.first_row + task.start, task.first_row + task.stop)
     positions = rows["positions"][:, 0]
     wanted = positions != NOWHERE
@@ -33,6 +34,12 @@ def read_samples(task: Task, job: Job) -> Iterator[Sample]:
         for position in positions[wanted].tolist():
             mark(position)
             yield next(samples)
+
+
+@functools.lru_cache(maxsize=1)
+def _load_page(path: str) -> Page:
+    """Tasks come in order, and many share a page. No name is ever used for two pages."""
+    return work.load(path)
 
 
 def read_rows(
