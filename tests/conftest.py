@@ -12,7 +12,7 @@ os.environ.update(
     TF_CPP_MIN_LOG_LEVEL="3",
 )
 
-# A shell starts background commands with Ctrl-C ignored, and the jobs that tests interrupt would inherit that.
+# A shell starts background commands with Ctrl-C ignored, and jobs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
