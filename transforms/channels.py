@@ -20,6 +20,13 @@ def from_pillow(image: Image.Image) -> np.ndarray:
     return np.asarray(image).reshape(image.height, image.width, -1)
 
 
+def from_rgbx(pixels: np.ndarray) -> np.ndarray:
+    """The first three of four channels, packed. NumPy takes several times as long over it."""
+    height, width, _ = pixels.shape
+    packed = Image.frombuffer("RGBX", (width, height), np.ascontiguousarray(pixels), "raw", "RGBX", 0, 1)
+    return np.frombuffer(packed.tobytes("raw", "RGB"), np.uint8).reshape(height, width, 3)
+
+
 def with_channels(pixels: np.ndarray, channels: int, background: Colour = (255, 255, 255)) -> np.ndarray:
     """`pixels` with that many channels. Alpha that must go is blended on `background`; grey is luma."""
     if pixels.shape[2] == channels:

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from transforms.channels import with_channels
+from transforms.channels import from_rgbx, with_channels
 from transforms.checks import Colour, as_colour, check_integer
 from transforms.errors import BadImage, SetupError
 from transforms.formats import jpeg, pillow, png
 from transforms.formats.header import Header
 from transforms.geometry import Box, Size, stored_box, turned_size, upright
 from transforms.headers import sniff
-from transforms.picture import Picture
-from transforms.resampling import resample
+from transforms.picture import Picture, RgbxPicture
+from transforms.resampling import has_simd, resample
 
 DEFAULT_MAX_PIXELS = 250_000_000
 """Above the 200 megapixels of the largest phone cameras."""
@@ -110,10 +110,10 @@ class FilePicture(Picture):
         part.size = (box[2] - box[0], box[3] - box[1])
         return part
 
-    def _resampled(self, size: Size, filter: str) -> np.ndarray:
+    def _resized(self, size: Size, filter: str) -> Picture:
         # These two pick or average exact source pixels, which neither a reduced nor an unturned image has.
         if filter in ("nearest", "box"):
-            return super()._resampled(size, filter)
+            return super()._resized(size, filter)
         shrink = self._shrink or min(self.size[0] / size[0], self.size[1] / size[1])
         reductions = _LEAST_SHRINK if self.header.format == "jpeg" else {}
         reduction = next((n for n, least in reductions.items() if shrink >= least), 1)
@@ -121,21 +121,31 @@ class FilePicture(Picture):
         left, top, right, bottom = stored_box(self._box, self.header.size, orientation)
         # Rounding this box would shift the picture, which costs far more than the reduction does.
         box = (left / reduction, top / reduction, right / reduction, bottom / reduction)
+        stored = self._stored(reduction, may_pad=has_simd(filter))
+        rgbx = stored.shape[2] > self.channels
         # Turning last moves the fewest pixels.
-        pixels = resample(self._stored(reduction), turned_size(size, orientation), filter, box)
-        return upright(pixels, orientation)
+        pixels = upright(
+            resample(stored, turned_size(size, orientation), filter, box, rgbx=rgbx), orientation
+        )
+        return RgbxPicture(pixels, self.lossy) if rgbx else self.with_pixels(pixels)
 
-    def _stored(self, reduction: int) -> np.ndarray:
-        """The whole image with the right channels, not yet upright."""
-        if reduction not in self._decoded:
-            format = self.header.format
-            if format == "jpeg":
-                pixels = jpeg.decode(self.data, self.header, reduction)
-            else:
-                pixels = png.decode(self.data) if format == "png" else pillow.decode(self.data, format)
-            if (pixels.shape[1], pixels.shape[0]) != tuple(
-                -(-side // reduction) for side in self.header.size
-            ):
-                raise BadImage(f"{format.upper()} whose pixels do not have the size in its header")
-            self._decoded[reduction] = with_channels(pixels, self.channels, self._decoding.background)
-        return self._decoded[reduction]
+    def _stored(self, reduction: int, *, may_pad: bool = False) -> np.ndarray:
+        """The whole image with the right channels, not yet upright. With `may_pad`, RGB may come as RGBX."""
+        pixels = self._decoded.get(reduction)
+        if pixels is None:
+            pixels = self._decoded[reduction] = self._decode(reduction, may_pad and self.channels == 3)
+        elif pixels.shape[2] > self.channels and not may_pad:
+            pixels = self._decoded[reduction] = from_rgbx(pixels)
+        return pixels
+
+    def _decode(self, reduction: int, may_pad: bool) -> np.ndarray:
+        format, (width, height) = self.header.format, self.header.size
+        if format == "jpeg":
+            pixels = jpeg.decode(self.data, self.header, reduction, may_pad)
+        else:
+            pixels = png.decode(self.data) if format == "png" else pillow.decode(self.data, format)
+        if pixels.shape[:2] != (-(-height // reduction), -(-width // reduction)):
+            raise BadImage(f"{format.upper()} whose pixels do not have the size in its header")
+        if format == "jpeg" and pixels.shape[2] == 4:
+            return pixels
+        return with_channels(pixels, self.channels, self._decoding.background)

@@ -13,11 +13,12 @@ import simplejpeg
 from transforms.channels import to_pillow
 from transforms.checks import check_integer, check_name
 from transforms.errors import BadImage
-from transforms.picture import Picture
+from transforms.picture import Picture, RgbxPicture
 
 FORMATS = ("auto", "jpeg", "png", "webp", "raw")
 CHECKS = ("structure", "decode")
 _MAX_SIDE = {"jpeg": 65_500, "webp": 16_383, "png": 1_000_000}
+_JPEG_COLOURS = {1: ("GRAY", "Gray"), 3: ("RGB", "420"), 4: ("RGBX", "420")}
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def encode(picture: Picture, encoding: Encoding) -> Encoded:
     if max(picture.size) > _MAX_SIDE[format]:
         raise BadImage(f"{format.upper()} cannot hold a side of {max(picture.size)} pixels")
     if format == "jpeg":
-        return Encoded(_jpeg(picture.pixels(), encoding.quality), format, channels)
+        return Encoded(_jpeg(picture, encoding.quality), format, channels)
     if format == "png":
         # On filtered rows, run lengths alone come close to zlib's default in size at a fraction of its time.
         return Encoded(_saved(picture.pixels(), "PNG", compress_type=zlib.Z_RLE), format, channels)
@@ -64,12 +65,13 @@ def encode(picture: Picture, encoding: Encoding) -> Encoded:
     return Encoded(data, format, 4 if data[12:16] == b"VP8X" else 3)
 
 
-def _jpeg(pixels: np.ndarray, quality: int) -> bytes:
-    if pixels.shape[2] == 4:
+def _jpeg(picture: Picture, quality: int) -> bytes:
+    if picture.channels == 4:
         raise BadImage("JPEG cannot hold alpha: ask for 3 channels, or for PNG")
+    pixels = picture.rgbx if isinstance(picture, RgbxPicture) else picture.pixels()
     # 4:2:0 is the default of Pillow and OpenCV too. Below quality 96, simplejpeg uses the fast DCT whatever
     # it is told, which costs half a decibel at 95 and less further down.
-    colourspace, subsampling = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
+    colourspace, subsampling = _JPEG_COLOURS[pixels.shape[2]]
     return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, colourspace, subsampling)
 
 

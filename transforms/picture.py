@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from transforms.channels import with_channels
+from transforms.channels import from_rgbx, with_channels
 from transforms.geometry import Box, Size
 from transforms.resampling import resample
 
@@ -43,7 +43,7 @@ class Picture:
 
     def resized(self, size: Size, filter: str = "lanczos") -> Picture:
         """The picture resampled to `size`."""
-        return self if size == self.size else self.with_pixels(self._resampled(size, filter))
+        return self if size == self.size else self._resized(size, filter)
 
     def shared(self, shrink: float) -> Picture:
         """The same picture for several users, who will each shrink their part by `shrink` or more."""
@@ -77,5 +77,23 @@ class Picture:
         left, top, right, bottom = box
         return self.with_pixels(self.pixels()[top:bottom, left:right])
 
-    def _resampled(self, size: Size, filter: str) -> np.ndarray:
-        return resample(self.pixels(), size, filter)
+    def _resized(self, size: Size, filter: str) -> Picture:
+        return self.with_pixels(resample(self.pixels(), size, filter))
+
+
+class RgbxPicture(Picture):
+    """Colour with a spare fourth byte in each pixel, on which decoding and resizing are a quarter faster.
+
+    The JPEG encoder takes it as it is. For anything else the spare byte is removed, once.
+    """
+
+    __slots__ = ("rgbx",)
+
+    def __init__(self, rgbx: np.ndarray, lossy: bool) -> None:
+        super().__init__(rgbx, lossy)
+        self.rgbx, self.channels = rgbx, 3
+
+    def pixels(self) -> np.ndarray:
+        if self._array.shape[2] == 4:
+            self._array = from_rgbx(self.rgbx)
+        return self._array

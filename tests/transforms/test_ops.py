@@ -127,3 +127,13 @@ def test_a_sliver_neither_vanishes_nor_grows_past_the_pixel_limit():
     assert pixels_after(sliver, "resize_long(10)").shape == (1, 10, 3)
     assert "over the limit" in convert(sliver, "pad_square").drop.reason
     assert "over the limit" in convert(sliver, "resize_short(256)").drop.reason
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+@pytest.mark.parametrize("format", ["raw", "jpeg", "png"])
+def test_the_spare_byte_of_a_resized_jpeg_changes_nothing(orientation, format):
+    data = saved(photo(97, 64), quality=95, exif=exif(orientation))
+    decoded = Sample.from_pixels("key", pixels_after(data, ""))
+    # Only one side of the turned image changes, since the order of the two passes can move a level.
+    ops = "center_crop|resize(40)" if orientation == 1 else "center_crop|resize(40, 64)"
+    assert convert(data, ops, format=format).data == convert(decoded, ops, format=format).data

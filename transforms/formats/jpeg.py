@@ -27,7 +27,7 @@ _SEGMENT_MARKERS = {*range(0xC0, 0xD0), *range(0xDA, 0xFF)}
 _PLAIN_SEGMENTS = _SEGMENT_MARKERS - _FRAMES - {_SCAN, _EXIF}
 # The warnings after which libjpeg makes pixels up. Its others leave the picture whole.
 _DAMAGE = re.compile("premature end|bad huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
-_COLOURSPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
+_COLOURSPACES = {1: "GRAY", 4: "CMYK"}
 _TRUNCATED = "truncated JPEG"
 
 
@@ -68,17 +68,20 @@ def read_header(data: bytes) -> Header:
     return Header("jpeg", (width, height), orientation or 1, True, components if ordinary else 0)
 
 
-def decode(data: bytes, header: Header, reduction: int = 1) -> np.ndarray:
-    """The stored pixels, grey or RGB. Each side is divided by `reduction` (1, 2, 4 or 8) and rounded up."""
+def decode(data: bytes, header: Header, reduction: int = 1, may_pad: bool = False) -> np.ndarray:
+    """The stored pixels: grey, RGB or, with `may_pad`, RGBX.
+
+    Each side is divided by `reduction` (1, 2, 4 or 8) and rounded up.
+    """
     if header.ordinary_channels:
         components, ended = header.ordinary_channels, True
     else:
         data, components, ended = _repaired(data)
     width, height = (-(-side // reduction) for side in header.size)
+    # Unlike RGBX, libjpeg's RGBA promises an opaque fourth byte.
+    colourspace = _COLOURSPACES.get(components, "RGBA" if may_pad else "RGB")
     try:
-        pixels = simplejpeg.decode_jpeg(
-            data, _COLOURSPACES.get(components, "RGB"), min_width=width, min_height=height
-        )
+        pixels = simplejpeg.decode_jpeg(data, colourspace, min_width=width, min_height=height)
     except ValueError as error:
         if _DAMAGE.search(str(error)):
             raise BadImage(f"truncated or damaged JPEG: {error}") from None
