@@ -17,6 +17,7 @@ _NO_FILE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, Permission
 _PARTITIONS_WANTED = 64
 _FILES_A_PARTITION = 1024
 _FOLDERS_A_PARTITION = 256
+_FILES_AHEAD = 64
 _GLANCE = 2000
 """How many nodes the launcher looks at to answer a question about a folder."""
 
@@ -43,12 +44,7 @@ class FolderSource(Source):
         return self._entries(partition.nodes)
 
     def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
-        return storage.concurrently(
-            lambda entry: read_file(entry.key, self.tree.locate(entry.key)),
-            entries,
-            at=self.tree.root,
-            size=lambda entry: entry.size,
-        )
+        return read_files(entries, self.tree.locate, at=self.tree.root)
 
     def _divide(self, nodes: list[Node], wanted: int) -> Iterator[Partition]:
         """Goes down until there are about `wanted` folders to share out, and lists no further."""
@@ -88,6 +84,20 @@ def describe_file(entry: Entry, stat: Callable[[], storage.Stat]) -> Entry:
     except _NO_FILE as error:
         return entry._replace(fault=unreadable("file", error))
     return entry._replace(size=found.size, stamp=found.stamp, fault=folder_rules.size_fault(found.size))
+
+
+def read_files(entries: Sequence[Entry], locate: Callable[[str], str], *, at: str) -> Iterator[Sample]:
+    """The samples of entries that are a file each. `locate` gives the path of a key."""
+
+    def announced() -> Iterator[tuple[Entry, str]]:
+        for start in range(0, len(entries), _FILES_AHEAD):
+            batch = entries[start : start + _FILES_AHEAD]
+            storage.read_soon(paths := [locate(entry.key) for entry in batch])
+            yield from zip(batch, paths, strict=True)
+
+    return storage.concurrently(
+        lambda file: read_file(file[0].key, file[1]), announced(), at=at, size=lambda file: file[0].size
+    )
 
 
 def read_file(key: str, path: str) -> Sample:

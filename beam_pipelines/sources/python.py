@@ -16,7 +16,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.identity import describe_code, digest
 from beam_pipelines.options import Options
 from beam_pipelines.sources.base import Entry, Source
-from beam_pipelines.sources.folder import describe_file, read_file
+from beam_pipelines.sources.folder import describe_file, read_files
 from beam_pipelines.sources.folder_rules import shared_folder
 from beam_pipelines.sources.spill import Spill
 from beam_pipelines.sources.stored_arrays import StoredArray, StoredSource
@@ -133,12 +133,7 @@ class _Paths(_Listed):
         return storage.concurrently(lambda pair: self._entry(*pair), listed, at=self.root)
 
     def read(self, partition: _Page, entries: Sequence[Entry]) -> Iterator[Sample]:
-        return storage.concurrently(
-            lambda entry: read_file(entry.key, self.root + entry.key),
-            entries,
-            at=self.root,
-            size=lambda entry: entry.size,
-        )
+        return read_files(entries, lambda key: self.root + key, at=self.root)
 
     def _entry(self, key: str, label: Any) -> Entry:
         return describe_file(Entry(key, label), lambda: storage.stat(self.root + key))

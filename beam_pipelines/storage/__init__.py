@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import glob as local_glob
+import io
 import os
 import shutil
 import stat as modes
@@ -19,6 +20,7 @@ from typing import IO
 from beam_pipelines.storage.concurrency import concurrently, for_each
 from beam_pipelines.storage.copies import local_copy, machine_path
 from beam_pipelines.storage.failures import StoreError, StoreSetupError
+from beam_pipelines.storage.hints import EagerFile, read_soon
 from beam_pipelines.storage.paths import Range, Stat, absolute, basename, is_local, join, parent
 from beam_pipelines.storage.settings import adopt_endpoints, beam_settings, endpoints, without_credentials
 from beam_pipelines.storage.stores import read_remote_ranges, store_of
@@ -51,6 +53,7 @@ __all__ = [
     "read",
     "read_range",
     "read_ranges",
+    "read_soon",
     "remove",
     "remove_if_empty",
     "remove_partial_files",
@@ -162,7 +165,7 @@ def publish(path: str, *, durable: bool = False) -> Iterator[IO[bytes]]:
     os.makedirs(parent(path), exist_ok=True)
     partial = join(parent(path), f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
-        with open(partial, "wb", buffering=1 << 20) as file:
+        with io.BufferedWriter(EagerFile(partial) if durable else io.FileIO(partial, "wb"), 1 << 20) as file:
             yield file
             if durable:
                 file.flush()

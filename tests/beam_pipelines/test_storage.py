@@ -80,3 +80,18 @@ def test_beams_flags_hold_for_one_job(monkeypatch):
         assert dict(os.environ) == before | {"AWS_DEFAULT_REGION": "north", "AWS_SESSION_TOKEN": "a="}
         assert "a=" not in storage.endpoints().values()
     assert dict(os.environ) == before
+
+
+def test_a_long_durable_file_is_whole_though_it_is_sent_to_the_disk_in_parts(tmp_path):
+    blocks = [bytes([number]) * 700_001 for number in range(30)]
+    with storage.publish(f"{tmp_path}/file", durable=True) as file:
+        assert [file.write(block) for block in blocks] == [700_001] * 30
+    assert (tmp_path / "file").read_bytes() == b"".join(blocks)
+
+
+def test_announcing_a_read_passes_over_what_cannot_be_read_and_keeps_nothing_open(tmp_path):
+    (tmp_path / "file").write_bytes(b"x")
+    os.mkfifo(tmp_path / "pipe")
+    before = len(os.listdir("/dev/fd"))
+    storage.read_soon([f"{tmp_path}/{name}" for name in ("absent", "pipe", "file", ".")] + [REMOTE])
+    assert len(os.listdir("/dev/fd")) == before
