@@ -7,11 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.command_line import Parser
-from transforms.errors import SetupError
-from transforms.ops import OPS
-from transforms.ops.base import RandomOp, argument_rank, spelled
-from transforms.presets import PRESETS
-from transforms.recipe import Recipe
+from beam_pipelines.own_transforms import import_own_transforms
 
 _RULES = """\
 Join ops and presets with |, as in --ops "resize_short(128)|random_crop(112)|flip|grayscale(p=0.1)".
@@ -23,6 +19,10 @@ def run(arguments: Sequence[str]) -> int:
     parser = Parser("ops", __doc__)
     parser.add_argument("recipe", nargs="?", metavar="RECIPE", help="Check this, and print it as plain ops.")
     recipe = parser.parse(arguments).recipe
+    import_own_transforms()
+    from transforms.errors import SetupError
+    from transforms.recipe import Recipe
+
     try:
         print("\n".join(_catalogue()) if recipe is None else Recipe.parse(recipe))
     except SetupError as error:
@@ -31,6 +31,11 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _catalogue() -> Iterator[str]:
+    from transforms.ops import OPS
+    from transforms.ops.base import RandomOp
+    from transforms.presets import PRESETS
+    from transforms.recipe import Recipe
+
     for title, random in (("Ops", False), ("Random ops", True)):
         yield f"{title}:"
         yield from (_entry(name, op) for name, op in OPS.items() if issubclass(op, RandomOp) == random)
@@ -43,6 +48,8 @@ def _catalogue() -> Iterator[str]:
 
 
 def _entry(name: str, maker: Callable[..., object]) -> str:
+    from transforms.ops.base import argument_rank, spelled
+
     parameters = sorted(
         inspect.signature(maker).parameters.values(), key=lambda each: argument_rank(each.name)
     )

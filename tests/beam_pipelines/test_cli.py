@@ -85,6 +85,13 @@ def test_we_know_each_of_beams_flags_and_reuse_none():
     assert not beams & {f"--{name}" for name, _, _ in Options().flags()}
 
 
+def test_ops_spells_a_recipe_out_beside_another_transforms_module(here):
+    (here / "transforms.py").write_text("raise SystemExit('the wrong module')")
+    command = [sys.executable, "-m", "beam_pipelines", "ops", "lsun(64)"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "center_crop|resize(64)\n", "")
+
+
 def test_a_job_prints_only_progress_and_a_summary_even_beside_another_transforms_module(here):
     (here / "transforms.py").write_text("raise SystemExit('the wrong module')")
     command = [
