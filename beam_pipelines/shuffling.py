@@ -1,4 +1,4 @@
-"""Randomness as a hash, which repeats on every machine and with every version of NumPy."""
+"""Ordering and picking, the same on every machine and with every version of NumPy: randomness is a hash."""
 
 from __future__ import annotations
 
@@ -22,6 +22,12 @@ def permutation(count: int, *seeds: int) -> np.ndarray:
     for seed in seeds:
         salt = mix(salt ^ np.uint64(seed % 2**64))
     return np.argsort(mix(np.arange(count, dtype=np.uint64) ^ salt))
+
+
+def spaced(total: int, count: int) -> list[int]:
+    """Up to `count` evenly spaced numbers below `total`."""
+    count = min(count, total)
+    return [(2 * step + 1) * total // (2 * count) for step in range(count)]
 
 
 def rank_in_groups(groups: np.ndarray) -> np.ndarray:

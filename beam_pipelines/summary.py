@@ -9,7 +9,7 @@ from beam_pipelines.manifest import REJECTS, Manifest
 if TYPE_CHECKING:
     from beam_pipelines.stages.plan.decide import Plan
 
-_CLASSES_SHOWN = 8
+_NAMES_SHOWN = 8
 
 
 def summarise(manifest: Manifest) -> str:
@@ -65,4 +65,4 @@ def byte_size(size: float) -> str:
 
 
 def _first_few(names: list[str]) -> str:
-    return ", ".join(names[:_CLASSES_SHOWN]) + (", ..." if len(names) > _CLASSES_SHOWN else "")
+    return ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")

@@ -24,7 +24,7 @@ class Rules:
     one_shard: bool = False
     one_size: bool = False
     power_of_two: bool = False
-    """Images are squares whose side is one."""
+    """Images are squares whose side is a power of two."""
     needs_labels: bool = False
     needs_names: bool = False
     """Records hold the name of their class."""

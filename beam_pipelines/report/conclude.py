@@ -11,13 +11,14 @@ import numpy as np
 
 from beam_pipelines import storage, work
 from beam_pipelines.errors import JobError
-from beam_pipelines.inspection.records import Records, class_name, spaced
+from beam_pipelines.inspection.records import Records, class_name
 from beam_pipelines.manifest import REJECTS
 from beam_pipelines.report.duplicates import find_duplicates
 from beam_pipelines.report.findings import Class, Example, Findings, Outlier, Rejects, Sizes, Split
 from beam_pipelines.report.likeness import is_flat
 from beam_pipelines.report.measure import ROW, Page
-from beam_pipelines.report.outliers import find_strays
+from beam_pipelines.report.outliers import find_misfits
+from beam_pipelines.shuffling import spaced
 
 _EXAMPLES, _LISTED = 27, 10
 
@@ -139,11 +140,11 @@ def _outliers(measured: _Measured, samples: np.ndarray) -> list[Outlier] | None:
     if (embedding := measured.records.manifest.embedding) is None:
         return None
     chosen = np.isin(np.arange(len(measured.rows)), samples)
-    strays = find_strays(measured.pages, measured.rows["label"], chosen, embedding.size, _EXAMPLES)
-    examples = measured.describe(np.array([stray.row for stray in strays], int))
+    misfits = find_misfits(measured.pages, measured.rows["label"], chosen, embedding.size, _EXAMPLES)
+    examples = measured.describe(np.array([misfit.row for misfit in misfits], int))
     return [
-        Outlier(example, round(stray.similarity, 3), measured.class_name(stray.nearer_label))
-        for example, stray in zip(examples, strays, strict=True)
+        Outlier(example, round(misfit.similarity, 3), measured.class_name(misfit.nearer_label))
+        for example, misfit in zip(examples, misfits, strict=True)
     ]
 
 

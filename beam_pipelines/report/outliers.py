@@ -13,15 +13,15 @@ from beam_pipelines.report.measure import NO_LABEL, Page
 _SMALLEST_CLASS = 3
 
 
-class Stray(NamedTuple):
+class Misfit(NamedTuple):
     similarity: float
     row: int
     nearer_label: int | None
 
 
-def find_strays(
+def find_misfits(
     pages: Callable[[], Iterable[Page]], labels: np.ndarray, chosen: np.ndarray, size: int, count: int
-) -> list[Stray]:
+) -> list[Misfit]:
     """The `count` least like their class, among the rows that the mask `chosen` picks."""
     chosen = chosen & (labels != NO_LABEL)
     classes, codes = np.unique(labels, return_inverse=True)
@@ -34,13 +34,13 @@ def find_strays(
         # Less the sample itself, which in a small class would pull the mean its own way.
         cosines = np.einsum("ij,ij->i", vectors, _unit(sums[codes[rows]] - vectors))
         worst += ((float(cosines[at]), int(rows[at]), vectors[at].copy()) for at in cosines.argsort()[:count])
-        worst = sorted(worst, key=lambda stray: stray[:2])[:count]
-    means, strays = _unit(sums), []
+        worst = sorted(worst, key=lambda misfit: misfit[:2])[:count]
+    means, misfits = _unit(sums), []
     for cosine, row, vector in worst:
         others = means @ vector
         others[(classes == NO_LABEL) | (classes == labels[row])] = -np.inf
-        strays.append(Stray(cosine, row, int(classes[others.argmax()]) if others.max() > cosine else None))
-    return strays
+        misfits.append(Misfit(cosine, row, int(classes[others.argmax()]) if others.max() > cosine else None))
+    return misfits
 
 
 def _embeddings(pages: Iterable[Page], chosen: np.ndarray) -> Iterable[tuple[np.ndarray, np.ndarray]]:

@@ -15,7 +15,7 @@ from beam_pipelines.report.markup import Markup, table, tag
 from beam_pipelines.report.style import SPLIT_COLOURS, STYLE
 from beam_pipelines.summary import byte_size, counted
 
-_GROUPS, _MEMBERS, _CLASSES, _THUMBNAIL = 16, 8, 30, 180
+_GROUPS, _MEMBERS, _TABLE_ROWS, _THUMBNAIL = 16, 8, 30, 180
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -103,9 +103,9 @@ class _Page:
         text = (
             f"From {sizes[-1]:,} to {sizes[0]:,} samples a class; the median is {sizes[len(sizes) // 2]:,}."
         )
-        if len(classes) > _CLASSES:
-            classes = classes[: _CLASSES // 2] + classes[-_CLASSES // 2 :]
-            text += f" These are the {_CLASSES // 2} largest and the {_CLASSES // 2} smallest."
+        if len(classes) > _TABLE_ROWS:
+            classes = classes[: _TABLE_ROWS // 2] + classes[-_TABLE_ROWS // 2 :]
+            text += f" These are the {_TABLE_ROWS // 2} largest and the {_TABLE_ROWS // 2} smallest."
         rows = (
             [
                 "(no label)" if each.name is None else each.name,
@@ -147,7 +147,7 @@ class _Page:
             ]
             rows = (
                 [self.split(leak.split), self.split(leak.other), leak.samples, f"{share:.2%}"]
-                for share, leak in sorted(shares, key=lambda pair: -pair[0])[:_CLASSES]
+                for share, leak in sorted(shares, key=lambda pair: -pair[0])[:_TABLE_ROWS]
             )
             yield tag("div.card", table(["Samples of", "With a duplicate in", "Count", "Share"], rows))
             yield from self.groups(self.leaking)

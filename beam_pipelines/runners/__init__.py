@@ -1,1 +1,1 @@
-"""Running a Beam pipeline on this machine. Start reading at `local.py`."""
+"""Running a Beam pipeline: here (`local.py`), through a job server (`portable.py`), or on Dataflow."""

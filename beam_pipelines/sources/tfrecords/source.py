@@ -98,7 +98,7 @@ class TFRecordSource(ExampleSource):
         if manifest:
             self.class_names, self.attribute_names = class_names_of(manifest), manifest.attribute_names
         elif first(records[0], self.schema.label, int) is not None and (listing := _labels_file(path)):
-            self.class_names = read_class_names(listing)
+            self.class_names = read_labels_txt(listing)
             self.files = [*self.files, listing] if self.files else []
             self.notices = [*self.notices, f"Class names are from {listing}."]
 
@@ -123,7 +123,7 @@ def first_records(member: RecordFile) -> list[Features]:
     )
 
 
-def read_class_names(path: str) -> list[str]:
+def read_labels_txt(path: str) -> list[str]:
     """A name a line, in id order, or TF-slim's `id:name`."""
     lines = storage.read(path).decode("utf-8-sig", "replace").replace("\r\n", "\n").rstrip("\n").split("\n")
     numbered = {int(found[1]): found[2] for line in lines if (found := re.fullmatch(r"(\d{1,7}):(.*)", line))}

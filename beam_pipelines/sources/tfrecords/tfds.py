@@ -13,7 +13,7 @@ from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.tfrecords.framing import RecordFile
 from beam_pipelines.sources.tfrecords.schema import find_schema
-from beam_pipelines.sources.tfrecords.source import ExampleSource, first_records, read_class_names
+from beam_pipelines.sources.tfrecords.source import ExampleSource, first_records, read_labels_txt
 
 INFO = "dataset_info.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
@@ -59,7 +59,7 @@ class TfdsSource(ExampleSource):
         self.files = [*self.files, storage.join(folder, INFO)]
         listing = storage.join(folder, f"{self.schema.label}.labels.txt".replace("/", "-"))
         if storage.exists(listing):
-            self.class_names = read_class_names(listing)
+            self.class_names = read_labels_txt(listing)
             self.files.append(listing)
 
     def place(self, file: int, entry: Entry) -> Entry:
