@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,7 +15,7 @@ from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.sources.base import Source
 from beam_pipelines.sources.detect import open_source
 from beam_pipelines.sources.folder_rules import names_an_image
-from beam_pipelines.sources.tree import Tree
+from beam_pipelines.sources.tree import Tree, real_path
 from beam_pipelines.work import state_path
 
 _GLANCE = 200
@@ -46,13 +45,13 @@ def open_inputs(options: Options) -> tuple[Input, ...]:
             inputs.append(Input(f"input{number}", given.split, given.source, from_python=True))
             continue
         path = given.source
-        if _real(path) in map(_real, ours):
+        if real_path(path) in map(real_path, ours):
             raise UsageError(f"{path} is an input, and is never written to. Choose another --output.")
-        if output and not skip and _real(output).startswith(f"{_real(path)}/"):
+        if output and not skip and real_path(output).startswith(f"{real_path(path)}/"):
             raise UsageError(f"{output} holds images of the input {path}. Choose another --output.")
-        if _real(path) in seen:
+        if real_path(path) in seen:
             raise UsageError(f"--input {path} is given twice.")
-        seen.add(_real(path))
+        seen.add(real_path(path))
         source = open_source(path, options.source, skip=skip)
         inputs.append(Input(path, given.split, source, label_file=own_label_file(path)))
     _check_label_files(inputs, options.labels)
@@ -85,7 +84,3 @@ def _holds_other_images(output: str) -> bool:
         return False
     nodes = itertools.islice(Tree(output).glance(limit=_GLANCE), _GLANCE)
     return any(not node.is_dir and names_an_image(node.path) for node in nodes)
-
-
-def _real(path: str) -> str:
-    return os.path.realpath(path) if storage.is_local(path) else path

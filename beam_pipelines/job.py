@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
-import os
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ from beam_pipelines.options import Options
 from beam_pipelines.options.images import ImageOptions
 from beam_pipelines.output_sizes import output_sizes
 from beam_pipelines.resharding import keeps_images, refuse_views_of_views
+from beam_pipelines.sources.tree import real_path
 from beam_pipelines.stages.commit import earlier_names
 from beam_pipelines.survey import image_sizes
 from beam_pipelines.teaching import FoundTeacher, find_teacher
@@ -105,9 +105,9 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
 
 def _refuse_replacing(inputs: Sequence[Input], output: str) -> None:
     """An input may lie inside the output, but not among the files that --overwrite would remove."""
-    real = os.path.realpath if storage.is_local(output) else str
+    root = f"{real_path(output)}/"
     for found in inputs:
-        if not found.from_python and (path := real(found.path)).startswith(root := f"{real(output)}/"):
+        if not found.from_python and (path := real_path(found.path)).startswith(root):
             part = path.removeprefix(root)
             if any(
                 f"{name}/".startswith(f"{part}/") or fnmatch.fnmatch(name, part)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.shuffling import spaced
 from beam_pipelines.sources.base import Source
 from transforms.decoding import upright_size
 from transforms.errors import BadImage
@@ -16,20 +16,19 @@ from transforms.sample import Sample
 _PARTITIONS = 32
 _ENTRIES_A_PARTITION = 4096
 
-T = TypeVar("T")
-
 
 def survey(sources: Sequence[Source], count: int) -> Iterator[Sample]:
     """Up to `count` evenly spaced samples, the same every time. Of a small input, all."""
     partitions = [(source, partition) for source in sources for partition in source.partitions()]
-    partitions = _spaced(partitions, _PARTITIONS)
+    partitions = [partitions[at] for at in spaced(len(partitions), _PARTITIONS)]
     found = [
         (number, entry)
         for number, (source, partition) in enumerate(partitions)
         for entry in itertools.islice(source.scan(partition), _ENTRIES_A_PARTITION)
         if entry.fault is None
     ]
-    for number, chosen in itertools.groupby(_spaced(found, count), key=lambda pair: pair[0]):
+    found = [found[at] for at in spaced(len(found), count)]
+    for number, chosen in itertools.groupby(found, key=lambda pair: pair[0]):
         source, partition = partitions[number]
         samples = source.read(partition, [entry for _, entry in chosen])
         yield from (sample for sample in samples if sample.drop is None)
@@ -51,8 +50,3 @@ def image_sizes(sources: Sequence[Source]) -> list[tuple[int, int]]:
     if not sizes:
         raise UsageError("No image of the input could be read to choose a size. Give one with --size.")
     return sizes
-
-
-def _spaced(values: list[T], count: int) -> list[T]:
-    count = min(count, len(values))
-    return [values[(2 * step + 1) * len(values) // (2 * count)] for step in range(count)]

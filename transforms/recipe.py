@@ -71,8 +71,19 @@ class Recipe:
         ops = []
         for op in self.ops:
             ops.append(op.resolved(sizes) if isinstance(op, ResizePow2) else op)
-            sizes = list(_surviving_sizes(ops[-1], sizes))
+            sizes = [after for size in sizes if (after := size_after(ops[-1:], size))]
         return Recipe(tuple(ops))
+
+
+def size_after(ops: Sequence[Op], size: Size) -> Size | None:
+    """The size that `ops` give an image of `size`, or None if one of them drops it."""
+    result: Size | None = size
+    try:
+        for op in ops:
+            result = result and op.output_size(result)
+    except BadImage:
+        return None
+    return result
 
 
 def build_op(name: str, /, *arguments: object, **keywords: object) -> Op:
@@ -106,13 +117,6 @@ def _called(maker: Callable[..., _Made], arguments: Sequence[Any], keywords: dic
         hint = " Give options by name, and a range as (low, high)." if draws and arguments else ""
         raise SetupError(f"{str(error).capitalize()}. Its arguments are {', '.join(names)}.{hint}") from None
     return maker(*arguments, **keywords)
-
-
-def _surviving_sizes(op: Op, sizes: Sequence[Size]) -> Iterator[Size]:
-    for size in sizes:
-        with contextlib.suppress(BadImage):
-            if result := op.output_size(size):
-                yield result
 
 
 def _between_bars(node: ast.expr) -> list[ast.expr]:

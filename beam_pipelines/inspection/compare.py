@@ -19,6 +19,7 @@ from beam_pipelines.errors import DamageError
 from beam_pipelines.inspection.pictures import decoded
 from beam_pipelines.inspection.records import Records, class_name, digest
 from beam_pipelines.record import Record
+from beam_pipelines.shuffling import rank_in_groups
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,7 @@ def _hashes(records: Records) -> tuple[np.ndarray, np.ndarray]:
         contents.append(digest(split, label, record.text, _shape(record), vectors, content=record.image))
     # A training order may store a sample several times. The nth copy is paired with the nth.
     ids = np.array(names, np.uint64)
-    order = np.argsort(ids, kind="stable")
-    ids[order] += (np.arange(len(ids)) - np.searchsorted(ids[order], ids[order])).astype(np.uint64)
-    return ids, np.array(contents, np.uint64)
+    return ids + rank_in_groups(ids).astype(np.uint64), np.array(contents, np.uint64)
 
 
 def _pairs(

@@ -7,9 +7,10 @@ from PIL import Image
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
 from beam_pipelines.inspection.pictures import decoded, thumbnail
-from beam_pipelines.inspection.records import Records, class_name, spaced
+from beam_pipelines.inspection.records import Records, class_name
 from beam_pipelines.inspection.sheet import Card, Tile, draw_sheet
 from beam_pipelines.record import Record
+from beam_pipelines.shuffling import spaced
 from beam_pipelines.summary import counted
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -54,9 +53,6 @@ class Records:
     def __len__(self) -> int:
         return self.starts[-1]
 
-    def split_of(self, number: int) -> str:
-        return self.splits[bisect.bisect_right(self.starts, number) - 1]
-
     def shards(self) -> Iterator[Stretch]:
         for split in self.splits:
             for shard in self.manifest.splits[split].shards:
@@ -83,12 +79,6 @@ def class_name(classes: Sequence[str], label: int | None) -> str | None:
     if label is None or label < 0:
         return None
     return classes[label] if label < len(classes) else str(label)
-
-
-def spaced(total: int, count: int) -> list[int]:
-    """Up to `count` evenly spaced numbers below `total`."""
-    count = min(count, total)
-    return [(2 * step + 1) * total // (2 * count) for step in range(count)]
 
 
 def digest(*values: object, content: bytes = b"") -> int:

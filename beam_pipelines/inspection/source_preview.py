@@ -16,11 +16,12 @@ from PIL import Image
 from beam_pipelines import storage, work
 from beam_pipelines.errors import UsageError
 from beam_pipelines.inspection.pictures import decoded, from_pixels, thumbnail
-from beam_pipelines.inspection.records import chosen_splits, class_name, spaced
+from beam_pipelines.inspection.records import chosen_splits, class_name
 from beam_pipelines.inspection.sheet import Card, Tile, draw_sheet
 from beam_pipelines.job import Job, make_job
 from beam_pipelines.options import Options
 from beam_pipelines.record import Record
+from beam_pipelines.shuffling import spaced
 from beam_pipelines.stages.plan import load_plan, plan_tasks
 from beam_pipelines.stages.plan.tasks import KeyFinder
 from beam_pipelines.stages.read import read_rows

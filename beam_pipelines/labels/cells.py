@@ -6,9 +6,9 @@ import math
 import re
 import unicodedata
 
-IMAGE_EXTENSION = (
-    r"\.(?i:jpe?g|jpe|jfif|mpo|a?png|webp|gif|bmp|dib|tiff?|tga|p[pgbn]m|jp2|j2k|avif|hei[cf]|jxl)"
-)
+from beam_pipelines.sources.folder_rules import IMAGE_EXTENSIONS
+
+IMAGE_EXTENSION = rf"\.(?i:{'|'.join(sorted(IMAGE_EXTENSIONS))})"
 
 _IMAGE_NAME = re.compile(IMAGE_EXTENSION + "$")
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from beam_pipelines import storage
-from beam_pipelines.errors import UsageError
+from beam_pipelines.errors import UsageError, first_of
 from beam_pipelines.labels.cells import as_label, as_number, is_blank, is_image_name, plain
 from beam_pipelines.labels.header import LABEL_TITLES, PATH_TITLES, SPLIT_QUESTIONS, SPLIT_TITLES
 from beam_pipelines.options.labels import NONE, LabelOptions
@@ -44,8 +44,7 @@ class Columns:
         parts += ["rows in the order of the samples"] * (self.path is None)
         if self.attributes:
             names = [self.titles[at] for at in self.attributes]
-            more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-            parts.append(f"attributes from {', '.join(names[:3])}{more}")
+            parts.append(f"attributes from {first_of(names, 3)}")
         return "; ".join(parts + ["five landmarks"] * bool(self.landmarks))
 
 

@@ -6,10 +6,9 @@ import glob
 from collections.abc import Container
 
 from beam_pipelines import storage
+from beam_pipelines.errors import first_of
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.manifest import Manifest
-
-_SHOWN = 3
 
 
 def stray_warning(root: str, manifest: Manifest, ours: Container[str]) -> str | None:
@@ -23,8 +22,7 @@ def stray_warning(root: str, manifest: Manifest, ours: Container[str]) -> str | 
     strays = sorted(name for name in names if name not in ours)
     if not strays:
         return None
-    more = f" and {len(strays) - _SHOWN:,} more" if len(strays) > _SHOWN else ""
     return (
-        f"Not part of the dataset, but named like its files: {', '.join(strays[:_SHOWN])}{more}. "
+        f"Not part of the dataset, but named like its files: {first_of(strays, 3)}. "
         "Move such files away, or a reader's glob will take them too."
     )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_pipelines.errors import UsageError, suggestion
+from beam_pipelines.errors import UsageError, first_of, suggestion
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import NoImagesError
 from beam_pipelines.sources.splits import split_in, words
@@ -226,4 +226,4 @@ def _says(array: ArrayInfo, vocabulary: set[str]) -> bool:
 
 
 def _listed(arrays: Sequence[ArrayInfo]) -> str:
-    return ", ".join(map(str, arrays[:4])) + (f" and {len(arrays) - 4} more" if len(arrays) > 4 else "")
+    return first_of(arrays, 4)

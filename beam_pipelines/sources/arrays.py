@@ -16,7 +16,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.array_names import ArrayInfo, Pairing, pair_arrays
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry, Source
-from beam_pipelines.sources.labels import NOT_A_CLASS, are_classes, as_class
+from beam_pipelines.sources.labels import NOT_A_CLASS, are_classes, as_class, as_text
 from beam_pipelines.sources.pixel_range import PixelRange, infer_range
 from transforms.sample import Sample
 
@@ -238,10 +238,6 @@ def _classes(values: np.ndarray) -> list[int | str | None]:
         as_text(value) if isinstance(value, bytes | str) else as_class(value)
         for value in values[:, 0].tolist()
     ]
-
-
-def as_text(value: bytes | str) -> str:
-    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
 
 def _damage(error: OSError) -> str:

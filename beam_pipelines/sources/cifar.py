@@ -12,9 +12,9 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.archives.tar_members import Gap, walk
-from beam_pipelines.sources.arrays import as_text
 from beam_pipelines.sources.base import Source
 from beam_pipelines.sources.combined import CombinedSource
+from beam_pipelines.sources.labels import as_text
 from beam_pipelines.sources.pickled_arrays import Blob, LoadedSource, load_arrays, unpickle_arrays
 
 _IMAGE_BYTES = 3 * 32 * 32

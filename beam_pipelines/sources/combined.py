@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from beam_pipelines.errors import UsageError
+from beam_pipelines.errors import UsageError, first_of
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.splits import split_in
 from transforms.sample import Sample
@@ -38,9 +38,8 @@ class CombinedSource(Source):
         if len({tuple(source.attribute_names) for source in self.members}) == 1:
             self.attribute_names = self.members[0].attribute_names
         self.class_names = _shared_class_names(members)
-        names = ", ".join(list(members)[:4]) + (f" and {len(members) - 4} more" if len(members) > 4 else "")
         self.notices = [
-            f"Reading {names} as one dataset, in which equal labels are one class.",
+            f"Reading {first_of(list(members), 4)} as one dataset, in which equal labels are one class.",
             *_distinct_notices(self.members),
         ]
 

@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES
 from beam_pipelines.sources.splits import is_split
+from transforms.headers import sniff
 
 # Includes formats that we may not decode: such a photo should be a reject, not go unnoticed.
-_IMAGE_EXTENSIONS = frozenset(
+IMAGE_EXTENSIONS = frozenset(
     ("jpg", "jpeg", "jpe", "jfif", "mpo", "png", "apng", "webp", "gif", "bmp", "dib", "tif", "tiff", "tga")
 ) | frozenset(("ppm", "pgm", "pbm", "pnm", "jp2", "j2k", "avif", "heic", "heif", "jxl"))
 _EXTENSION = re.compile(r"\.([a-z][a-z0-9]{0,7})$", re.IGNORECASE)
@@ -21,12 +22,10 @@ _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volum
 def names_an_image(path: str) -> bool | None:
     """Whether the extension is an image's; None without one, when only the content can tell."""
     extension = _EXTENSION.search(path)
-    return extension[1].lower() in _IMAGE_EXTENSIONS if extension else None
+    return extension[1].lower() in IMAGE_EXTENSIONS if extension else None
 
 
 def starts_like_an_image(head: bytes) -> bool:
-    from transforms.headers import sniff
-
     return sniff(head) is not None
 
 

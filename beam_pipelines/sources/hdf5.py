@@ -15,8 +15,9 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.array_names import ArrayInfo
-from beam_pipelines.sources.arrays import ArraySource, as_text
+from beam_pipelines.sources.arrays import ArraySource
 from beam_pipelines.sources.base import NoImagesError
+from beam_pipelines.sources.labels import as_text
 
 _MOST_OBJECTS = 5000
 _CLASS_NAMES = ("class_names", "label_names", "classes", "list_classes")

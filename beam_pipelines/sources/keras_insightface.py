@@ -10,7 +10,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.image_paths import ImagePaths
-from beam_pipelines.sources.labels import NOT_A_CLASS, as_class
+from beam_pipelines.sources.labels import NOT_A_CLASS, as_class, as_text
 from beam_pipelines.sources.npy_rows import NpyRows
 from beam_pipelines.sources.numpy_files import describe_npz
 from transforms.sample import Sample
@@ -68,9 +68,7 @@ class IndexSource(Source):
             yield sample.replace(embedding=embedding)
 
     def _names(self, rows: Iterable[int]) -> Iterator[str]:
-        for stored in self.names.take(rows):
-            name = stored.item()
-            yield name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
+        return (as_text(stored.item()) for stored in self.names.take(rows))
 
 
 def _expect(array: NpyRows, kinds: str, axes: int, rows: int, what: str) -> None:

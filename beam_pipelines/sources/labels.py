@@ -1,4 +1,4 @@
-"""Whether the numbers that a file stores with its images are classes."""
+"""What the labels that a file stores with its images mean: classes, names or measurements."""
 
 from __future__ import annotations
 
@@ -12,6 +12,11 @@ NOT_A_CLASS = "the label is not a class like the others (--stored_labels attribu
 def as_class(number: float) -> int | None:
     """The class that a stored number names, if it is whole."""
     return int(number) if abs(number) < 2**63 and number % 1 == 0 else None
+
+
+def as_text(value: bytes | str) -> str:
+    """A stored name. Bytes that are not UTF-8 are kept, as they are in file names."""
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
 
 def are_classes(classes: Sequence[int | str | None], options: SourceOptions) -> bool:

@@ -39,7 +39,7 @@ class PairsSource(Source):
         self.files = [path]
         try:
             with storage.open_read(path) as file:
-                content = _outline(file)
+                content = _Outliner(file).load()
         except safe_pickle.PickleError as error:
             raise UsageError(f"{path}: {error}. Check --input, or copy it again.") from None
         if not (_is_sequence(content) and len(content) == 2 and all(map(_is_sequence, content))):
@@ -82,18 +82,8 @@ class PairsSource(Source):
                 yield Sample(entry.key, data, origin=origin if is_local and pickled.endswith(data) else None)
 
 
-def _outline(file: IO[bytes]) -> Any:
-    """The pickle's value with each image replaced by its place, so that one image is held at a time."""
-    try:
-        return safe_pickle.finished(_Outliner(file).load(), {})
-    except (safe_pickle.PickleError, OSError):
-        raise
-    except Exception as error:  # Damage can make the pickle machine raise nearly anything.
-        raise safe_pickle.PickleError("the pickle is damaged or cut short") from error
-
-
 class _Outliner(safe_pickle.SafeUnpickler):
-    """Swaps each string that is an image for the place of its opcode, wherever in the value it stands."""
+    """Swaps each string that is an image for the place of its opcode, so that one image is held at a time."""
 
     stack: list[Any]
 

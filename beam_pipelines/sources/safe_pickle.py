@@ -31,12 +31,7 @@ def loads(data: bytes) -> Any:
 
 def load(file: IO[bytes]) -> Any:
     """As `loads`, for the next pickle in an open file. The whole value is held in memory."""
-    try:
-        return finished(SafeUnpickler(file, encoding="bytes").load(), {})
-    except (PickleError, OSError):
-        raise
-    except Exception as error:  # Damage can make the pickle machine raise nearly anything.
-        raise PickleError("the pickle is damaged or cut short") from error
+    return SafeUnpickler(file, encoding="bytes").load()
 
 
 class _Dtype:
@@ -105,6 +100,15 @@ _ALLOWED: dict[str, Callable[..., Any]] = {
 
 # The unpickler in C sizes its memo by a number in the file, so that a few damaged bytes can cost gigabytes.
 class SafeUnpickler(pickle._Unpickler):
+    def load(self) -> Any:
+        """Raises PickleError for all but the file's own errors."""
+        try:
+            return _finished(super().load(), {})
+        except (PickleError, OSError):
+            raise
+        except Exception as error:  # Damage can make the pickle machine raise nearly anything.
+            raise PickleError("the pickle is damaged or cut short") from error
+
     def find_class(self, module: str, name: str) -> Any:
         usual = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
         allowed = _ALLOWED.get(f"{usual}.{name}")
@@ -116,17 +120,17 @@ class SafeUnpickler(pickle._Unpickler):
         return lambda *arguments: allowed(*arguments)
 
 
-def finished(value: Any, seen: dict[int, Any]) -> Any:
+def _finished(value: Any, seen: dict[int, Any]) -> Any:
     """`value` with arrays in place of their stand-ins. What is shared is visited once."""
     if not isinstance(value, (_Array, _Dtype, list, tuple, dict)):
         return value
     if id(value) not in seen:
         if isinstance(value, dict):
-            seen[id(value)] = {key: finished(item, seen) for key, item in value.items()}
+            seen[id(value)] = {key: _finished(item, seen) for key, item in value.items()}
         elif isinstance(value, (list, tuple)):
-            seen[id(value)] = type(value)(finished(item, seen) for item in value)
+            seen[id(value)] = type(value)(_finished(item, seen) for item in value)
         elif isinstance(value, _Array) and value.value.dtype.hasobject:
-            items = (finished(item, seen) for item in value.value.flat)
+            items = (_finished(item, seen) for item in value.value.flat)
             seen[id(value)] = np.fromiter(items, object, value.value.size).reshape(value.value.shape)
         else:
             seen[id(value)] = value.value

@@ -23,13 +23,11 @@ class Spill:
     def __getstate__(self) -> dict[str, Any]:
         return {"path": self.path, "size": self.size}
 
-    def append(self, data: bytes) -> int:
-        """Adds bytes at the end, and returns their offset."""
+    def append(self, data: bytes) -> None:
         with open(self.path, "ab") as file:
             file.write(data)
         self._hasher.update(data)
         self.size += len(data)
-        return self.size - len(data)
 
     def digest(self) -> str:
         """Stands for the content. Only the object that wrote it knows."""

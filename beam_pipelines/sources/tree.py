@@ -48,7 +48,7 @@ class Tree:
         while glob.has_magic(root) and not storage.is_dir(root):
             pattern.insert(0, storage.basename(root))
             root = storage.parent(root)
-        outside = (_real(folder) for folder in skip if not _within(_real(root), _real(folder)))
+        outside = (real_path(folder) for folder in skip if not _within(real_path(root), real_path(folder)))
         return cls(root, tuple(pattern), tuple(outside), tuple(exclude))
 
     def locate(self, path: str) -> str:
@@ -106,12 +106,12 @@ class Tree:
     def _may_enter(self, folder: str, name: str, is_link: bool) -> bool:
         if not is_link and not any(skipped.endswith(f"/{name}") for skipped in self.skip):
             return True
-        target = _real(storage.join(self.locate(folder), name))
+        target = real_path(storage.join(self.locate(folder), name))
         if target in self.skip:
             return False
         parts = folder.split("/")
         ancestors = (self.locate("/".join(parts[:depth])) for depth in range(len(parts) + 1))
-        return not any(_within(_real(ancestor), target) for ancestor in ancestors)
+        return not any(_within(real_path(ancestor), target) for ancestor in ancestors)
 
 
 def _listing(
@@ -156,7 +156,8 @@ def _past_stars(rests: set[tuple[str, ...]]) -> set[tuple[str, ...]]:
     return rests | _past_stars(shorter) if shorter else rests
 
 
-def _real(path: str) -> str:
+def real_path(path: str) -> str:
+    """A local path without its links, and a URL as it is."""
     return os.path.realpath(path) if storage.is_local(path) else path
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from transforms.errors import SetupError
 from transforms.teachers.kinds import KINDS, require
-from transforms.teachers.remote import TIMM_FILES, Fetch, from_hub, from_store
+from transforms.teachers.remote import ONNX_WEIGHTS, TIMM_FILES, Fetch, from_hub, from_store
 
 _FORMS = (
     "an ONNX, Keras, TorchScript or .pt2 file, a SavedModel folder, "
@@ -135,8 +135,7 @@ def _timm_paths(folder: Path) -> tuple[Path, ...]:
 
 
 def _external_weights(path: Path) -> list[Path]:
-    """ONNX keeps large weights beside the graph."""
-    return [beside for end in (".data", "_data") if (beside := Path(f"{path}{end}")).is_file()]
+    return [beside for end in ONNX_WEIGHTS if (beside := Path(f"{path}{end}")).is_file()]
 
 
 def _files_in(path: Path) -> Iterator[Path]:
@@ -144,8 +143,5 @@ def _files_in(path: Path) -> Iterator[Path]:
 
 
 def _sha256(path: Path) -> str:
-    hasher = hashlib.sha256()
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            hasher.update(block)
-    return hasher.hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -12,6 +12,8 @@ from transforms.teachers.failures import explained
 Fetch = Callable[..., str]
 
 TIMM_FILES = ("config.json", "model.safetensors")
+ONNX_WEIGHTS = (".data", "_data")
+"""ONNX keeps large weights beside the graph, under its name with one of these endings."""
 
 
 def from_store(url: str, fetch: Fetch | None) -> Path:
@@ -20,7 +22,7 @@ def from_store(url: str, fetch: Fetch | None) -> Path:
         raise SetupError(
             f"The teacher {url} is a URL. Use the teacher of an open job, or give Teacher a fetch."
         )
-    suffixes = (".data", "_data") if url.endswith(".onnx") else ()
+    suffixes = ONNX_WEIGHTS if url.endswith(".onnx") else ()
     with explained(f"The teacher {url} cannot be fetched"):
         return Path(fetch(url, beside=[url + suffix for suffix in suffixes]))
 

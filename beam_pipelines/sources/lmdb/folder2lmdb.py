@@ -13,7 +13,7 @@ from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
 from beam_pipelines.sources import safe_pickle
 from beam_pipelines.sources.base import Entry
-from beam_pipelines.sources.labels import as_class
+from beam_pipelines.sources.labels import as_class, as_text
 from beam_pipelines.sources.lmdb.database import Database
 from beam_pipelines.sources.lmdb.layouts import Layout, values
 from transforms.headers import sniff
@@ -99,7 +99,7 @@ def _image(value: Any) -> bytes | np.ndarray:
 
 def _label(value: Any) -> int | str:
     if isinstance(value, str | bytes):
-        return value if isinstance(value, str) else value.decode(errors="surrogateescape")
+        return as_text(value)
     number = value.item() if isinstance(value, np.generic) else value
     label = as_class(number) if isinstance(number, int | float) else None
     if label is None:

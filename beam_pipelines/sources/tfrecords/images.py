@@ -13,6 +13,7 @@ import numpy as np
 
 from beam_pipelines.errors import DamageError
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.sources.pixel_range import PixelRange
 from transforms.headers import sniff
 from transforms.sample import Sample
 
@@ -90,9 +91,7 @@ class ImageFeature:
         if self.options.pixel_range:
             if not np.isfinite(numbers).all():
                 raise DamageError("some pixels are not finite")
-            low, high = self.options.pixel_range
-            scaled = (numbers.astype(np.float64) - low) * (255 / (high - low))
-            return np.rint(scaled).clip(0, 255).astype(np.uint8)
+            return PixelRange(*self.options.pixel_range).scale(numbers)
         if numbers.dtype == np.uint8:
             return numbers
         if numbers.dtype.kind == "f" or numbers.min() < 0 or numbers.max() > 255:
