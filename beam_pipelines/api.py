@@ -97,7 +97,8 @@ def plan_job(job: Job, *, progress: bool) -> tuple[Plan, int | None]:
 
 def _options(input: Any, output: str | os.PathLike[str], flags: dict[str, Any]) -> Options:
     if isinstance(input, Mapping):
-        input = [GivenInput(GivenInput.parse(value).source, split) for split, value in input.items()]
+        sources = Options.from_flags(input=list(input.values())).run.input
+        input = [GivenInput(given.source, split) for split, given in zip(input, sources, strict=True)]
     options = Options.from_flags(input=input, output=output, **flags)
     if options.run.plan_only:
         raise UsageError("plan_only is for the command line: this call always writes.")

@@ -45,7 +45,7 @@ def survive_crashes(
             fruitless = 0 if found_cause or results != before else fruitless + 1
             if fruitless == _MOST_FRUITLESS_ATTEMPTS or len(fatal) + found_cause > _MOST_FATAL_SAMPLES:
                 raise JobError(f"Workers keep dying. {death}") from None
-            tell(f"{death} Going on with a new one.")
+            tell(f"{death} Going on with new workers.")
             work.sweep()
 
 

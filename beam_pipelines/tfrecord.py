@@ -34,6 +34,15 @@ def payload_size(head: bytes) -> int:
     return size
 
 
+def is_head(head: bytes) -> bool:
+    """Whether a record could start with these bytes."""
+    try:
+        payload_size(head)
+    except DamageError:
+        return False
+    return True
+
+
 def unframe(record: bytes) -> bytes:
     """The payload of one whole record. Raises DamageError."""
     end = HEAD_SIZE + payload_size(record[:HEAD_SIZE])

@@ -24,11 +24,6 @@ class Picture:
         self.lossy = lossy
         """Whether the source was compressed with loss, so that storing it without would be a waste."""
 
-    @property
-    def array(self) -> np.ndarray:
-        """The same as `pixels()`."""
-        return self.pixels()
-
     def pixels(self) -> np.ndarray:
         """The image as height x width x channels, uint8. It may be a strided or read-only view."""
         return self._array

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import dataclasses
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
 
-from beam_pipelines import storage, work
+from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.inspection.pictures import decoded, from_pixels, thumbnail
 from beam_pipelines.inspection.records import chosen_splits, class_name
@@ -23,8 +23,7 @@ from beam_pipelines.options import Options
 from beam_pipelines.record import Record
 from beam_pipelines.shuffling import spaced
 from beam_pipelines.stages.plan import load_plan, plan_tasks
-from beam_pipelines.stages.plan.tasks import KeyFinder
-from beam_pipelines.stages.read import read_rows
+from beam_pipelines.stages.read import read_chosen
 from beam_pipelines.stages.scan import list_parts, scan_part
 from beam_pipelines.summary import counted
 from transforms.errors import SetupError
@@ -45,18 +44,11 @@ def preview_source(options: Options, splits: Sequence[str], count: int, side: in
         for split in chosen_splits(list(saved.plan.splits), splits):
             positions = saved.plan.splits[split]
             rows = np.unique(saved.plan.rows[positions.start : positions.stop])
-            samples = _read(job, saved.keys, rows[spaced(len(rows), count)])
+            samples = read_chosen(job, saved.keys, rows[spaced(len(rows), count)])
             cards = [_card(job, sample, saved.plan.classes, side) for sample in samples]
             sections[f"{split}: {len(cards):,} of {counted(len(rows), 'sample')}"] = cards
     title = ", ".join(storage.basename(found.path) for found in job.inputs)
     return draw_sheet(title, str(job.recipe) or "No recipe", sections, side)
-
-
-def _read(job: Job, finder: KeyFinder, rows: np.ndarray) -> Iterator[Sample]:
-    for number in np.unique(np.searchsorted(finder.page_starts, rows, side="right") - 1).tolist():
-        first, stop = finder.page_starts[number : number + 2].tolist()
-        page, wanted = work.load(finder.pages[number]), np.isin(np.arange(first, stop), rows)
-        yield from read_rows(job, page, 0, finder.rows, finder.rows.read(first, stop), wanted)
 
 
 def _card(job: Job, sample: Sample, classes: list[str], side: int) -> Card:

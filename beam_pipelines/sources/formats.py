@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from beam_pipelines import storage, tfrecord
-from beam_pipelines.errors import DamageError
 from beam_pipelines.sources.streams import BrokenStreamError, is_compressed, noticing_damage, open_unpacked
 
 _HEAD_BYTES = 4096
@@ -72,11 +71,8 @@ def _magic(magic: bytes, *offsets: int) -> Callable[[Probe], bool]:
 
 
 def _is_tfrecord(probe: Probe) -> bool:
-    try:
-        tfrecord.payload_size(probe.head[: tfrecord.HEAD_SIZE])
-    except DamageError:
-        return False
-    return "tfevents" not in probe.name  # TensorBoard's logs have the same framing.
+    # TensorBoard's logs have the same framing.
+    return tfrecord.is_head(probe.head) and "tfevents" not in probe.name
 
 
 def _is_pickle(probe: Probe) -> bool:

@@ -14,7 +14,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources import safe_pickle
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
-from beam_pipelines.sources.spans import read_spans
+from beam_pipelines.sources.spans import read_entries
 from transforms.headers import SNIFF_BYTES, sniff
 from transforms.sample import Origin, Sample
 
@@ -70,16 +70,14 @@ class PairsSource(Source):
 
     def read(self, partition: int, entries: Sequence[Entry]) -> Iterator[Sample]:
         is_local = storage.is_local(self.path)
-        for span, base, block in read_spans(self.path, entries):
-            for entry in span:
-                pickled = block[entry.offset - base : entry.offset - base + entry.size]
-                try:
-                    data = _as_bytes(safe_pickle.loads(pickled + pickle.STOP))
-                except safe_pickle.PickleError as error:
-                    yield Sample(entry.key).rejected(str(error))
-                    continue
-                origin = Origin(self.path, entry.offset + entry.size - len(data), data)
-                yield Sample(entry.key, data, origin=origin if is_local and pickled.endswith(data) else None)
+        for entry, pickled in read_entries(self.path, entries):
+            try:
+                data = _as_bytes(safe_pickle.loads(pickled + pickle.STOP))
+            except safe_pickle.PickleError as error:
+                yield Sample(entry.key).rejected(str(error))
+                continue
+            origin = Origin(self.path, entry.offset + entry.size - len(data), data)
+            yield Sample(entry.key, data, origin=origin if is_local and pickled.endswith(data) else None)
 
 
 class _Outliner(safe_pickle.SafeUnpickler):

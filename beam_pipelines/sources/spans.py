@@ -22,6 +22,13 @@ def read_spans(path: str, entries: Sequence[Entry]) -> Iterator[tuple[Sequence[E
     )
 
 
+def read_entries(path: str, entries: Sequence[Entry]) -> Iterator[tuple[Entry, bytes]]:
+    """Each entry with its stored bytes, or fewer where the file ends."""
+    for span, base, block in read_spans(path, entries):
+        for entry in span:
+            yield entry, block[entry.offset - base : entry.offset - base + entry.size]
+
+
 def _spans(entries: Sequence[Entry]) -> Iterator[tuple[Sequence[Entry], int, int]]:
     first = 0
     while first < len(entries):

@@ -13,7 +13,7 @@ from beam_pipelines.crashes import FATAL, hand_marker
 from beam_pipelines.job import Job
 from beam_pipelines.stages.plan.classes import NO_LABEL
 from beam_pipelines.stages.plan.splits import is_training
-from beam_pipelines.stages.plan.tasks import NOWHERE, RowFile, Task
+from beam_pipelines.stages.plan.tasks import NOWHERE, KeyFinder, RowFile, Task
 from beam_pipelines.stages.scan import Page
 from beam_pipelines.visibility import require_visible
 from transforms.sample import Sample
@@ -29,11 +29,19 @@ def read_samples(task: Task, job: Job) -> Iterator[Sample]:
     rows = task.rows.read(task.first_row + task.start, task.first_row + task.stop)
     positions = rows["positions"][:, 0]
     wanted = positions != NOWHERE
-    samples = read_rows(job, page, task.start, task.rows, rows, wanted)
+    samples = _read_rows(job, page, task.start, task.rows, rows, wanted)
     with hand_marker(job.work) as mark:
         for position in positions[wanted].tolist():
             mark(position)
             yield next(samples)
+
+
+def read_chosen(job: Job, finder: KeyFinder, rows: np.ndarray) -> Iterator[Sample]:
+    """A few samples of a saved plan, by their ascending `rows`."""
+    for number in np.unique(np.searchsorted(finder.page_starts, rows, side="right") - 1).tolist():
+        first, stop = finder.page_starts[number : number + 2].tolist()
+        page, wanted = work.load(finder.pages[number]), np.isin(np.arange(first, stop), rows)
+        yield from _read_rows(job, page, 0, finder.rows, finder.rows.read(first, stop), wanted)
 
 
 @functools.lru_cache(maxsize=1)
@@ -42,7 +50,7 @@ def _load_page(path: str) -> Page:
     return work.load(path)
 
 
-def read_rows(
+def _read_rows(
     job: Job, page: Page, start: int, file: RowFile, rows: np.ndarray, wanted: np.ndarray
 ) -> Iterator[Sample]:
     """The `wanted` among `rows` of the row file, which are those of the page's entries from `start` on."""

@@ -15,7 +15,8 @@ from beam_pipelines.sources import safe_pickle
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.labels import as_class, as_text
 from beam_pipelines.sources.lmdb.database import Database
-from beam_pipelines.sources.lmdb.layouts import Layout, values
+from beam_pipelines.sources.lmdb.layouts import Layout
+from beam_pipelines.sources.spans import read_entries
 from transforms.headers import sniff
 from transforms.sample import Origin, Sample
 
@@ -41,7 +42,7 @@ class Folder2Lmdb(Layout):
         return "its Folder2LMDB values hold no images"
 
     def scan(self, database: Database, entries: Sequence[Entry]) -> Iterator[Entry]:
-        for entry, value in values(database, entries):
+        for entry, value in read_entries(database.path, entries):
             try:
                 yield entry._replace(label=_parse(value)[1])
             except DamageError as error:
@@ -49,7 +50,7 @@ class Folder2Lmdb(Layout):
 
     def read(self, database: Database, entries: Sequence[Entry]) -> Iterator[Sample]:
         is_local = storage.is_local(database.path)
-        for entry, value in values(database, entries):
+        for entry, value in read_entries(database.path, entries):
             try:
                 image, _ = _parse(value)
             except DamageError as error:

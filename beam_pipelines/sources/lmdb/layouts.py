@@ -9,7 +9,7 @@ from beam_pipelines import storage
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.lmdb import caffe
 from beam_pipelines.sources.lmdb.database import Database
-from beam_pipelines.sources.spans import read_spans
+from beam_pipelines.sources.spans import read_entries
 from transforms.headers import sniff
 from transforms.sample import Origin, Sample
 
@@ -56,7 +56,7 @@ class BareImages(Layout):
 
     def read(self, database: Database, entries: Sequence[Entry]) -> Iterator[Sample]:
         is_local = storage.is_local(database.path)
-        for entry, value in values(database, entries):
+        for entry, value in read_entries(database.path, entries):
             yield Sample(
                 entry.key, value, origin=Origin(database.path, entry.offset, value) if is_local else None
             )
@@ -79,12 +79,12 @@ class CaffeDatums(Layout):
         return caffe.parse(value) is not None
 
     def scan(self, database: Database, entries: Sequence[Entry]) -> Iterator[Entry]:
-        for entry, value in values(database, entries):
+        for entry, value in read_entries(database.path, entries):
             datum = caffe.parse(value)
             yield entry._replace(fault=self._FAULT) if datum is None else entry._replace(label=datum.label)
 
     def read(self, database: Database, entries: Sequence[Entry]) -> Iterator[Sample]:
-        for entry, value in values(database, entries):
+        for entry, value in read_entries(database.path, entries):
             datum = caffe.parse(value)
             if datum is None:
                 yield Sample(entry.key).rejected(self._FAULT)
@@ -94,9 +94,3 @@ class CaffeDatums(Layout):
                 yield Sample(entry.key, data, origin=origin if storage.is_local(database.path) else None)
             else:
                 yield Sample.from_pixels(entry.key, caffe.pixels(datum))
-
-
-def values(database: Database, entries: Sequence[Entry]) -> Iterator[tuple[Entry, bytes]]:
-    for span, base, block in read_spans(database.path, entries):
-        for entry in span:
-            yield entry, block[entry.offset - base : entry.offset - base + entry.size]

@@ -12,8 +12,9 @@ from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry, NoImagesError, 
 from beam_pipelines.sources.lmdb.crnn import Crnn
 from beam_pipelines.sources.lmdb.database import Database
 from beam_pipelines.sources.lmdb.folder2lmdb import Folder2Lmdb
-from beam_pipelines.sources.lmdb.layouts import BareImages, BasicSrImages, CaffeDatums, Layout, values
+from beam_pipelines.sources.lmdb.layouts import BareImages, BasicSrImages, CaffeDatums, Layout
 from beam_pipelines.sources.lmdb.rosinality import Rosinality
+from beam_pipelines.sources.spans import read_entries
 from transforms.sample import Sample
 
 _PARTITION_BYTES = 64 << 20
@@ -37,7 +38,7 @@ class LmdbSource(Source):
         self.layout = candidates[0]
         leaves = database.leaves(self.layout.first_key)
         entries = (entry for leaf in leaves for entry in self._entries(leaf) if not entry.fault)
-        first = [value for _, value in values(database, list(itertools.islice(entries, 16)))]
+        first = [value for _, value in read_entries(database.path, list(itertools.islice(entries, 16)))]
         if not first:
             raise UsageError(
                 f"{path} is cut short or damaged, or has no keys of images. Copy or download it again."

@@ -13,7 +13,7 @@ from typing import IO, NamedTuple
 from beam_pipelines import storage, tfrecord
 from beam_pipelines.errors import DamageError
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry
-from beam_pipelines.sources.spans import read_spans
+from beam_pipelines.sources.spans import read_entries
 
 _RUN_UP = 2 << 20
 """A walk starts so far before its range. If a payload there holds what look like records, it falls into step
@@ -43,7 +43,7 @@ class RecordFile:
     def at(cls, path: str) -> RecordFile:
         head = storage.read_range(path, 0, tfrecord.HEAD_SIZE)
         # A length can start with gzip's magic.
-        return cls(path, storage.stat(path).size, head.startswith(b"\x1f\x8b") and not _is_head(head))
+        return cls(path, storage.stat(path).size, head.startswith(b"\x1f\x8b") and not tfrecord.is_head(head))
 
     def walk(self, start: int, stop: int) -> Iterator[Stretch]:
         """The stretches that begin in a range of bytes. A compressed file is walked whole."""
@@ -61,8 +61,7 @@ class RecordFile:
     def records(self, entries: Sequence[Entry]) -> Iterator[bytes]:
         """The framed record of each entry, unchecked. Entries must be in storage order."""
         if not self.is_gzip:
-            for span, base, block in read_spans(self.path, entries):
-                yield from (block[entry.offset - base : entry.offset - base + entry.size] for entry in span)
+            yield from (record for _, record in read_entries(self.path, entries))
             return
         with storage.open_read(self.path) as file, gzip.GzipFile(fileobj=file) as stream:
             for number, entry in enumerate(entries):
@@ -98,7 +97,7 @@ class RecordFile:
             file.seek(base)
             block, at = file.read(_SEARCH_BYTES + tfrecord.HEAD_SIZE), 4
             while found := _HIGH_HALF.search(block, at):
-                if _is_head(block[found.start() - 4 : found.start() + 8]):
+                if tfrecord.is_head(block[found.start() - 4 : found.start() + 8]):
                     return base + found.start() - 4
                 at = found.start() + 1
         return self.size
@@ -121,11 +120,3 @@ class RecordFile:
                 f"{name} is cut short or damaged ({error}); gzip cannot go on, so all later records are lost"
             )
             yield Stretch(offset, 0, fault=fault)
-
-
-def _is_head(head: bytes) -> bool:
-    try:
-        tfrecord.payload_size(head)
-    except DamageError:
-        return False
-    return True

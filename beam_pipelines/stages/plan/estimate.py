@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from beam_pipelines import work
 from beam_pipelines.job import Job
+from beam_pipelines.shuffling import spaced
 from beam_pipelines.stages.plan import SavedPlan
-from beam_pipelines.stages.read import read_rows
+from beam_pipelines.stages.read import read_chosen
 from transforms.sample import Sample
 from transforms.steps import image_steps, run_steps
 
@@ -18,18 +18,11 @@ _RECORD_OVERHEAD = 140
 
 def estimate_bytes(job: Job, saved: SavedPlan) -> int | None:
     """Without embeddings, and for the default layout. None if none of the samples could be converted."""
-    plan, finder = saved.plan, saved.keys
-    count = min(_SAMPLES, len(plan.rows))
-    rows = np.unique(np.sort(plan.rows)[(2 * np.arange(count) + 1) * len(plan.rows) // (2 * count)])
-    pages = np.searchsorted(finder.page_starts, rows, side="right") - 1
+    plan = saved.plan
+    rows = np.unique(np.sort(plan.rows)[spaced(len(plan.rows), _SAMPLES)])
     steps = image_steps(job.recipe, job.decoding, job.encoding, job.options.run.seed)
-    sizes: list[int] = []
-    for number in np.unique(pages).tolist():
-        first, stop = finder.page_starts[number : number + 2].tolist()
-        wanted = np.isin(np.arange(first, stop), rows)
-        page = work.load(finder.pages[number])
-        for sample in read_rows(job, page, 0, finder.rows, finder.rows.read(first, stop), wanted):
-            sizes += map(_record_size, run_steps(steps, sample))
+    samples = read_chosen(job, saved.keys, rows)
+    sizes = [_record_size(view) for sample in samples for view in run_steps(steps, sample)]
     return int(np.mean(sizes) * len(plan.rows)) if any(sizes) else None
 
 

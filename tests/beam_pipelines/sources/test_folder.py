@@ -18,6 +18,11 @@ def test_clothing_has_its_five_classes_and_no_licence(corpus):
     assert not any(entry.fault or entry.split for entry in entries)
 
 
+def test_rare_formats_are_found_by_their_extension(tmp_path):
+    make_files(tmp_path, "a.qoi", "b.PSD", "c.jp2", "d.avif", "e.txt")
+    assert list(places(tmp_path)) == ["a.qoi", "b.PSD", "c.jp2", "d.avif"]
+
+
 def test_labels_are_folder_paths_and_clutter_is_left_out(tmp_path):
     make_files(
         tmp_path, "top.PNG", "fruit/apple/1.JpEg", "größe/猫.webp", "fruit/no_extension", "fruit/v1.0042"

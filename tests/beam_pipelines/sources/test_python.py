@@ -100,6 +100,7 @@ def test_what_travels_is_small_and_the_spill_goes_with_its_maker():
         (lambda: from_paths(["a.png"], [1, 2]), "1 items and 2 labels"),
         (lambda: from_paths(["a.png"], [0.5]), "neither a whole number nor a name"),
         (lambda: from_function(str, [lambda: 0]), "picklable"),
+        (lambda: convert_dataset({"train": 3}, "out"), "expected a path or a Source"),
         (lambda: samples_of(from_function(str, [1])), "got str for item 0"),
     ],
 )
