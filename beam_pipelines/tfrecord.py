@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 from google_crc32c import value as crc32c
@@ -21,7 +21,12 @@ _U32 = struct.Struct("<I")
 
 def frame(payload: bytes) -> bytes:
     """The record that holds `payload`."""
-    return b"".join((_head(len(payload)), payload, _checksum(payload)))
+    return frames([payload])
+
+
+def frames(payloads: Iterable[bytes]) -> bytes:
+    """The records that hold `payloads`, one after another."""
+    return b"".join([part for each in payloads for part in (_head(len(each)), each, _checksum(each))])
 
 
 def payload_size(head: bytes) -> int:

@@ -20,17 +20,31 @@ from beam_pipelines.staging import Checksum, Staging
 
 Features = Mapping[str, Sequence[Any]]
 
+_BATCH_BYTES = 256 << 10  # Many small records a call, and still within the CPU's cache.
+
 
 def write_indexed(
     name: str, index: str, payloads: Iterable[bytes], records: int, staging: Staging
 ) -> ShardInfo:
     offset = 0
     with staging.create(name) as file, staging.create(index) as index_file:
-        for payload in payloads:
-            size = file.write(tfrecord.frame(payload))
-            index_file.write(b"%d %d\n" % (offset, size))
-            offset += size
+        for batch in _batches(payloads):
+            sizes = [len(payload) + tfrecord.FRAME_SIZE for payload in batch]
+            places = zip(itertools.accumulate(sizes, initial=offset), sizes, strict=False)
+            index_file.write(b"".join([b"%d %d\n" % place for place in places]))
+            offset += file.write(tfrecord.frames(batch))
     return ShardInfo(**vars(file.info()), records=records, companions=[index_file.info()])
+
+
+def _batches(payloads: Iterable[bytes]) -> Iterator[list[bytes]]:
+    batch, size = [], 0
+    for payload in payloads:
+        batch.append(payload)
+        size += len(payload)
+        if size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
 
 
 class IndexedReader(ShardReader):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from google_crc32c import value as crc32c
@@ -15,6 +15,7 @@ from transforms.sample import Drop
 SLOT = np.dtype([("run", "<u4"), ("offset", "<i8"), ("stored", "<u4"), ("size", "<u4")])
 """Where an entry is, its size, and that of its payload."""
 
+_HEAD = np.dtype([("crc", "<u4"), ("offset", "<u8"), ("path_size", "<u2")])  # ENTRY_HEAD, by columns.
 _WINDOW_BYTES = 32 << 20
 _WINDOW_ENTRIES = 1 << 15
 
@@ -40,15 +41,16 @@ def gather_payloads(runs: Sequence[str], slots: np.ndarray) -> Iterator[bytes]:
     """The payloads, with pointers followed and checksums verified. Raises DamageError."""
     for window in _windows(slots, slots["size"]):
         entries = _read_entries(runs, window)
-        heads = [ENTRY_HEAD.unpack_from(entry) for entry in entries]
-        pointed = _follow_pointers(entries, heads, window["size"].tolist())
-        for number, (entry, (crc, _, path_size)) in enumerate(zip(entries, heads, strict=True)):
-            payload = entry[ENTRY_HEAD.size + path_size :]
-            if path_size:
-                payload += pointed.get(number, b"")
+        heads = np.frombuffer(b"".join([entry[: ENTRY_HEAD.size] for entry in entries]), _HEAD)
+        starts = (heads["path_size"].astype(np.int64) + ENTRY_HEAD.size).tolist()
+        paths = [entry[ENTRY_HEAD.size : start] for entry, start in zip(entries, starts, strict=True)]
+        pointed_sizes = window["size"].astype(np.int64) + starts - window["stored"]
+        pointed = _follow_pointers(paths, heads["offset"], pointed_sizes)
+        for number, crc in enumerate(heads["crc"].tolist()):
+            payload = entries[number][starts[number] :] + pointed[number]
             if crc32c(payload) != crc:
-                run = runs[window["run"][number]]
-                blamed = f"{_path(entry, path_size)} changed" if path_size else f"{run} was damaged"
+                run, path = runs[window["run"][number]], _decoded(paths[number])
+                blamed = f"{path} changed" if path else f"{run} was damaged"
                 raise discard_damaged(run, f"{blamed} while the job ran")
             yield payload
 
@@ -80,24 +82,33 @@ def _read_entries(runs: Sequence[str], window: np.ndarray) -> list[bytes]:
     return entries
 
 
-def _follow_pointers(
-    entries: list[bytes], heads: list[tuple[int, int, int]], sizes: list[int]
-) -> dict[int, bytes]:
-    """The bytes that entries point at, by entry, read in storage order. A missing file gives none."""
-    wanted = sorted(
-        (_path(entry, path_size), offset, max(0, size + ENTRY_HEAD.size + path_size - len(entry)), number)
-        for number, (entry, (_, offset, path_size), size) in enumerate(
-            zip(entries, heads, sizes, strict=True)
+def _follow_pointers(paths: list[bytes], offsets: np.ndarray, sizes: np.ndarray) -> list[bytes]:
+    """The bytes that each entry points at, read in storage order. A broken pointer gives none."""
+    ranks = {path: rank for rank, path in enumerate(sorted(set(paths)))}
+    names = [_decoded(path) for path in ranks]
+    files = np.array([ranks[path] for path in paths])
+
+    def read(is_usable: Callable[[str], bool]) -> list[bytes]:
+        usable = np.array([is_usable(name) for name in names])
+        order = np.lexsort((offsets, files))
+        order = order[(usable[files] & (offsets < 2**62) & (sizes > 0))[order]]
+        columns = (
+            [names[file] for file in files[order].tolist()],
+            offsets[order].tolist(),
+            sizes[order].tolist(),
         )
-        if path_size
-    )
+        parts = [b""] * len(paths)
+        for number, part in zip(
+            order.tolist(), storage.read_ranges([*zip(*columns, strict=True)]), strict=True
+        ):
+            parts[number] = part
+        return parts
+
     try:
-        parts = storage.read_ranges([pointer[:3] for pointer in wanted])
-    except (FileNotFoundError, OverflowError, ValueError):
-        wanted = [pointer for pointer in wanted if pointer[1] < 2**62 and storage.exists(pointer[0])]
-        parts = storage.read_ranges([pointer[:3] for pointer in wanted])
-    return {pointer[3]: part for pointer, part in zip(wanted, parts, strict=True)}
+        return read(bool)
+    except (FileNotFoundError, ValueError):
+        return read(storage.exists)
 
 
-def _path(entry: bytes, size: int) -> str:
-    return entry[ENTRY_HEAD.size : ENTRY_HEAD.size + size].decode("utf-8", "surrogateescape")
+def _decoded(path: bytes) -> str:
+    return path.decode("utf-8", "surrogateescape")

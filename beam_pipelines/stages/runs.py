@@ -32,10 +32,11 @@ ENTRY_HEAD = struct.Struct("<IQH")
 Extras = tuple[int, str, int, bool]
 """What a record has beside its image: the embedding's size and type, how many attributes, and text."""
 
+_ROW = struct.Struct("<qIIi")  # Of TABLE.
 _FOOTER = struct.Struct("<QQI8s")
 _MAGIC = b"bp-run-1"
 _MOST_BYTES = 64 << 20
-_OUTCOME_BYTES = 256  # What Python spends on holding one.
+_OUTCOME_BYTES = 160  # What Python spends on holding one.
 _MOST_SECONDS = 60.0
 
 
@@ -56,7 +57,8 @@ class RunWriter:
 
     def __init__(self, work: Work) -> None:
         self._work = work
-        self._outcomes: list[tuple[int, int, int, bytes]] = []
+        self._entries: list[bytes] = []
+        self._rows = bytearray()  # Packed, since sorting and freeing as many tuples would take longer.
         self._drops: dict[Drop, int] = {}
         self._extras: set[Extras] = set()
         self._bytes = 0
@@ -78,24 +80,20 @@ class RunWriter:
         self._add(position, 0, self._drops.setdefault(drop, len(self._drops)), b"")
 
     def flush(self) -> None:
-        if self._outcomes and self._work.is_open():
-            self._outcomes.sort()
-            rows = np.array(
-                [(*outcome[:2], len(outcome[3]), outcome[2]) for outcome in self._outcomes], TABLE
-            )
+        if self._entries and self._work.is_open():
+            rows = np.frombuffer(self._rows, TABLE)
+            order = np.argsort(rows["position"], kind="stable")
             path = storage.join(self._work.runs, f"{uuid.uuid4().hex}.run")
-            write_run(
-                path,
-                RunTable(rows, list(self._drops), self._extras),
-                (outcome[3] for outcome in self._outcomes),
-            )
-        self._outcomes, self._drops, self._extras, self._bytes = [], {}, set(), 0
+            table = RunTable(rows[order], list(self._drops), self._extras)
+            write_run(path, table, map(self._entries.__getitem__, order.tolist()))
+        self._entries, self._rows, self._drops, self._extras, self._bytes = [], bytearray(), {}, set(), 0
         # The interval doubles, so that a kill costs a short job little and a long job makes no tiny runs.
         now = time.monotonic()
         self._due = now + min(max(now - self._started, 1), _MOST_SECONDS)
 
     def _add(self, position: int, size: int, drop: int, entry: bytes) -> None:
-        self._outcomes.append((position, size, drop, entry))
+        self._entries.append(entry)
+        self._rows += _ROW.pack(position, size, len(entry), drop)
         self._bytes += len(entry) + _OUTCOME_BYTES
         if self._bytes >= _MOST_BYTES or time.monotonic() >= self._due:
             self.flush()

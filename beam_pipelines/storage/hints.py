@@ -21,26 +21,29 @@ def read_soon(paths: Iterable[str]) -> None:
             descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         except OSError:
             continue  # The read will say what is wrong.
-        _advise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
+        _advise(descriptor, os.POSIX_FADV_WILLNEED)
         os.close(descriptor)
 
 
 class EagerFile(io.FileIO):
-    """A new file whose bytes go to the disk as they are written, so that `fsync` has little to wait for."""
+    """A new file whose bytes go to the disk as they are written.
+
+    So `fsync` has little to wait for, and a large output does not push the input out of the system's cache.
+    """
 
     def __init__(self, path: str) -> None:
         super().__init__(path, "wb")
-        self._sent = 0
+        self._due = _WRITE_BACK_BYTES
 
     def write(self, data: Any) -> int:
         count = super().write(data)
-        if _TAKES_HINTS and (waiting := self.tell() - self._sent) >= _WRITE_BACK_BYTES:
-            # Linux starts writing the pages out, and keeps them because they are not yet clean.
-            _advise(self.fileno(), self._sent, waiting, os.POSIX_FADV_DONTNEED)
-            self._sent += waiting
+        if _TAKES_HINTS and self.tell() >= self._due:
+            # Linux starts writing the new pages out, and forgets those that it has written.
+            _advise(self.fileno(), os.POSIX_FADV_DONTNEED)
+            self._due = self.tell() + _WRITE_BACK_BYTES
         return count
 
 
-def _advise(descriptor: int, offset: int, size: int, advice: int) -> None:
+def _advise(descriptor: int, advice: int) -> None:
     with contextlib.suppress(OSError):  # Not every file system takes advice.
-        os.posix_fadvise(descriptor, offset, size, advice)
+        os.posix_fadvise(descriptor, 0, 0, advice)
