@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import argparse
 import io
-import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ BATCH, BUFFER, SHARDS, GOAL = 128, 2048, 4, 0.9
 OURS = "tf_dataset"
 AUTO = tf.data.AUTOTUNE
 # Side, encoding, and records for each one of --records: about equally long epochs.
-CASES = ((112, "jpeg", 1), (224, "jpeg", 0.25), (32, "raw", 5))
+CASES = ((112, "jpeg", 1), (224, "jpeg", 0.5), (32, "raw", 8))
 
 
 def make_dataset(folder: Path, side: int, encoding: str, records: int) -> Dataset:
@@ -85,8 +85,8 @@ def content(batches: tf.data.Dataset) -> list[Any]:
     )
 
 
-def race(contestants: dict[str, tf.data.Dataset], records: int, rounds: int) -> dict[str, float]:
-    """Median images a second. The epoch that checks for equal work is also the warm-up."""
+def race(contestants: dict[str, tf.data.Dataset], records: int, rounds: int) -> dict[str, list[float]]:
+    """Images a second in each epoch. The epoch that checks for equal work is also the warm-up."""
     expected = content(contestants[OURS])
     for name in contestants.keys() - {OURS}:
         if len(expected) != records or content(contestants[name]) != expected:
@@ -97,14 +97,15 @@ def race(contestants: dict[str, tf.data.Dataset], records: int, rounds: int) -> 
             start = time.perf_counter()
             count = sum(len(labels) for _, labels in batches)
             rates[name].append(count / (time.perf_counter() - start))
-    return {name: statistics.median(found) for name, found in rates.items()}
+    return rates
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, default=8000, help="of 112 x 112; other sizes in proportion")
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--records", type=int, default=16_000, help="of 112 x 112; other sizes in proportion")
+    parser.add_argument("--rounds", type=int, default=7)
     given = parser.parse_args(arguments)
+    print("The best epoch, and in brackets the median. Epochs vary with how threads are scheduled.\n")
     print(f"| Images a second | `{OURS}` | By hand, by record | By hand, by batch | Of the faster |")
     print("|---|--:|--:|--:|--:|")
     shares = []
@@ -112,9 +113,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with tempfile.TemporaryDirectory() as folder:
             dataset = make_dataset(Path(folder), side, encoding, max(1, int(given.records * factor)))
             ours, *others = race(pipelines(dataset), len(dataset), given.rounds).values()
-        shares.append(ours / max(others))
-        rates = " | ".join(f"{rate:,.0f}" for rate in (ours, *others))
-        print(f"| {side} x {side} {encoding} | {rates} | {shares[-1]:.0%} |", flush=True)
+        shares.append(max(ours) / max(map(max, others)))
+        usual = median(ours) / max(map(median, others))
+        rates = " | ".join(f"{max(each):,.0f} ({median(each):,.0f})" for each in (ours, *others))
+        print(f"| {side} x {side} {encoding} | {rates} | {shares[-1]:.0%} ({usual:.0%}) |", flush=True)
     return int(min(shares) < GOAL)
 
 

@@ -92,15 +92,10 @@ def _follow_pointers(paths: list[bytes], offsets: np.ndarray, sizes: np.ndarray)
         usable = np.array([is_usable(name) for name in names])
         order = np.lexsort((offsets, files))
         order = order[(usable[files] & (offsets < 2**62) & (sizes > 0))[order]]
-        columns = (
-            [names[file] for file in files[order].tolist()],
-            offsets[order].tolist(),
-            sizes[order].tolist(),
-        )
+        places = zip(files[order].tolist(), offsets[order].tolist(), sizes[order].tolist(), strict=True)
+        ranges = [(names[file], offset, size) for file, offset, size in places]
         parts = [b""] * len(paths)
-        for number, part in zip(
-            order.tolist(), storage.read_ranges([*zip(*columns, strict=True)]), strict=True
-        ):
+        for number, part in zip(order.tolist(), storage.read_ranges(ranges), strict=True):
             parts[number] = part
         return parts
 
