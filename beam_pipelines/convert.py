@@ -29,7 +29,7 @@ def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) ->
         pipeline
         | "Read" >> ReadSamples(job)
         | "Transform" >> TransformSamples(_image_dofns(job, steps))
-        | "Embed" >> EmbedSamples(teacher, job.decoding)
+        | "Embed" >> EmbedSamples(teacher, job.decoding, job.work)
         | "Write" >> WriteShards(job)
     )
     return announcement

@@ -8,6 +8,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
+from beam_pipelines.crashes import IN_TEACHER, hand_marker
 from beam_pipelines.errors import UsageError
 from beam_pipelines.job import Job
 from beam_pipelines.kept import in_same_shards
@@ -21,6 +22,7 @@ from beam_pipelines.stages.runs import RunWriter
 from beam_pipelines.stages.scan import list_parts, scan_part
 from beam_pipelines.stages.tally import tally
 from beam_pipelines.stages.write import write_outcome
+from beam_pipelines.work import Work
 from transforms.decoding import Decoding
 from transforms.sample import Sample
 from transforms.teachers import Teacher
@@ -82,16 +84,16 @@ class TransformSamples(beam.PTransform):
 class EmbedSamples(beam.PTransform):
     """Runs the teacher, if there is one, on encoded samples."""
 
-    def __init__(self, teacher: Teacher | None, decoding: Decoding) -> None:
+    def __init__(self, teacher: Teacher | None, decoding: Decoding, work: Work) -> None:
         super().__init__()
         self._teacher = teacher
         self._decoding = decoding
+        self._work = work
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
         if self._teacher is None:
             return samples
-        background, max_pixels = self._decoding.background, self._decoding.max_pixels
-        return samples | beam.ParDo(Embed(self._teacher, background=background, max_pixels=max_pixels))
+        return samples | beam.ParDo(_MarkedEmbed(self._teacher, self._decoding, self._work))
 
 
 class WriteShards(beam.PTransform):
@@ -128,6 +130,22 @@ class _Once(beam.PTransform):
         function = self._function
         call = beam.FlatMap(lambda _, gathered: function(gathered) or (), beam.pvalue.AsList(elements))
         return elements.pipeline | beam.Impulse() | "Call" >> call
+
+
+class _MarkedEmbed(Embed):
+    """Says what it has in hand, or a crash in a batch would be blamed on the sample that was read last."""
+
+    def __init__(self, teacher: Teacher, decoding: Decoding, work: Work) -> None:
+        super().__init__(teacher, background=decoding.background, max_pixels=decoding.max_pixels)
+        self._work = work
+
+    def _embed(self, samples: list[Sample]) -> list[Sample]:
+        with hand_marker(self._work, batch=[sample.key for sample in samples]) as mark:
+
+            def announce(sample: Sample | None) -> None:
+                mark(sample.positions[0] if sample is not None and sample.positions else IN_TEACHER)
+
+            return self._loaded.embed(samples, self._decoding, announce)
 
 
 class _WriteRuns(beam.DoFn):

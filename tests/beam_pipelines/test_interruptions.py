@@ -9,7 +9,9 @@ import time
 
 import psutil
 import pytest
+from PIL import Image
 
+from beam_pipelines import open_dataset
 from tests.inputs import class_folders
 from tests.outputs import contents, rejects, run_command
 
@@ -134,6 +136,61 @@ def test_a_job_whose_every_sample_crashes_gives_up_and_blames_none_for_good(job,
     assert (driver.returncode, "Workers keep dying" in errors) == (1, True)
     assert run_command(*flags, cwd=tmp_path).returncode == 0
     assert contents(tmp_path / "out") == expected
+
+
+# Dies of a red image, in the model or, with FATAL_DECODING set, while the image is decoded for it.
+# With DEATHS set, it dies only that often.
+TEACHER = """
+import os
+from transforms.teachers.feed import Feed
+
+def die_of_red(images):
+    if (images[..., 0] - images[..., 1] > 250).all(axis=(-1, -2)).any():
+        with open("deaths", "a") as deaths:
+            print(end="x", file=deaths)
+        if os.path.getsize("deaths") <= int(os.environ.get("DEATHS", 100)):
+            os._exit(3)
+    return images
+
+def embed(images):
+    return die_of_red(images).mean(axis=(1, 2))
+
+if "FATAL_DECODING" in os.environ:
+    Feed.pixels = lambda *arguments, pixels=Feed.pixels: die_of_red(pixels(*arguments))
+"""
+
+
+@pytest.fixture
+def taught(tmp_path):
+    """The flags of a job with one red image, `07.png`, in the middle of a batch."""
+    (tmp_path / "in").mkdir()
+    for number in range(40):
+        colour = (255, 0, 0) if number == 7 else (number,) * 3
+        Image.new("RGB", (16, 16), colour).save(tmp_path / "in" / f"{number:02}.png")
+    (tmp_path / "model.py").write_text(TEACHER)
+    return ["convert", "--input=in", "--output=out", "--teacher=model.py:embed", "--direct_num_workers=2"]
+
+
+def test_a_teacher_that_keeps_crashing_fails_the_job_and_names_its_batch(taught, tmp_path):
+    result = run_command(*taught, cwd=tmp_path)
+    assert result.returncode == 1
+    assert "07.png" in result.stderr.partition("The teacher was running on a batch")[2]
+    assert not (tmp_path / "out" / "manifest.json").exists()
+
+
+def test_a_teacher_that_crashes_twice_costs_no_sample(taught, tmp_path, monkeypatch):
+    monkeypatch.setenv("DEATHS", "2")
+    assert run_command(*taught, cwd=tmp_path).returncode == 0
+    assert (tmp_path / "deaths").read_text() == "xxx"
+    assert len(open_dataset(tmp_path / "out")) == 40
+
+
+def test_an_image_that_crashes_as_it_is_decoded_for_a_teacher_costs_only_that_sample(
+    taught, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FATAL_DECODING", "1")
+    assert run_command(*taught, cwd=tmp_path).returncode == 0
+    assert rejects(tmp_path / "out") == {"07.png": "it crashed a worker twice"}
 
 
 @pytest.mark.parametrize("room", [100, 5_000, 100_000])

@@ -55,6 +55,9 @@ class Embed(beam.DoFn):
 
     def _embed_waiting(self) -> Iterator[Any]:
         waiting, self._waiting = self._waiting, []
-        samples = self._loaded.embed([windowed.value for windowed in waiting], self._decoding)
+        samples = self._embed([windowed.value for windowed in waiting]) if waiting else []
         for windowed, sample in zip(waiting, samples, strict=True):
             yield windowed.with_value(sample)
+
+    def _embed(self, samples: list[Sample]) -> list[Sample]:
+        return self._loaded.embed(samples, self._decoding)

@@ -7,7 +7,7 @@ import threading
 import warnings
 import weakref
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -67,16 +67,26 @@ class LoadedTeacher:
         self.batch_size = self.feed.fixed_batch or teacher.batch_size or usual
         self._turn = threading.Lock()
 
-    def embed(self, samples: Sequence[Sample], decoding: Decoding) -> list[Sample]:
-        """The samples in order, each with a finite float32 embedding or as a reject."""
+    def embed(
+        self,
+        samples: Sequence[Sample],
+        decoding: Decoding,
+        announce: Callable[[Sample | None], object] = lambda sample: None,
+    ) -> list[Sample]:
+        """The samples in order, each with a finite float32 embedding or as a reject.
+
+        `announce` is given each sample before it is decoded, and None before the model runs.
+        """
         results = list(samples)
         by_shape: dict[tuple[int, ...], dict[int, np.ndarray]] = defaultdict(dict)
         for at, sample in enumerate(samples):
+            announce(sample)
             try:
                 pixels = self.feed.pixels(sample, decoding)
                 by_shape[pixels.shape][at] = pixels
             except BadImage as error:
                 results[at] = sample.rejected(str(error))
+        announce(None)
         for images in by_shape.values():
             outputs = self.outputs(np.stack(list(images.values())))
             for at, output, finite in zip(images, outputs, np.isfinite(outputs).all(axis=1), strict=True):

@@ -5,6 +5,7 @@ import h5py
 import numpy as np
 import pytest
 
+from beam_pipelines import open_dataset
 from beam_pipelines.errors import UsageError
 from beam_pipelines.sources import arrays
 from tests.beam_pipelines.sources.reading import (
@@ -16,6 +17,7 @@ from tests.beam_pipelines.sources.reading import (
     source_at,
     write_hdf5,
 )
+from tests.beam_pipelines.stages.by_hand import job_for, run_stages
 
 IMAGES = pixels(0, 20, 6, 5, 3)
 LABELS = np.arange(20) % 4
@@ -178,6 +180,22 @@ def test_work_is_cut_only_between_chunks_and_each_is_read_once(path, monkeypatch
     monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda self, at: reads.append(at[0]) or read(self, at))
     np.testing.assert_array_equal(all_pixels(source), IMAGES)
     assert reads == [slice(0, 6), slice(6, 12), slice(12, 18), slice(18, 20)]
+
+
+def test_a_shuffled_job_reads_each_chunk_once(path, tmp_path, monkeypatch):
+    images = pixels(0, 700, 64, 64, 3)
+    write_hdf5(path, {"data": images}, chunks=(7, 32, 32, 1), compression="gzip")
+    job = job_for(path, tmp_path / "out", encoding="raw", num_shards=3)
+    job.work.claim()
+    reads, read = [], h5py.Dataset.__getitem__
+    monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda self, at: reads.append(at[0]) or read(self, at))
+    run_stages(job)
+    chunks = [chunk for rows in reads for chunk in range(rows.start // 7, -(-rows.stop // 7))]
+    assert sorted(chunks) == list(range(100))
+    records = list(open_dataset(tmp_path / "out"))
+    order = [int(record.key) for record in records]
+    assert order != sorted(order) == list(range(700))
+    np.testing.assert_array_equal([record.pixels() for record in records], images[order])
 
 
 def test_chunks_too_big_to_hold_are_read_in_parts(path, monkeypatch):
