@@ -29,7 +29,7 @@ from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.summary import summarise
 from beam_pipelines.verify import find_damage
 from benchmarks.data import write_recordio
-from tests.beam_pipelines.sources.reading import pixels, samples_of, source_at
+from tests.beam_pipelines.sources.reading import pixels, read_all, source_at
 from tests.beam_pipelines.stages.by_hand import job_for, run_stages
 from tests.inputs import class_folders, image_bytes
 from transforms.decoding import Decoding
@@ -81,7 +81,8 @@ def convert_samples(samples, recipe="resize(4)"):
 
 
 def read_source(path):
-    convert_samples(samples_of(source_at(path)).values())
+    # Damage may repeat a key, which is for the plan to tell apart.
+    convert_samples(sample for _, sample in read_all(source_at(path)))
 
 
 def read_image(path):

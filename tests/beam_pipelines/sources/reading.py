@@ -23,16 +23,21 @@ def entries_of(source):
     return [entry for partition in source.partitions() for entry in source.scan(partition)]
 
 
-def samples_of(source, every=1):
-    """Samples by split and key, read from entries that keep only what the job promises to keep."""
-    samples = {}
+def read_all(source, every=1):
+    """Entries with their samples, read from entries that keep only what the job promises to keep."""
     for partition in pickle.loads(pickle.dumps(list(source.partitions()))):
         entries = [entry for entry in source.scan(partition) if not entry.fault][::every]
         bare = [entry._replace(label=None, split=None, stamp="") for entry in entries]
-        for entry, sample in zip(entries, source.read(partition, bare), strict=True):
-            name = f"{entry.split}:{entry.key}" if entry.split else entry.key
-            assert name not in samples
-            samples[name] = sample
+        yield from zip(entries, source.read(partition, bare), strict=True)
+
+
+def samples_of(source, every=1):
+    """Samples by split and key."""
+    samples = {}
+    for entry, sample in read_all(source, every):
+        name = f"{entry.split}:{entry.key}" if entry.split else entry.key
+        assert name not in samples
+        samples[name] = sample
     return samples
 
 
