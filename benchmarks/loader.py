@@ -103,9 +103,9 @@ def race(contestants: dict[str, tf.data.Dataset], records: int, rounds: int) -> 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=16_000, help="of 112 x 112; other sizes in proportion")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     given = parser.parse_args(arguments)
-    print("The best epoch, and in brackets the median. Epochs vary with how threads are scheduled.\n")
+    print("The median epoch, and in brackets the best. Epochs vary with how threads are scheduled.\n")
     print(f"| Images a second | `{OURS}` | By hand, by record | By hand, by batch | Of the faster |")
     print("|---|--:|--:|--:|--:|")
     shares = []
@@ -113,10 +113,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with tempfile.TemporaryDirectory() as folder:
             dataset = make_dataset(Path(folder), side, encoding, max(1, int(given.records * factor)))
             ours, *others = race(pipelines(dataset), len(dataset), given.rounds).values()
-        shares.append(max(ours) / max(map(max, others)))
-        usual = median(ours) / max(map(median, others))
-        rates = " | ".join(f"{max(each):,.0f} ({median(each):,.0f})" for each in (ours, *others))
-        print(f"| {side} x {side} {encoding} | {rates} | {shares[-1]:.0%} ({usual:.0%}) |", flush=True)
+        shares.append(median(ours) / max(map(median, others)))
+        best = max(ours) / max(map(max, others))
+        rates = " | ".join(f"{median(each):,.0f} ({max(each):,.0f})" for each in (ours, *others))
+        print(f"| {side} x {side} {encoding} | {rates} | {shares[-1]:.0%} ({best:.0%}) |", flush=True)
     return int(min(shares) < GOAL)
 
 
