@@ -37,7 +37,8 @@ def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) ->
 
 def _image_dofns(job: Job, steps: Sequence[Any]) -> list[tuple[str, beam.DoFn]]:
     """Decode, each op, the user's steps, and Encode."""
-    from transforms.dofns import Apply, image_dofns
+    from transforms.dofns import Apply, Encode, image_dofns
+    from transforms.steps import KeepStep
 
     if job.original:
         return []
@@ -45,6 +46,8 @@ def _image_dofns(job: Job, steps: Sequence[Any]) -> list[tuple[str, beam.DoFn]]:
     *ops, encode = image_dofns(
         job.recipe, job.decoding, job.encoding, seed, views=views.views, clean_view=views.clean_view
     )
+    if not steps and [label for label, _ in ops] == ["Decode"]:
+        return [("Decode and encode", Encode.of(KeepStep(job.decoding, job.encoding)))]
     own = [(f"Step {number}", Apply(step)) for number, step in enumerate(steps, start=1)]
     return [*ops, *own, encode]
 

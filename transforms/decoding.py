@@ -39,6 +39,10 @@ class Decoding:
         object.__setattr__(self, "background", as_colour("background", self.background))
         check_integer("max_pixels", self.max_pixels, 1)
 
+    def can_keep(self, channels: int) -> bool:
+        """Whether an ordinary file of so many channels may be stored as it is."""
+        return channels == self.channels if self.channels else channels in (1, 3)
+
 
 def read_header(data: bytes) -> Header:
     """The header of an image file of any format. Raises BadImage."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from transforms.channels import with_channels
 from transforms.checks import check_integer
-from transforms.decoding import DEFAULT_MAX_PIXELS, Decoding, FilePicture, check_pixel_limit
+from transforms.decoding import DEFAULT_MAX_PIXELS, Decoding, FilePicture, check_pixel_limit, read_header
 from transforms.dice import Dice
 from transforms.encoding import Encoding, encode
 from transforms.errors import BadImage, SetupError
@@ -110,7 +110,7 @@ class DecodeStep(Step):
             picture.pixels()
         header = picture.header
         channels = header.ordinary_channels
-        if channels != picture.channels and not (channels == 1 and self.decoding.channels is None):
+        if not self.decoding.can_keep(channels):
             return sample.with_picture(picture)
         width, height = header.size
         return sample.replace(
@@ -212,6 +212,25 @@ class EncodeStep(Step):
         return sample.replace(
             picture=None, data=data, format=format, height=height, width=width, channels=channels
         )
+
+
+@dataclass(frozen=True)
+class KeepStep(Step):
+    """Decode and Encode with nothing between them, in half the time where a file's bytes are kept."""
+
+    decoding: Decoding
+    encoding: Encoding
+
+    def run(self, sample: Sample) -> Sample:
+        may_keep = self.encoding.format == "auto" and self.encoding.check == "structure"
+        if may_keep and sample.data is not None and sample.format != "raw":
+            format, size, _, _, channels = read_header(sample.data)
+            if self.decoding.can_keep(channels):
+                check_pixel_limit(size, self.decoding.max_pixels)
+                return sample.replace(
+                    picture=None, format=format, height=size[1], width=size[0], channels=channels
+                )
+        return EncodeStep(self.encoding).run(DecodeStep(self.decoding, lazy=True).run(sample))
 
 
 @dataclass(frozen=True)

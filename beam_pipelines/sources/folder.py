@@ -91,9 +91,9 @@ def read_files(entries: Sequence[Entry], locate: Callable[[str], str], *, at: st
 
     def announced() -> Iterator[tuple[Entry, str]]:
         for start in range(0, len(entries), _FILES_AHEAD):
-            batch = entries[start : start + _FILES_AHEAD]
-            storage.read_soon(paths := [locate(entry.key) for entry in batch])
-            yield from zip(batch, paths, strict=True)
+            batch = [(entry, locate(entry.key)) for entry in entries[start : start + _FILES_AHEAD]]
+            storage.read_soon([(path, 0, entry.size) for entry, path in batch])
+            yield from batch
 
     return storage.concurrently(
         lambda file: read_file(file[0].key, file[1]), announced(), at=at, size=lambda file: file[0].size

@@ -94,6 +94,7 @@ def _follow_pointers(paths: list[bytes], offsets: np.ndarray, sizes: np.ndarray)
         order = order[(usable[files] & (offsets < 2**62) & (sizes > 0))[order]]
         places = zip(files[order].tolist(), offsets[order].tolist(), sizes[order].tolist(), strict=True)
         ranges = [(names[file], offset, size) for file, offset, size in places]
+        storage.read_soon(ranges)
         parts = [b""] * len(paths)
         for number, part in zip(order.tolist(), storage.read_ranges(ranges), strict=True):
             parts[number] = part

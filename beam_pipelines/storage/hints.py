@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import io
+import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from beam_pipelines.storage.paths import is_local
 
 _TAKES_HINTS = hasattr(os, "posix_fadvise")
+_PROBES = 4
 _WRITE_BACK_BYTES = 8 << 20
 
 
-def read_soon(paths: Iterable[str]) -> None:
-    """Has the system fetch local files together, where each read would wait for the disk in turn."""
-    for path in filter(is_local, paths) if _TAKES_HINTS else ():
-        try:
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        except OSError:
-            continue  # The read will say what is wrong.
-        _advise(descriptor, os.POSIX_FADV_WILLNEED)
-        os.close(descriptor)
+def read_soon(ranges: Sequence[tuple[str, int, int]]) -> None:
+    """Has the system fetch local ranges together, where each read would wait for the disk in turn."""
+    if not (_TAKES_HINTS and ranges and is_local(ranges[0][0])):
+        return
+    if all(_is_cached(path, offset) for path, offset, _ in ranges[:: len(ranges) // _PROBES + 1]):
+        return
+    for path, of_file in itertools.groupby(ranges, key=lambda each: each[0]):
+        # If this fails, the read will say what is wrong.
+        with contextlib.suppress(OSError), _opened(path) as descriptor:
+            for _, offset, size in of_file:
+                os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_WILLNEED)
 
 
 class EagerFile(io.FileIO):
@@ -39,11 +43,24 @@ class EagerFile(io.FileIO):
         count = super().write(data)
         if _TAKES_HINTS and self.tell() >= self._due:
             # Linux starts writing the new pages out, and forgets those that it has written.
-            _advise(self.fileno(), os.POSIX_FADV_DONTNEED)
+            with contextlib.suppress(OSError):
+                os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             self._due = self.tell() + _WRITE_BACK_BYTES
         return count
 
 
-def _advise(descriptor: int, advice: int) -> None:
-    with contextlib.suppress(OSError):  # Not every file system takes advice.
-        os.posix_fadvise(descriptor, 0, 0, advice)
+def _is_cached(path: str, offset: int) -> bool:
+    try:
+        with _opened(path) as descriptor:
+            return bool(os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT))
+    except (AttributeError, OSError):  # Also where Python or the file system cannot tell.
+        return False
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -1,5 +1,6 @@
 """What `storage` does without a store. The rest is in tests/stores."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -93,5 +94,22 @@ def test_announcing_a_read_passes_over_what_cannot_be_read_and_keeps_nothing_ope
     (tmp_path / "file").write_bytes(b"x")
     os.mkfifo(tmp_path / "pipe")
     before = len(os.listdir("/dev/fd"))
-    storage.read_soon([f"{tmp_path}/{name}" for name in ("absent", "pipe", "file", ".")] + [REMOTE])
+    for names in itertools.permutations(("absent", "pipe", "file", "."), 2):
+        storage.read_soon([(f"{tmp_path}/{name}", 0, 1) for name in names])
     assert len(os.listdir("/dev/fd")) == before
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="Only Linux takes hints.")
+@pytest.mark.parametrize("cached", [True, False])
+def test_ranges_are_announced_only_if_the_system_lacks_them(tmp_path, monkeypatch, cached):
+    def probe(*_):
+        if not cached:
+            raise BlockingIOError
+        return 1
+
+    storage.write(path := f"{tmp_path}/file", bytes(20))
+    advised = []
+    monkeypatch.setattr(os, "preadv", probe)
+    monkeypatch.setattr(os, "posix_fadvise", lambda _, offset, size, advice: advised.append((offset, size)))
+    storage.read_soon([(path, 0, 5), (path, 12, 8)])
+    assert advised == ([] if cached else [(0, 5), (12, 8)])

@@ -7,6 +7,7 @@ from transforms import decoding
 from transforms.encoding import Encoding
 from transforms.errors import SetupError
 from transforms.sample import Sample
+from transforms.steps import KeepStep
 
 GREY = saved(photo(mode="L"))
 KEPT = {
@@ -118,3 +119,20 @@ def test_what_a_format_cannot_hold_is_refused_or_rejected():
 def test_wrong_settings_are_refused(settings, message):
     with pytest.raises(SetupError, match=message):
         Encoding(**settings)
+
+
+@pytest.mark.parametrize("channels", [None, 1, 3, 4])
+@pytest.mark.parametrize("encoding", [{}, {"check": "decode"}, {"format": "png"}], ids=str)
+def test_the_one_step_for_a_job_without_ops_equals_decode_and_encode(channels, encoding):
+    files = [data for data, *_ in (*KEPT.values(), *ENCODED.values())]
+    files += [b"", GREY[:-40], GREY[:-40] + GREY[-2:]]
+    raw = Sample("raw", b"\xff\xd8\xff" * 4, format="raw", height=2, width=2, channels=3)
+    step = KeepStep(decoding.Decoding(channels), Encoding(**encoding))
+    for sample in [raw, Sample.from_pixels("pixels", np.asarray(photo())), *(Sample("f", f) for f in files)]:
+        ours, general = step(sample), convert(sample, "", channels, **encoding)
+        assert (ours.drop or vars(ours)) == (general.drop or vars(general))
+
+
+def test_a_file_over_the_pixel_limit_is_not_kept():
+    step = KeepStep(decoding.Decoding(max_pixels=96 * 64 - 1), Encoding())
+    assert step(Sample("key", GREY)).drop.reason == "96x64 is over the limit of 6,143 pixels"
