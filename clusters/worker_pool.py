@@ -1,6 +1,6 @@
 """Starts Python workers for task managers, each in a process of its own: python -m clusters.worker_pool PORT
 
-This is Beam's `worker_pool_main`, but on loopback only.
+This is Beam's `worker_pool_main`, but on loopback only, and fit for several task managers.
 """
 
 from __future__ import annotations
