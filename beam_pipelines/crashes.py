@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from beam_pipelines import storage
 from beam_pipelines.errors import JobError
 from beam_pipelines.runners.failures import WorkerDied
+from beam_pipelines.summary import first_few
 from beam_pipelines.work import Work
 
 FATAL = "it crashed a worker twice"
@@ -89,7 +90,7 @@ def _in_hand(work: Work, process: int) -> tuple[int, list[str]]:
 
 
 def _teacher_advice(batch: Sequence[str]) -> str:
-    keys = ", ".join(batch[:_MOST_KEYS_SHOWN]) + (", ..." if len(batch) > _MOST_KEYS_SHOWN else "")
+    keys = first_few(batch, _MOST_KEYS_SHOWN)
     remedy = " Narrow it down with --teacher_batch_size 1." if len(batch) > 1 else ""
     return f" The teacher was running on a batch of {len(batch)}: {keys}.{remedy}"
 

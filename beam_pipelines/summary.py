@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from beam_pipelines.manifest import REJECTS, Manifest
@@ -25,7 +26,7 @@ def summarise(manifest: Manifest) -> str:
         lines.append(f"{name}: {counted(split.records, 'record')} in {shards}, {byte_size(size)}")
     lines.append(describe_classes(manifest.num_classes, manifest.classes))
     if names := manifest.attribute_names:
-        lines.append(f"{counted(len(names), 'attribute')}: {_first_few(names)}")
+        lines.append(f"{counted(len(names), 'attribute')}: {first_few(names)}")
     if manifest.embedding:
         lines.append(f"Embeddings: {manifest.embedding.size:,} {manifest.embedding.dtype} each")
     return "\n".join(lines + [f"Note: {notice}" for notice in manifest.notices])
@@ -48,7 +49,7 @@ def summarise_plan(plan: Plan, recipe: str, size: int | None) -> str:
 def describe_classes(count: int, names: list[str]) -> str:
     if not count:
         return "No labels"
-    shown = _first_few(names)
+    shown = first_few(names)
     return counted(count, "class", "classes") + (f": {shown}" if shown else "")
 
 
@@ -64,5 +65,5 @@ def byte_size(size: float) -> str:
     return f"{size:,.1f} TB"
 
 
-def _first_few(names: list[str]) -> str:
-    return ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
+def first_few(names: Sequence[str], shown: int = _NAMES_SHOWN) -> str:
+    return ", ".join(names[:shown]) + (", ..." if len(names) > shown else "")

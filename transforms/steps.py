@@ -216,7 +216,7 @@ class EncodeStep(Step):
 
 @dataclass(frozen=True)
 class KeepStep(Step):
-    """Decode and Encode with nothing between them, in half the time where a file's bytes are kept."""
+    """Decode and Encode with nothing between them: a file whose bytes are kept needs no picture."""
 
     decoding: Decoding
     encoding: Encoding

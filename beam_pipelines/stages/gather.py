@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from google_crc32c import value as crc32c
 
 from beam_pipelines import storage
-from beam_pipelines.stages.runs import ENTRY_HEAD, KEPT, RunTable, discard_damaged
+from beam_pipelines.stages.runs import ENTRY_HEAD, ENTRY_HEADS, KEPT, RunTable, discard_damaged
 from transforms.sample import Drop
 
 SLOT = np.dtype([("run", "<u4"), ("offset", "<i8"), ("stored", "<u4"), ("size", "<u4")])
 """Where an entry is, its size, and that of its payload."""
 
-_HEAD = np.dtype([("crc", "<u4"), ("offset", "<u8"), ("path_size", "<u2")])  # ENTRY_HEAD, by columns.
 _WINDOW_BYTES = 32 << 20
 _WINDOW_ENTRIES = 1 << 15
 
@@ -41,7 +40,7 @@ def gather_payloads(runs: Sequence[str], slots: np.ndarray) -> Iterator[bytes]:
     """The payloads, with pointers followed and checksums verified. Raises DamageError."""
     for window in _windows(slots, slots["size"]):
         entries = _read_entries(runs, window)
-        heads = np.frombuffer(b"".join([entry[: ENTRY_HEAD.size] for entry in entries]), _HEAD)
+        heads = np.frombuffer(b"".join([entry[: ENTRY_HEAD.size] for entry in entries]), ENTRY_HEADS)
         starts = (heads["path_size"].astype(np.int64) + ENTRY_HEAD.size).tolist()
         paths = [entry[ENTRY_HEAD.size : start] for entry, start in zip(entries, starts, strict=True)]
         pointed_sizes = window["size"].astype(np.int64) + starts - window["stored"]
@@ -87,23 +86,19 @@ def _follow_pointers(paths: list[bytes], offsets: np.ndarray, sizes: np.ndarray)
     ranks = {path: rank for rank, path in enumerate(sorted(set(paths)))}
     names = [_decoded(path) for path in ranks]
     files = np.array([ranks[path] for path in paths])
-
-    def read(is_usable: Callable[[str], bool]) -> list[bytes]:
-        usable = np.array([is_usable(name) for name in names])
-        order = np.lexsort((offsets, files))
-        order = order[(usable[files] & (offsets < 2**62) & (sizes > 0))[order]]
-        places = zip(files[order].tolist(), offsets[order].tolist(), sizes[order].tolist(), strict=True)
-        ranges = [(names[file], offset, size) for file, offset, size in places]
-        storage.read_soon(ranges)
-        parts = [b""] * len(paths)
-        for number, part in zip(order.tolist(), storage.read_ranges(ranges), strict=True):
-            parts[number] = part
-        return parts
-
+    order = np.lexsort((offsets, files))
+    order = order[((offsets < 2**62) & (sizes > 0))[order]]
+    places = zip(files[order].tolist(), offsets[order].tolist(), sizes[order].tolist(), strict=True)
+    ranges = [(names[file], offset, size) for file, offset, size in places]
     try:
-        return read(bool)
+        storage.read_soon(ranges)
+        found = storage.read_ranges(ranges)
     except (FileNotFoundError, ValueError):
-        return read(storage.exists)
+        found = [storage.read_range(*place) if storage.exists(place[0]) else b"" for place in ranges]
+    parts = [b""] * len(paths)
+    for number, part in zip(order.tolist(), found, strict=True):
+        parts[number] = part
+    return parts
 
 
 def _decoded(path: bytes) -> str:

@@ -28,6 +28,8 @@ TABLE = np.dtype([("position", "<i8"), ("size", "<u4"), ("stored", "<u4"), ("dro
 """`size` is the payload's and `stored` the entry's. `drop` is KEPT, or a number in the list of drops."""
 ENTRY_HEAD = struct.Struct("<IQH")
 """The CRC-32C, the pointer's offset, and the length of its path: 0 without a pointer."""
+ENTRY_HEADS = np.dtype([("crc", "<u4"), ("offset", "<u8"), ("path_size", "<u2")])
+"""The same, for reading many at once."""
 
 Extras = tuple[int, str, int, bool]
 """What a record has beside its image: the embedding's size and type, how many attributes, and text."""
