@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         PKBatches,
         ViewBatches,
     )
+    from beam_pipelines.manifest import Manifest
     from beam_pipelines.ptransforms import ReadSamples, WriteShards
     from beam_pipelines.record import Record
     from beam_pipelines.runners.local import LocalRunner
@@ -35,6 +36,7 @@ __all__ = [
     "HardTriplets",
     "JobError",
     "LocalRunner",
+    "Manifest",
     "PKBatches",
     "PartialFCBatches",
     "ReadSamples",
@@ -55,6 +57,7 @@ __all__ = [
 # Loaded on first use, so that training code which only reads imports neither Beam nor `transforms`.
 _READING = {
     "Dataset": "dataset",
+    "Manifest": "manifest",
     "Record": "record",
     "open_dataset": "dataset",
     "pair_masks": "loaders.masks",

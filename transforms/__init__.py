@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from transforms.errors import BadImage, SetupError
+
 if TYPE_CHECKING:
     from transforms.dofns import Apply, Augment, Crop, Decode, Encode, Pad, Resize
     from transforms.recipe import Recipe
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Apply",
     "Augment",
+    "BadImage",
     "Crop",
     "Decode",
     "Embed",
@@ -23,6 +26,7 @@ __all__ = [
     "Recipe",
     "Resize",
     "Sample",
+    "SetupError",
     "Teacher",
 ]
 

@@ -1,26 +1,36 @@
-"""Prints all that users may rely on, a line each: python -m tests.promises.interface"""
+"""All that users may rely on, a line each.
+
+python -m tests.promises.interface adds what is new to `interface.txt`. Nothing removes a line from it.
+"""
 
 import contextlib
 import dataclasses
 import inspect
 import io
 import re
+from pathlib import Path
 
 import apache_beam as beam
 
 import beam_pipelines
 import transforms
 from beam_pipelines import cli
+from beam_pipelines.job import Job
 from beam_pipelines.layouts import LAYOUTS
 from beam_pipelines.options import Options
 from beam_pipelines.sources.formats import FORMATS
 from transforms.ops import OPS
 from transforms.presets import PRESETS
 
+PROMISED = Path(__file__).with_name("interface.txt")
+
+WITH_FIELDS = ("Manifest", "Record", "Sample")
+
 # Methods that only Beam and the job call, and that no page describes.
 FOR_THE_JOB = {
     *("expand", "is_fnapi_compatible", "run_pipeline", "worker_count", "prepare", "of"),
     *("needs_survey", "resolved", "with_picture", "instance_key", "shaping_settings"),
+    *("all_files", "all_shards"),
 }
 
 
@@ -41,7 +51,8 @@ def python_names():
             if inspect.isfunction(value):
                 yield from parameters(name, value)
             elif not issubclass(value, Exception):
-                yield from parameters(name, value)
+                if value is not beam_pipelines.Manifest:  # Which only a job makes.
+                    yield from parameters(name, value)
                 yield from members(name, value)
 
 
@@ -53,6 +64,14 @@ def members(name, kind):
             yield from parameters(f"{name}.{member}", found)
         if callable(found) or isinstance(found, property | classmethod):
             yield f"{name}.{member}"
+    if kind.__name__ in WITH_FIELDS:
+        yield from (f"{name}.{field.name}" for field in dataclasses.fields(kind))
+
+
+def job_names():
+    """Users get a Job from `open_job`, and never make one."""
+    if hasattr(Job, "teacher"):
+        yield "job.teacher"
 
 
 def command_line():
@@ -76,8 +95,13 @@ def command_line():
 
 
 def interface():
-    return sorted({*python_names(), *command_line()})
+    return sorted({*python_names(), *job_names(), *command_line()})
+
+
+def add_new_lines(path):
+    lines = {*path.read_text().splitlines(), *interface()}
+    path.write_text("".join(f"{line}\n" for line in sorted(lines)))
 
 
 if __name__ == "__main__":
-    print(*interface(), sep="\n")
+    add_new_lines(PROMISED)

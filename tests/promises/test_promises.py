@@ -1,27 +1,40 @@
-"""What a release promised to later ones. Never change `version_1/`, or remove a line from `interface.txt`."""
+"""What a release promised to later ones.
 
+The first release wrote `version_1/`, `version_1_layouts/` and `seeded_orders.json`. Never change them, or
+remove a line from `interface.txt`.
+"""
+
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from beam_pipelines import cli, open_dataset
-from tests.outputs import convert
-from tests.promises.interface import interface
+from tests.outputs import ONE_PROCESS, convert
+from tests.promises import frozen
+from tests.promises.interface import PROMISED, add_new_lines, interface
 
 HERE = Path(__file__).parent
+SEEDED_ORDERS = json.loads((HERE / "seeded_orders.json").read_text())
+WITH_EMBEDDINGS = ("default", "default_gzip", "distill", "distill_npz", "tfds")
+WITHOUT_EMBEDDINGS = ("floats", "imagenet", "kaggle", "png_pyramid", "stylegan", "stylegan_zip")
 LEVELS = {"train": {"dark/0": 10, "dark/1": 20, "light/2": 200}, "val": {"light/3": 210}}
 
 
 def test_no_public_name_argument_or_flag_has_gone_or_changed():
-    assert sorted(set((HERE / "interface.txt").read_text().splitlines()) - set(interface())) == []
+    assert sorted(set(PROMISED.read_text().splitlines()) - set(interface())) == []
 
 
 def test_whatever_is_new_is_listed():
-    unlisted = sorted(set(interface()) - set((HERE / "interface.txt").read_text().splitlines()))
-    assert not unlisted, (
-        "If it is to stay for ever: python -m tests.promises.interface > tests/promises/interface.txt"
-    )
+    unlisted = sorted(set(interface()) - set(PROMISED.read_text().splitlines()))
+    assert not unlisted, "If it is to stay for ever, add it with: python -m tests.promises.interface"
+
+
+def test_adding_to_the_list_keeps_a_broken_promise_in_it(tmp_path):
+    (listed := tmp_path / "interface.txt").write_text("command gone\n")
+    add_new_lines(listed)
+    assert {"command gone", "command convert"} <= set(listed.read_text().splitlines())
 
 
 @pytest.fixture(params=["as written", "resharded"])
@@ -46,3 +59,34 @@ def test_a_version_1_dataset_opens_whole(version_1, split, views):
         assert dataset.classes[record.label] == name.partition("/")[0]
         np.testing.assert_array_equal(record.pixels(), np.full((4, 6, 3), level))
         assert (record.attributes.tolist(), record.embedding.tolist()) == ([level], [level] * 3)
+
+
+@pytest.mark.parametrize("resharded", [False, True])
+@pytest.mark.parametrize("layout", [*WITH_EMBEDDINGS, *WITHOUT_EMBEDDINGS])
+def test_every_layout_of_version_1_opens_whole(layout, resharded, tmp_path):
+    folder = HERE / "version_1_layouts" / layout
+    if resharded:
+        convert(folder, folder := tmp_path)
+    assert cli.run(["verify", str(folder)]) == 0
+    for split, numbers in frozen.SPLITS.items():
+        dataset = open_dataset(folder, split)
+        assert dataset.classes == frozen.CLASSES
+        records = sorted(dataset, key=lambda record: record.key)
+        assert [record.key for record in records] == [f"k{number}" for number in numbers]
+        for record, number in zip(records, numbers, strict=True):
+            assert (record.label, record.text) == (number % 2, f"é{number}")
+            assert record.attributes.tolist() == [number, 0.5]
+            np.testing.assert_array_equal(record.pixels(), np.full((8, 8, 3), frozen.level(number)))
+            embedding = None if record.embedding is None else record.embedding.tolist()
+            assert embedding == ([number, 1, 2] if layout in WITH_EMBEDDINGS else None)
+
+
+@pytest.mark.parametrize("flags", SEEDED_ORDERS)
+def test_a_seed_gives_the_members_and_order_that_it_always_gave(flags, tmp_path):
+    images, output = frozen.uneven_classes(tmp_path / "images"), tmp_path / "output"
+    assert cli.run(["convert", f"--input={images}", f"--output={output}", *ONE_PROCESS, *flags.split()]) == 0
+    orders = {
+        split: " ".join(record.key.removesuffix(".png") for record in open_dataset(output, split))
+        for split in json.loads((output / "manifest.json").read_text())["splits"]
+    }
+    assert orders == SEEDED_ORDERS[flags]
