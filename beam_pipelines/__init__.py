@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any
 from beam_pipelines.errors import DamageError, JobError, UsageError
 
 if TYPE_CHECKING:
-    from beam_pipelines.api import convert_dataset, open_job
-    from beam_pipelines.dataset import Dataset, open_dataset
-    from beam_pipelines.loaders.masks import pair_masks
-    from beam_pipelines.loaders.samplers import (
+    from beam_pipelines.format.manifest import Manifest
+    from beam_pipelines.format.record import Record
+    from beam_pipelines.pipeline.api import convert_dataset, open_job
+    from beam_pipelines.pipeline.ptransforms import ReadSamples, WriteShards
+    from beam_pipelines.reading.dataset import Dataset, open_dataset
+    from beam_pipelines.reading.pair_masks import pair_masks
+    from beam_pipelines.reading.samplers import (
         ContrastivePairs,
         HardTriplets,
         PartialFCBatches,
         PKBatches,
         ViewBatches,
     )
-    from beam_pipelines.manifest import Manifest
-    from beam_pipelines.ptransforms import ReadSamples, WriteShards
-    from beam_pipelines.record import Record
     from beam_pipelines.runners.local import LocalRunner
     from beam_pipelines.sources.base import Entry, Source
     from beam_pipelines.sources.python import from_arrays, from_function, from_paths
@@ -56,23 +56,23 @@ __all__ = [
 
 # Loaded on first use, so that training code which only reads imports neither Beam nor `transforms`.
 _READING = {
-    "Dataset": "dataset",
-    "Manifest": "manifest",
-    "Record": "record",
-    "open_dataset": "dataset",
-    "pair_masks": "loaders.masks",
-    "ContrastivePairs": "loaders.samplers",
-    "HardTriplets": "loaders.samplers",
-    "PKBatches": "loaders.samplers",
-    "PartialFCBatches": "loaders.samplers",
-    "ViewBatches": "loaders.samplers",
+    "Dataset": "reading.dataset",
+    "Manifest": "format.manifest",
+    "Record": "format.record",
+    "open_dataset": "reading.dataset",
+    "pair_masks": "reading.pair_masks",
+    "ContrastivePairs": "reading.samplers",
+    "HardTriplets": "reading.samplers",
+    "PKBatches": "reading.samplers",
+    "PartialFCBatches": "reading.samplers",
+    "ViewBatches": "reading.samplers",
 }
 _CONVERTING = {
     "LocalRunner": "runners.local",
-    "ReadSamples": "ptransforms",
-    "WriteShards": "ptransforms",
-    "convert_dataset": "api",
-    "open_job": "api",
+    "ReadSamples": "pipeline.ptransforms",
+    "WriteShards": "pipeline.ptransforms",
+    "convert_dataset": "pipeline.api",
+    "open_job": "pipeline.api",
     "Entry": "sources.base",
     "Source": "sources.base",
     "from_arrays": "sources.python",
@@ -87,7 +87,7 @@ def __getattr__(name: str) -> Any:
         from beam_pipelines.runners.quiet import import_beam
 
         import_own_transforms()
-        if _CONVERTING[name] in ("ptransforms", "runners.local"):
+        if _CONVERTING[name] in ("pipeline.ptransforms", "runners.local"):
             import_beam()
     elif name not in _READING:
         raise AttributeError(f"module 'beam_pipelines' has no attribute {name!r}")

@@ -1,56 +1,8 @@
-"""The entry point of `python -m beam_pipelines.convert`, and the job's Beam graph."""
-
-from __future__ import annotations
+"""The entry point of `python -m beam_pipelines.convert`, which is `beam-pipelines convert`."""
 
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 from beam_pipelines import cli
-
-if TYPE_CHECKING:
-    import apache_beam as beam
-
-    from beam_pipelines.job import Job
-
-
-def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) -> str | None:
-    """The whole job. `steps` are the user's own functions or DoFns, which see images before encoding.
-
-    A teacher is tried out first, and what was learnt of it is returned.
-    """
-    # Imported here so that --help and a mistyped flag do not wait for Beam.
-    from beam_pipelines.launch import local_processes
-    from beam_pipelines.ptransforms import EmbedSamples, ReadSamples, TransformSamples, WriteShards
-    from beam_pipelines.teaching import try_teacher
-
-    teacher, announcement = try_teacher(job, local_processes(pipeline)) if job.teacher else (None, None)
-    (
-        pipeline
-        | "Read" >> ReadSamples(job)
-        | "Transform" >> TransformSamples(_image_dofns(job, steps))
-        | "Embed" >> EmbedSamples(teacher, job.decoding, job.work)
-        | "Write" >> WriteShards(job)
-    )
-    return announcement
-
-
-def _image_dofns(job: Job, steps: Sequence[Any]) -> list[tuple[str, beam.DoFn]]:
-    """Decode, each op, the user's steps, and Encode."""
-    from transforms.dofns import Apply, Encode, image_dofns
-    from transforms.steps import KeepStep
-
-    if job.original:
-        return []
-    seed, views = job.options.run.seed, job.options.views
-    *ops, encode = image_dofns(
-        job.recipe, job.decoding, job.encoding, seed, views=views.views, clean_view=views.clean_view
-    )
-    if not steps and [label for label, _ in ops] == ["Decode"]:
-        return [("Decode and encode", Encode.of(KeepStep(job.decoding, job.encoding)))]
-    own = [(f"Step {number}", Apply(step)) for number, step in enumerate(steps, start=1)]
-    return [*ops, *own, encode]
-
 
 if __name__ == "__main__":
     cli.main(["convert", *sys.argv[1:]])

@@ -72,7 +72,7 @@ def job(lap: Lap) -> float:
 
 def _seconds_to_plan(lap: Lap) -> float:
     from beam_pipelines import LocalRunner, open_job
-    from beam_pipelines.ptransforms import PlanSamples
+    from beam_pipelines.pipeline.ptransforms import PlanSamples
 
     import apache_beam as beam  # isort: skip
 

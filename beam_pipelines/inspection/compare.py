@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_pipelines.errors import DamageError
+from beam_pipelines.format.record import Record
+from beam_pipelines.format.shuffling import rank_in_groups
 from beam_pipelines.inspection.pictures import decoded
 from beam_pipelines.inspection.records import Records, class_name, digest
-from beam_pipelines.record import Record
-from beam_pipelines.shuffling import rank_in_groups
 
 
 @dataclass(frozen=True)

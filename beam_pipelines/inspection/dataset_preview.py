@@ -6,12 +6,12 @@ from PIL import Image
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
+from beam_pipelines.format.record import Record
+from beam_pipelines.format.shuffling import spaced
 from beam_pipelines.inspection.pictures import decoded, thumbnail
 from beam_pipelines.inspection.records import Records, class_name
 from beam_pipelines.inspection.sheet import Card, Tile, draw_sheet
-from beam_pipelines.record import Record
-from beam_pipelines.shuffling import spaced
-from beam_pipelines.summary import counted
+from beam_pipelines.wording import counted
 
 
 def preview_dataset(records: Records, count: int, side: int) -> Image.Image:

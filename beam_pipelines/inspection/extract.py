@@ -12,11 +12,11 @@ from typing import IO
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.format.record import Record
 from beam_pipelines.inspection.names import Names
 from beam_pipelines.inspection.pictures import decoded
 from beam_pipelines.inspection.records import Records, class_name
 from beam_pipelines.inspection.targets import is_within
-from beam_pipelines.record import Record
 
 LISTING = "files.jsonl"
 

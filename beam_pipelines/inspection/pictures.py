@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from beam_pipelines.errors import DamageError
-from beam_pipelines.record import Record
+from beam_pipelines.format.record import Record
 
 
 def decoded(record: Record) -> Image.Image:

@@ -8,12 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from beam_pipelines import storage
-from beam_pipelines.errors import DamageError, UsageError, suggestion
+from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.format.manifest import Manifest, ShardInfo, read_manifest
+from beam_pipelines.format.record import Record
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.layouts.base import ShardReader
 from beam_pipelines.layouts.sequence import ShardSequence
-from beam_pipelines.manifest import Manifest, ShardInfo, read_manifest
-from beam_pipelines.record import Record
+from beam_pipelines.wording import suggestion
 
 
 class Stretch(NamedTuple):

@@ -15,17 +15,17 @@ from PIL import Image
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.record import Record
+from beam_pipelines.format.shuffling import spaced
 from beam_pipelines.inspection.pictures import decoded, from_pixels, thumbnail
 from beam_pipelines.inspection.records import chosen_splits, class_name
 from beam_pipelines.inspection.sheet import Card, Tile, draw_sheet
-from beam_pipelines.job import Job, make_job
+from beam_pipelines.job.job import Job, make_job
 from beam_pipelines.options import Options
-from beam_pipelines.record import Record
-from beam_pipelines.shuffling import spaced
 from beam_pipelines.stages.plan import load_plan, plan_tasks
 from beam_pipelines.stages.read import read_chosen
 from beam_pipelines.stages.scan import list_parts, scan_part
-from beam_pipelines.summary import counted
+from beam_pipelines.wording import counted
 from transforms.errors import SetupError
 from transforms.sample import Sample
 from transforms.steps import DecodeStep, image_steps, run_steps

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import pkgutil
 
-from beam_pipelines.errors import UsageError, suggestion
+from beam_pipelines.errors import UsageError
 from beam_pipelines.layouts.base import Layout
+from beam_pipelines.wording import suggestion
 
 LAYOUTS = {
     "default": "beam_pipelines.layouts.default:DefaultLayout",

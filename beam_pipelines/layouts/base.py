@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.format.manifest import EmbeddingInfo, FileInfo, Manifest, ShardInfo
+from beam_pipelines.format.record import Record
+from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.rules import Rules
 from beam_pipelines.layouts.shapes import Size, size_fault
-from beam_pipelines.manifest import EmbeddingInfo, FileInfo, Manifest, ShardInfo
-from beam_pipelines.record import Record
-from beam_pipelines.staging import Staging
 
 if TYPE_CHECKING:
     from beam_pipelines.options import Options

@@ -15,10 +15,10 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
+from beam_pipelines.format.manifest import FileInfo, Manifest, ShardInfo
+from beam_pipelines.format.record import Record
+from beam_pipelines.format.staging import Checksum, StagedFile, Staging, checksum_of
 from beam_pipelines.layouts.base import Layout, Placed, ShardReader
-from beam_pipelines.manifest import FileInfo, Manifest, ShardInfo
-from beam_pipelines.record import Record
-from beam_pipelines.staging import Checksum, StagedFile, Staging, checksum_of
 
 if TYPE_CHECKING:
     from transforms.sample import Sample

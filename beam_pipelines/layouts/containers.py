@@ -8,7 +8,7 @@ from typing import IO, cast
 
 import numpy as np
 
-from beam_pipelines.staging import StagedFile
+from beam_pipelines.format.staging import StagedFile
 
 
 def npy_header(dtype: str, *shape: int) -> bytes:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from beam_pipelines.errors import DamageError
-from beam_pipelines.example import (
+from beam_pipelines.format.example import (
     bytes_feature,
     example,
     float_feature,
@@ -19,13 +19,13 @@ from beam_pipelines.example import (
     text_feature,
     with_features,
 )
+from beam_pipelines.format.manifest import FORMAT_VERSION, Manifest, ShardInfo
+from beam_pipelines.format.record import Record
+from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Layout, Shard, ShardReader
 from beam_pipelines.layouts.gzipped import GzippedReader, write_gzipped
 from beam_pipelines.layouts.indexed import Features, IndexedReader, write_indexed
 from beam_pipelines.layouts.rules import Rules
-from beam_pipelines.manifest import FORMAT_VERSION, Manifest, ShardInfo
-from beam_pipelines.record import Record
-from beam_pipelines.staging import Staging
 
 if TYPE_CHECKING:
     from transforms.sample import Sample

@@ -6,7 +6,10 @@ import dataclasses
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from beam_pipelines.example import bytes_feature, example, int_feature, text_feature
+from beam_pipelines.format.example import bytes_feature, example, int_feature, text_feature
+from beam_pipelines.format.manifest import Manifest, ShardInfo
+from beam_pipelines.format.record import Record
+from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard, embedding_from
 from beam_pipelines.layouts.catalogue import Line
 from beam_pipelines.layouts.default import count_features
@@ -14,9 +17,6 @@ from beam_pipelines.layouts.examples import ExampleLayout
 from beam_pipelines.layouts.image_files import locate_image, pack_image
 from beam_pipelines.layouts.indexed import Features
 from beam_pipelines.layouts.rules import Rules
-from beam_pipelines.manifest import Manifest, ShardInfo
-from beam_pipelines.record import Record
-from beam_pipelines.staging import Staging
 
 if TYPE_CHECKING:
     from transforms.sample import Sample

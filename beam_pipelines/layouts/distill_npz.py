@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from beam_pipelines.format.manifest import Manifest, ShardInfo
+from beam_pipelines.format.record import Record
+from beam_pipelines.format.staging import Staging, checksum_of
 from beam_pipelines.layouts.base import Shard, embedding_from
 from beam_pipelines.layouts.catalogue import CataloguedLayout, create_catalogue
 from beam_pipelines.layouts.containers import create_member, create_zip, npy_header
 from beam_pipelines.layouts.image_files import locate_image, pack_image
 from beam_pipelines.layouts.rules import Rules
-from beam_pipelines.manifest import Manifest, ShardInfo
-from beam_pipelines.record import Record
-from beam_pipelines.staging import Staging, checksum_of
 
 if TYPE_CHECKING:
     from transforms.sample import Sample

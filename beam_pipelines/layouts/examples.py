@@ -6,14 +6,14 @@ import abc
 import dataclasses
 from collections.abc import Iterable, Iterator
 
-from beam_pipelines import tfrecord
-from beam_pipelines.example import parse_example
+from beam_pipelines.format import tfrecord
+from beam_pipelines.format.example import parse_example
+from beam_pipelines.format.manifest import Manifest, ShardInfo
+from beam_pipelines.format.record import Record
+from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard
 from beam_pipelines.layouts.catalogue import CataloguedLayout, Line, create_catalogue, split_line
 from beam_pipelines.layouts.indexed import Features, write_indexed
-from beam_pipelines.manifest import Manifest, ShardInfo
-from beam_pipelines.record import Record
-from beam_pipelines.staging import Staging
 
 
 class ExampleLayout(CataloguedLayout):

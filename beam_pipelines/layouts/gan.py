@@ -8,12 +8,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.manifest import FileInfo
+from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard
 from beam_pipelines.layouts.catalogue import Line
 from beam_pipelines.layouts.containers import npy_header
 from beam_pipelines.layouts.rules import Rules
-from beam_pipelines.manifest import FileInfo
-from beam_pipelines.staging import Staging
 
 GAN_RULES = Rules(encodings=("raw",), channels=(1, 3), one_shard=True, one_size=True, power_of_two=True)
 

@@ -8,13 +8,14 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO, cast
 
-from beam_pipelines import storage, tfrecord
+from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
+from beam_pipelines.format import tfrecord
+from beam_pipelines.format.manifest import ShardInfo
+from beam_pipelines.format.record import Record
+from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Placed, ShardReader
 from beam_pipelines.layouts.indexed import IndexedReader
-from beam_pipelines.manifest import ShardInfo
-from beam_pipelines.record import Record
-from beam_pipelines.staging import Staging
 
 
 def write_gzipped(name: str, payloads: Iterable[bytes], records: int, staging: Staging) -> ShardInfo:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from beam_pipelines import storage
+from beam_pipelines.format.staging import LooseFiles, checksum_of
 from beam_pipelines.layouts.catalogue import Line, split_line, with_line
-from beam_pipelines.staging import LooseFiles, checksum_of
 
 if TYPE_CHECKING:
     from transforms.sample import Sample
@@ -26,7 +26,8 @@ def pack_image(sample: Sample) -> bytes:
     data, origin = sample.data, sample.origin
     assert data is not None
     embedding = b"" if sample.embedding is None else sample.embedding.tobytes()
-    if origin and not origin.offset and origin.data == data and storage.stat(origin.path).size == len(data):
+    is_verbatim = origin and not origin.offset and origin.data == data and storage.is_local(origin.path)
+    if origin and is_verbatim and storage.stat(origin.path).size == len(data):
         image = {"path": origin.path, "crc32c": checksum_of(data)}
         return with_line(sample, embedding, image=image, embedding=len(embedding))
     return with_line(sample, embedding + data, embedding=len(embedding))

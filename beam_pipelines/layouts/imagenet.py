@@ -7,15 +7,15 @@ import io
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from beam_pipelines.example import bytes_feature, example, int_feature, text_feature, with_features
+from beam_pipelines.format.example import bytes_feature, example, int_feature, text_feature, with_features
+from beam_pipelines.format.manifest import FileInfo, Manifest, ShardInfo
+from beam_pipelines.format.record import Record
+from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard, UnfitImage, pixels_of
 from beam_pipelines.layouts.catalogue import Line, split_line, with_line
 from beam_pipelines.layouts.examples import ExampleLayout
 from beam_pipelines.layouts.indexed import Features
 from beam_pipelines.layouts.rules import Rules
-from beam_pipelines.manifest import FileInfo, Manifest, ShardInfo
-from beam_pipelines.record import Record
-from beam_pipelines.staging import Staging
 
 if TYPE_CHECKING:
     from transforms.sample import Sample

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from beam_pipelines import storage, tfrecord
+from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
-from beam_pipelines.example import parse_example
+from beam_pipelines.format import tfrecord
+from beam_pipelines.format.example import parse_example
+from beam_pipelines.format.manifest import ShardInfo
+from beam_pipelines.format.record import Record
+from beam_pipelines.format.staging import Checksum, Staging
 from beam_pipelines.layouts.base import Placed, ShardReader, embedding_from
-from beam_pipelines.manifest import ShardInfo
-from beam_pipelines.record import Record
-from beam_pipelines.staging import Checksum, Staging
 
 Features = Mapping[str, Sequence[Any]]
 

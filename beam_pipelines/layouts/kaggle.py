@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 from typing import TYPE_CHECKING
 
-from beam_pipelines.example import bytes_feature, example, int_feature
+from beam_pipelines.format.example import bytes_feature, example, int_feature
+from beam_pipelines.format.manifest import Manifest
+from beam_pipelines.format.record import Record
 from beam_pipelines.layouts.catalogue import with_line
 from beam_pipelines.layouts.examples import ExampleLayout
 from beam_pipelines.layouts.indexed import Features
 from beam_pipelines.layouts.rules import Rules
-from beam_pipelines.manifest import Manifest
-from beam_pipelines.record import Record
 
 if TYPE_CHECKING:
     from transforms.sample import Sample

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from beam_pipelines import tfrecord
+from beam_pipelines.format import tfrecord
+from beam_pipelines.format.manifest import Manifest, ShardInfo
+from beam_pipelines.format.record import Record
+from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard, pixels_of
 from beam_pipelines.layouts.catalogue import CataloguedLayout, create_catalogue, split_line, with_line
 from beam_pipelines.layouts.gan import GAN_RULES, LabelsFile, pyramid, sides
 from beam_pipelines.layouts.shapes import of_one_shape
-from beam_pipelines.manifest import Manifest, ShardInfo
-from beam_pipelines.record import Record
-from beam_pipelines.staging import Staging
 
 if TYPE_CHECKING:
     from transforms.sample import Sample

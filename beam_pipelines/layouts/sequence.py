@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
+from beam_pipelines.format.manifest import Manifest
+from beam_pipelines.format.record import Record
 from beam_pipelines.layouts import find_layout
-from beam_pipelines.manifest import Manifest
-from beam_pipelines.record import Record
 
 # A stream reads past at most this many unwanted records where it could seek instead.
 _LONGEST_GAP = 64

@@ -9,15 +9,15 @@ import tempfile
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from beam_pipelines.format.manifest import Manifest, ShardInfo
+from beam_pipelines.format.record import Record
+from beam_pipelines.format.staging import Staging, checksum_of
 from beam_pipelines.layouts.base import Shard
 from beam_pipelines.layouts.catalogue import CataloguedLayout, create_catalogue, split_line, with_line
 from beam_pipelines.layouts.containers import create_member, create_zip
 from beam_pipelines.layouts.gan import GAN_RULES, condition
 from beam_pipelines.layouts.image_files import EXTENSIONS
 from beam_pipelines.layouts.shapes import of_one_shape
-from beam_pipelines.manifest import Manifest, ShardInfo
-from beam_pipelines.record import Record
-from beam_pipelines.staging import Staging, checksum_of
 
 if TYPE_CHECKING:
     from transforms.sample import Sample

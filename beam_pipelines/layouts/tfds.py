@@ -7,15 +7,15 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.manifest import FileInfo, Manifest, to_json
+from beam_pipelines.format.record import Record
+from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard, embedding_from
 from beam_pipelines.layouts.catalogue import read_lines, with_line
 from beam_pipelines.layouts.default import default_example
 from beam_pipelines.layouts.examples import ExampleLayout
 from beam_pipelines.layouts.indexed import Features
 from beam_pipelines.layouts.rules import Rules
-from beam_pipelines.manifest import FileInfo, Manifest, to_json
-from beam_pipelines.record import Record
-from beam_pipelines.staging import Staging
 
 if TYPE_CHECKING:
     from transforms.sample import Sample

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from beam_pipelines.errors import UsageError, suggestion
+from beam_pipelines.errors import UsageError
 from beam_pipelines.options.flags import Flag
 from beam_pipelines.options.images import ImageOptions
 from beam_pipelines.options.labels import LabelOptions
@@ -18,6 +18,7 @@ from beam_pipelines.options.shards import ShardOptions
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.options.teacher import TeacherOptions
 from beam_pipelines.options.views import ViewOptions
+from beam_pipelines.wording import suggestion
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from beam_pipelines.errors import UsageError, suggestion
+from beam_pipelines.errors import UsageError
+from beam_pipelines.wording import suggestion
 
 # Beam passes these on to Flink's job server without declaring them.
 _JAVA_RUNNER_FLAGS = {"--number_of_execution_retries", "--execution_retry_delay"}

@@ -5,20 +5,17 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from beam_pipelines import storage
 from beam_pipelines.options.flags import flag, whole_number
-
-if TYPE_CHECKING:
-    from beam_pipelines.sources.base import Source
 
 
 @dataclass(frozen=True)
 class GivenInput:
     """One --input: a path, or from Python a source."""
 
-    source: str | Source
+    source: Any
     split: str | None = None
 
     @classmethod
@@ -26,10 +23,6 @@ class GivenInput:
         if isinstance(value, cls):
             return value
         if not isinstance(value, str | os.PathLike):
-            from beam_pipelines.sources.base import Source
-
-            if not isinstance(value, Source):
-                raise ValueError("expected a path or a Source, such as from_arrays or from_paths gives")
             return cls(value)
         text = os.fspath(value)
         named = re.fullmatch(r"(\w[\w.-]*)=(.+)", text)

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_pipelines.errors import UsageError, first_of, suggestion
+from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import NoImagesError
 from beam_pipelines.sources.splits import split_in, words
+from beam_pipelines.wording import first_of, suggestion
 
 _IMAGE_WORDS = {"data", "image", "images", "img", "imgs", "x"}
 _LABEL_WORDS = {"label", "labels", "target", "targets", "y"}

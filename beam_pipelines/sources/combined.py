@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from beam_pipelines.errors import UsageError, first_of
+from beam_pipelines.errors import UsageError
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.splits import split_in
+from beam_pipelines.wording import first_of
 from transforms.sample import Sample
 
 

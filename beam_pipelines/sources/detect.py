@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from beam_pipelines import storage
-from beam_pipelines.errors import UsageError, suggestion
+from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import NoImagesError, Source
 from beam_pipelines.sources.combined import CombinedSource
 from beam_pipelines.sources.folder import FolderSource, is_image
 from beam_pipelines.sources.formats import FORMATS, Probe, format_of
 from beam_pipelines.sources.tree import Node, Tree
+from beam_pipelines.wording import suggestion
 
 FORMAT_NAMES = ("auto", "folder", *FORMATS)
 

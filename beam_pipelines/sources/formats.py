@@ -9,7 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from beam_pipelines import storage, tfrecord
+from beam_pipelines import storage
+from beam_pipelines.format import tfrecord
 from beam_pipelines.sources.streams import BrokenStreamError, is_compressed, noticing_damage, open_unpacked
 
 _HEAD_BYTES = 4096

@@ -13,7 +13,7 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.identity import describe_code, digest
+from beam_pipelines.format.digests import describe_code, digest
 from beam_pipelines.options import Options
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.folder import describe_file, read_files

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from beam_pipelines import storage, work
-from beam_pipelines.identity import digest
-from beam_pipelines.job import Job
+from beam_pipelines import storage
+from beam_pipelines.format.digests import digest
+from beam_pipelines.format.manifest import Manifest, ShardInfo
+from beam_pipelines.job.job import Job
 from beam_pipelines.layouts.base import Shard
-from beam_pipelines.manifest import ShardInfo
-from beam_pipelines.progress import count_progress
 from beam_pipelines.stages.gather import SLOT, gather_payloads
+from beam_pipelines.work import folder as work
+from beam_pipelines.work.progress import count_progress
 
 _SLOTS_A_READ = 1 << 16
 _RECORDS_A_COUNT = 256
@@ -67,3 +70,20 @@ def _payloads(assembly: Assembly, job: Job) -> Iterator[bytes]:
             if number % _RECORDS_A_COUNT == 0:
                 count_progress(job.work, "Assembling", _RECORDS_A_COUNT)
         count_progress(job.work, "Assembling", count % _RECORDS_A_COUNT)
+
+
+def in_same_shards(assemblies: Iterable[Assembly], original: Manifest) -> Iterator[Assembly]:
+    """Cuts each split where the original is cut; after rejects, into as many balanced shards."""
+    for split, of_split in itertools.groupby(assemblies, lambda assembly: assembly.shard.split):
+        first, before = next(of_split), original.splits[split]
+        total = first.shard.split_records
+        bounds = [0, *itertools.accumulate(shard.records for shard in before.shards)]
+        if total != before.records:
+            count = min(len(before.shards), total)
+            bounds = [number * total // count for number in range(count + 1)]
+        model = dataclasses.replace(
+            first.shard, count=len(bounds) - 1, recipe=original.recipe, seed=original.seed
+        )
+        for number, (start, stop) in enumerate(itertools.pairwise(bounds)):
+            shard = dataclasses.replace(model, number=number, records=stop - start)
+            yield dataclasses.replace(first, shard=shard, start=first.start + start)

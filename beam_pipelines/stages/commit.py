@@ -5,7 +5,6 @@ Once the journal is written, the new dataset is whole on disk, and whoever comes
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import json
 import os
@@ -13,17 +12,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from beam_pipelines import storage, work
-from beam_pipelines.errors import DamageError, JobError, UsageError
-from beam_pipelines.kept import with_history
-from beam_pipelines.layouts.strays import stray_warning
-from beam_pipelines.manifest import MANIFEST, Manifest, SplitInfo, from_json, read_manifest, to_json
-from beam_pipelines.staging import loose_files
-from beam_pipelines.teaching import describe_teacher
-from beam_pipelines.work import Work, state_path
+from beam_pipelines import storage
+from beam_pipelines.errors import JobError, UsageError
+from beam_pipelines.format.manifest import MANIFEST, Manifest, SplitInfo, from_json, to_json
+from beam_pipelines.format.staging import loose_files
+from beam_pipelines.job.kept import with_history
+from beam_pipelines.job.protection import earlier_names
+from beam_pipelines.job.teacher import describe_teacher
+from beam_pipelines.layouts.foreign_files import stray_warning
+from beam_pipelines.work import folder as work
+from beam_pipelines.work.folder import Work, state_path
 
 if TYPE_CHECKING:
-    from beam_pipelines.job import Job
+    from beam_pipelines.job.job import Job
     from beam_pipelines.stages.assemble import Receipt
 
 
@@ -92,20 +93,6 @@ def refuse_foreign_files(output: str, names: Iterable[str], ours: set[str]) -> N
                 f"{path} is in the way, and no manifest says that beam-pipelines wrote it. "
                 "Move it, or choose another --output."
             )
-
-
-def earlier_names(output: str) -> set[str]:
-    """The files of the dataset being replaced. Those whose listing is damaged are no longer known as ours."""
-    if not storage.exists(storage.join(output, MANIFEST)):
-        return set()
-    manifest = read_manifest(output)
-    names = {file.file for file in manifest.all_files()}
-    for shard in manifest.all_shards():
-        with contextlib.suppress(DamageError):
-            names.update(file.file for file in loose_files(output, shard))
-    if storage.is_local(output):  # A folder in the place of one of our files is someone else's.
-        return {name for name in names if not storage.is_dir(storage.join(output, name))}
-    return names
 
 
 def _loose_names(root: str, manifest: Manifest) -> Iterator[str]:

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from beam_pipelines import storage
-from beam_pipelines.identity import digest
-from beam_pipelines.job import Job
-from beam_pipelines.progress import begin_stage, count_progress
+from beam_pipelines.format.digests import digest
+from beam_pipelines.job.job import Job
 from beam_pipelines.stages.gather import gather_entries, locate
 from beam_pipelines.stages.runs import RunTable, list_runs, read_tables, run_paths, write_run
+from beam_pipelines.work.progress import begin_stage, count_progress
 from transforms.sample import Drop
 
 # The most runs that a window is read from. A request to an object store costs far more than a seek.

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from beam_pipelines import work
-from beam_pipelines.crashes import FATAL, hand_marker
-from beam_pipelines.job import Job
+from beam_pipelines.job.job import Job
+from beam_pipelines.job.shared_paths import require_visible
 from beam_pipelines.stages.plan.classes import NO_LABEL
 from beam_pipelines.stages.plan.splits import is_training
 from beam_pipelines.stages.plan.tasks import NOWHERE, KeyFinder, RowFile, Task
 from beam_pipelines.stages.scan import Page
-from beam_pipelines.visibility import require_visible
+from beam_pipelines.work import folder as work
+from beam_pipelines.work.crashes import FATAL, hand_marker
 from transforms.sample import Sample
 
 _STRAY = "no label, where the others of its split have one (give it a class, or use --no_labels)"

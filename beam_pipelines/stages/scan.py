@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_pipelines import storage, work
-from beam_pipelines.identity import digest
-from beam_pipelines.inputs import label_files
-from beam_pipelines.job import Job
-from beam_pipelines.progress import begin_stage, count_progress
+from beam_pipelines import storage
+from beam_pipelines.format.digests import digest
+from beam_pipelines.job.inputs import label_files
+from beam_pipelines.job.job import Job
+from beam_pipelines.job.shared_paths import require_visible
 from beam_pipelines.sources.base import Entry, Source
-from beam_pipelines.visibility import require_visible
+from beam_pipelines.work import folder as work
+from beam_pipelines.work.progress import begin_stage, count_progress
 
 UNREAD = 0
 """The content hash of a sample that could not be read."""

@@ -13,24 +13,33 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beam_pipelines import storage, tfrecord, work
-from beam_pipelines.doubts import doubts
+from beam_pipelines import storage
 from beam_pipelines.errors import JobError, UsageError
-from beam_pipelines.identity import files_digest
-from beam_pipelines.job import Job
+from beam_pipelines.format import tfrecord
+from beam_pipelines.format.manifest import (
+    FORMAT_VERSION,
+    REJECTS,
+    EmbeddingInfo,
+    FileInfo,
+    Manifest,
+    SplitInfo,
+)
+from beam_pipelines.job.history import with_inherited
+from beam_pipelines.job.identity import files_digest
+from beam_pipelines.job.job import Job
 from beam_pipelines.layouts.base import Shard
-from beam_pipelines.manifest import FORMAT_VERSION, REJECTS, EmbeddingInfo, FileInfo, Manifest, SplitInfo
 from beam_pipelines.options.shards import BATCH_ORDERS, ShardOptions
-from beam_pipelines.progress import begin_stage
-from beam_pipelines.resharding import with_inherited
 from beam_pipelines.stages.assemble import Assembly
 from beam_pipelines.stages.gather import SLOT, locate
+from beam_pipelines.stages.notices import doubts
 from beam_pipelines.stages.plan import SavedPlan, load_plan
 from beam_pipelines.stages.plan.decide import Plan
 from beam_pipelines.stages.plan.listed import read_missing
 from beam_pipelines.stages.plan.splits import is_training
 from beam_pipelines.stages.runs import KEPT, Extras, list_runs, read_tables, run_paths
-from beam_pipelines.summary import counted
+from beam_pipelines.wording import counted
+from beam_pipelines.work import folder as work
+from beam_pipelines.work.progress import begin_stage
 from transforms.sample import Drop
 
 _MISSING = -2

@@ -6,7 +6,7 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.job import Job
+from beam_pipelines.job.job import Job
 from beam_pipelines.layouts.base import UnfitImage
 from beam_pipelines.stages.runs import Extras, RunWriter
 from transforms.sample import Sample

@@ -66,7 +66,7 @@ def test_counters_reach_a_pipeline_of_ones_own(prism, images, tmp_path):
     from apache_beam.options.pipeline_options import PipelineOptions
 
     from beam_pipelines import open_job
-    from beam_pipelines.convert import build_graph
+    from beam_pipelines.pipeline.graph import build_graph
     from beam_pipelines.runners.worker_pool import worker_pool
 
     with open_job(images, tmp_path / "out") as job, worker_pool(processes=False) as pool:

@@ -9,7 +9,7 @@ NOT_RUN = {
     r"^(\w+=.* )?docker compose ": "Needs a Docker daemon. The files are linted: tests/docker/test_docker.py",
     r"^(cd docker|export DATA=.*)$": "Only prepares for `docker compose`.",
     r"^gcloud auth ": "Needs a person and a Google account.",
-    r"--runner[= ]DataflowRunner": "Needs a Google project. Against a stand-in: tests/dataflow/test_jobs.py",
+    r"--runner[= ]DataflowRunner": "Needs a Google project. See tests/beam_pipelines/pipeline/dataflow",
     r"--runner[= ]FlinkRunner": "Needs a cluster: tests/clusters/test_flink.py",
     r"^python -m apache_beam\.runners\.worker\.": "Serves a cluster for ever: tests/clusters/test_flink.py",
     r"clusters\.prism\b": "Builds Prism with Go: tests/clusters/test_prism.py",

@@ -15,7 +15,7 @@ import apache_beam as beam
 import beam_pipelines
 import transforms
 from beam_pipelines import cli
-from beam_pipelines.job import Job
+from beam_pipelines.job.job import Job
 from beam_pipelines.layouts import LAYOUTS
 from beam_pipelines.options import Options
 from beam_pipelines.sources.formats import FORMATS

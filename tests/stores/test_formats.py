@@ -14,7 +14,7 @@ import pytest
 
 from beam_pipelines import cli, open_dataset, storage
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.output import claim_output
+from beam_pipelines.pipeline.output_claim import claim_output
 from beam_pipelines.sources.detect import open_source
 from benchmarks import requests
 from benchmarks.emulators import upload

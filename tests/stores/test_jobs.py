@@ -10,10 +10,11 @@ import threading
 
 import pytest
 
-from beam_pipelines import JobError, UsageError, cli, lock, open_dataset, open_job, storage
-from beam_pipelines.output import claim_output
-from beam_pipelines.progress import count_progress
+from beam_pipelines import JobError, UsageError, cli, open_dataset, open_job, storage
+from beam_pipelines.pipeline.output_claim import claim_output
 from beam_pipelines.stages import merge
+from beam_pipelines.work import lock
+from beam_pipelines.work.progress import count_progress
 from benchmarks import requests
 from benchmarks.emulators import upload
 from tests.beam_pipelines.stages.by_hand import (

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from beam_pipelines import storage
-from beam_pipelines.launch import beam_options
+from beam_pipelines.pipeline.launch import beam_options
 
 KEYS = ["--s3_access_key_id", "hush-id", "--aws_secret_access_key=hush=key"]
 

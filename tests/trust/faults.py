@@ -17,9 +17,9 @@ import tempfile
 from pathlib import Path
 
 from beam_pipelines import cli
-from beam_pipelines.lock import lock_output
 from beam_pipelines.runners.quiet import import_beam
 from beam_pipelines.stages import merge
+from beam_pipelines.work.lock import lock_output
 from tests.inputs import class_folders, image_bytes, write_files
 from tests.outputs import contents
 

@@ -21,13 +21,14 @@ import lmdb
 import numpy as np
 from PIL import Image
 
-from beam_pipelines import DamageError, UsageError, open_dataset, tfrecord
-from beam_pipelines.example import bytes_feature, example, int_feature
-from beam_pipelines.labels.table import open_tables
-from beam_pipelines.manifest import read_manifest
+from beam_pipelines import DamageError, UsageError, open_dataset
+from beam_pipelines.cli.summary import summarise
+from beam_pipelines.format import tfrecord
+from beam_pipelines.format.example import bytes_feature, example, int_feature
+from beam_pipelines.format.manifest import read_manifest
 from beam_pipelines.options.labels import LabelOptions
-from beam_pipelines.summary import summarise
-from beam_pipelines.verify import find_damage
+from beam_pipelines.reading.verify import find_damage
+from beam_pipelines.tables.table import open_tables
 from benchmarks.data import write_recordio
 from tests.beam_pipelines.sources.reading import pixels, read_all, source_at
 from tests.beam_pipelines.stages.by_hand import job_for, run_stages

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from transforms.errors import SetupError
-from transforms.teachers.apart import call_apart
+from transforms.teachers.child_process import call_apart
 from transforms.teachers.failures import explained
 
 Fetch = Callable[..., str]

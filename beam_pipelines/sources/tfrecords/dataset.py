@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.format.manifest import MANIFEST, Manifest, read_manifest
+from beam_pipelines.format.record import Record
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.layouts.base import Placed, ShardReader
-from beam_pipelines.manifest import MANIFEST, Manifest, read_manifest
-from beam_pipelines.record import Record
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.pairs import PairsSource
 from transforms.sample import Origin, Sample

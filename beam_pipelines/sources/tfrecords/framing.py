@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, NamedTuple
 
-from beam_pipelines import storage, tfrecord
+from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
+from beam_pipelines.format import tfrecord
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry
 from beam_pipelines.sources.spans import read_entries
 

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from beam_pipelines.errors import DamageError, UsageError, suggestion
+from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry, NoImagesError
 from beam_pipelines.sources.image_paths import ImagePaths
 from beam_pipelines.sources.labels import NOT_A_CLASS, are_classes, as_class
 from beam_pipelines.sources.tfrecords.dataset import group_of
 from beam_pipelines.sources.tfrecords.images import Features, ImageFeature, first
+from beam_pipelines.wording import suggestion
 from transforms.headers import sniff
 from transforms.sample import Sample
 

@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from beam_pipelines import storage, tfrecord
+from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
-from beam_pipelines.example import parse_example
+from beam_pipelines.format import tfrecord
+from beam_pipelines.format.example import parse_example
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
 from beam_pipelines.sources.splits import is_split

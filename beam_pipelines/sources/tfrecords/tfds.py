@@ -7,8 +7,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from beam_pipelines import storage, tfrecord
+from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format import tfrecord
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.tfrecords.framing import RecordFile

@@ -9,12 +9,10 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from beam_pipelines import storage, work
+from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.inputs import label_files
-from beam_pipelines.job import Job
-from beam_pipelines.labels.table import open_tables
-from beam_pipelines.progress import begin_stage
+from beam_pipelines.job.inputs import label_files
+from beam_pipelines.job.job import Job
 from beam_pipelines.stages.plan.census import Census, take_census
 from beam_pipelines.stages.plan.decide import Plan, decide
 from beam_pipelines.stages.plan.listed import Listed, join_tables, label_by_pattern
@@ -22,6 +20,9 @@ from beam_pipelines.stages.plan.splits import source_splits
 from beam_pipelines.stages.plan.tasks import KeyFinder, Task, cut_tasks, write_rows
 from beam_pipelines.stages.runs import covered_positions
 from beam_pipelines.stages.scan import Scan, scans_digest
+from beam_pipelines.tables.table import open_tables
+from beam_pipelines.work import folder as work
+from beam_pipelines.work.progress import begin_stage
 
 
 @dataclass(frozen=True)

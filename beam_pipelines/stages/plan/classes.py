@@ -12,12 +12,13 @@ from decimal import Decimal
 
 import numpy as np
 
-from beam_pipelines.errors import UsageError, suggestion
-from beam_pipelines.inputs import Input
-from beam_pipelines.labels.table import read_class_names
+from beam_pipelines.errors import UsageError
+from beam_pipelines.job.inputs import Input
 from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.stages.plan.census import Coded
 from beam_pipelines.stages.plan.folder_labels import Label, tidy_folders
+from beam_pipelines.tables.table import read_class_names
+from beam_pipelines.wording import suggestion
 
 NO_LABEL = np.iinfo(np.int64).min
 

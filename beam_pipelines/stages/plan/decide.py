@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beam_pipelines.inputs import Input
+from beam_pipelines.job.inputs import Input
 from beam_pipelines.options import Options
 from beam_pipelines.options.shards import BATCH_ORDERS
 from beam_pipelines.stages.plan.census import Census, Coded

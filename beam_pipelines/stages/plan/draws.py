@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from beam_pipelines.shuffling import mix
+from beam_pipelines.format.shuffling import mix
 from beam_pipelines.stages.scan import hash_texts
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from beam_pipelines.job import Job
-from beam_pipelines.shuffling import spaced
+from beam_pipelines.format.shuffling import spaced
+from beam_pipelines.job.job import Job
 from beam_pipelines.stages.plan import SavedPlan
 from beam_pipelines.stages.read import read_chosen
 from transforms.sample import Sample

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from beam_pipelines.inputs import Input
+from beam_pipelines.job.inputs import Input
 from beam_pipelines.stages.plan.census import Coded
 from beam_pipelines.storage import basename
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beam_pipelines.shuffling import mix, rank_in_groups
+from beam_pipelines.format.shuffling import mix, rank_in_groups
 from beam_pipelines.stages.plan.census import Census
 from beam_pipelines.stages.scan import hash_texts
 

@@ -15,9 +15,9 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.labels.matching import MISSING, AmbiguousNameError, Keys, Spelling, match_names
-from beam_pipelines.labels.table import Row, Table
 from beam_pipelines.stages.plan.census import Coded
+from beam_pipelines.tables.matching import MISSING, AmbiguousNameError, Keys, Spelling, match_names
+from beam_pipelines.tables.table import Row, Table
 
 _ROWS_A_STEP = 1 << 14
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from beam_pipelines.batching import partial_fc_batches, pk_batches
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.batching import partial_fc_batches, pk_batches
 from beam_pipelines.options.shards import ShardOptions
 from beam_pipelines.stages.plan.census import Coded
 from beam_pipelines.stages.plan.draws import draw, shuffled

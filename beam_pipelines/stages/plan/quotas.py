@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from beam_pipelines.shuffling import rank_in_groups
+from beam_pipelines.format.shuffling import rank_in_groups
 
 
 def apportion(total: int, weights: Sequence[float]) -> list[int]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from beam_pipelines.format.shuffling import rank_in_groups
 from beam_pipelines.options.selection import SelectionOptions
-from beam_pipelines.shuffling import rank_in_groups
 from beam_pipelines.stages.plan.pool import Pool
 from beam_pipelines.stages.plan.quotas import apportion, stratified
 

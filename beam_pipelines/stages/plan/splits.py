@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.shuffling import permutation
 from beam_pipelines.options.selection import SelectionOptions
-from beam_pipelines.shuffling import permutation
 from beam_pipelines.stages.plan.census import Census, Coded
 from beam_pipelines.stages.plan.pool import Pool
 from beam_pipelines.stages.plan.quotas import apportion, deal, divide

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beam_pipelines import storage, work
+from beam_pipelines import storage
 from beam_pipelines.stages.plan.census import Census
 from beam_pipelines.stages.plan.decide import Assignments, Plan
 from beam_pipelines.stages.plan.keys import Naming
 from beam_pipelines.stages.scan import Page
+from beam_pipelines.work import folder as work
 
 NOWHERE = -1
 

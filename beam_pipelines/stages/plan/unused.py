@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from beam_pipelines.inputs import Input
+from beam_pipelines.job.inputs import Input
 from beam_pipelines.options import Options
 from beam_pipelines.options.source import SourceOptions
 

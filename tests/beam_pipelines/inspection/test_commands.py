@@ -8,7 +8,7 @@ import pytest
 
 from beam_pipelines.layouts import LAYOUTS
 from tests.beam_pipelines.inspection.datasets import command
-from tests.beam_pipelines.report.planted import encoded, scene
+from tests.beam_pipelines.inspection.report.planted import encoded, scene
 from tests.inputs import write_files
 from tests.outputs import ONE_PROCESS, convert
 

@@ -3,7 +3,7 @@ import pytest
 
 from beam_pipelines.inspection.compare import _vector_difference
 from tests.beam_pipelines.inspection.datasets import command, damage, make_dataset
-from tests.beam_pipelines.report.planted import encoded, scene
+from tests.beam_pipelines.inspection.report.planted import encoded, scene
 from tests.inputs import class_folders, write_files
 from tests.outputs import convert
 

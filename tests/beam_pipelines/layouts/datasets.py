@@ -5,9 +5,9 @@ import io
 import numpy as np
 from PIL import Image
 
-from beam_pipelines.job import make_job
+from beam_pipelines.job.job import make_job
 from beam_pipelines.options import Options
-from beam_pipelines.output import claim_output
+from beam_pipelines.pipeline.output_claim import claim_output
 from beam_pipelines.sources.base import Entry
 from tests.beam_pipelines.stages.by_hand import run_stages
 from tests.inputs import Listed, image_bytes

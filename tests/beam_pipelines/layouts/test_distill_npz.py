@@ -2,8 +2,8 @@ from pathlib import Path
 
 import numpy as np
 
-from beam_pipelines.manifest import read_manifest
-from beam_pipelines.verify import find_damage
+from beam_pipelines.format.manifest import read_manifest
+from beam_pipelines.reading.verify import find_damage
 from tests.beam_pipelines.layouts.datasets import TRAIN, Packed, write
 from tests.inputs import class_folders, image_bytes
 

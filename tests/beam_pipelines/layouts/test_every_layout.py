@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from beam_pipelines import open_dataset
-from beam_pipelines.commands import info, verify
+from beam_pipelines.cli import info, verify
 from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.format.manifest import read_manifest
+from beam_pipelines.format.staging import loose_files
 from beam_pipelines.layouts import LAYOUTS
-from beam_pipelines.manifest import read_manifest
 from beam_pipelines.options import Options
-from beam_pipelines.staging import loose_files
-from beam_pipelines.verify import find_damage
+from beam_pipelines.reading.verify import find_damage
 from tests.beam_pipelines.layouts.datasets import CLASSES, TRAIN, Packed, pixels, write
 from tests.outputs import contents, convert, rejects
 

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from beam_pipelines.commands import verify
+from beam_pipelines.cli import verify
 from beam_pipelines.errors import UsageError
-from beam_pipelines.manifest import read_manifest
+from beam_pipelines.format.manifest import read_manifest
 from tests.beam_pipelines.layouts.datasets import Packed, write
 from tests.inputs import write_files
 from tests.outputs import contents

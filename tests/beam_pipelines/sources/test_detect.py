@@ -7,8 +7,8 @@ import fsspec
 import numpy as np
 import pytest
 
-from beam_pipelines import tfrecord
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format import tfrecord
 from tests.beam_pipelines.sources.reading import (
     entries_of,
     image,

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from beam_pipelines.inputs import Input
-from beam_pipelines.job import make_job
+from beam_pipelines.job.inputs import Input
+from beam_pipelines.job.job import make_job
 from beam_pipelines.options import Options
 from beam_pipelines.stages.assemble import assemble
 from beam_pipelines.stages.commit import commit

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from beam_pipelines import UsageError, open_dataset
-from beam_pipelines.shuffling import mix
+from beam_pipelines.format.shuffling import mix
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.stages.plan import plan_tasks
 from beam_pipelines.stages.scan import list_parts, scan_part

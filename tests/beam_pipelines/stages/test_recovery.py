@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from beam_pipelines import DamageError, UsageError, open_dataset, storage
-from beam_pipelines.output import claim_output
+from beam_pipelines.pipeline.output_claim import claim_output
 from beam_pipelines.stages import gather, merge
 from beam_pipelines.stages.commit import commit
 from beam_pipelines.stages.plan import plan_tasks

@@ -1,0 +1,63 @@
+"""Write one self-contained HTML page on a dataset, and the same as JSON: class balance, sizes, channel
+statistics, rejects, duplicates, leaks between splits, and the samples least like their class. It is a Beam
+job, so Beam's own flags may be given too."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from beam_pipelines import storage
+from beam_pipelines.inspection.arguments import add_splits, explained
+from beam_pipelines.inspection.targets import check_file
+from beam_pipelines.options.command_line import Parser
+from beam_pipelines.options.run import parse_path
+
+
+def run(arguments: Sequence[str]) -> int:
+    parser = _parser()
+    parsed, beam_args = parser.parse_with_beam(arguments)
+    page = parsed.output
+    if not page.endswith(".html"):
+        parser.error("--output must end in .html; the JSON is written beside it")
+    data = f"{page.removesuffix('.html')}.json"
+
+    from beam_pipelines.format.manifest import to_json
+    from beam_pipelines.inspection.records import Records
+    from beam_pipelines.inspection.report.graph import run_report
+    from beam_pipelines.inspection.report.page import render, verdicts
+
+    records = Records.open(parsed.dataset, parsed.splits)
+    for path in (page, data):
+        check_file(path, "--output", [records.root], overwrite=parsed.overwrite)
+    findings = run_report(records, parsed.work_dir or storage.parent(page), parsed.similarity, beam_args)
+    storage.write(data, to_json(findings))
+    storage.write(page, render(findings, records).encode())
+    print(f"Wrote {page} and {storage.basename(data)}", file=sys.stderr)
+    for verdict in verdicts(findings):
+        print(f"  {verdict.title}: {verdict.number:,}", file=sys.stderr)
+    return 0
+
+
+def _parser() -> Parser:
+    parser = Parser("report", __doc__, usage="%(prog)s DIR [--output FILE.html] [flags] [Beam options]")
+    add, path = parser.add_argument, explained(parse_path)
+    add("dataset", metavar="DIR", help="The folder that convert wrote.")
+    add("--output", type=path, default="report.html", help="The page (default: report.html).")
+    add("--overwrite", action="store_true", help="Replace the page and its JSON if they exist.")
+    add_splits(parser)
+    add(
+        "--similarity",
+        type=explained(_similarity),
+        default=0.97,
+        metavar="X",
+        help="How alike near duplicates are at least, from 0.8 to 1 (default: %(default)s).",
+    )
+    add("--work_dir", type=path, metavar="DIR", help="For work in progress (default: beside the page).")
+    return parser
+
+
+def _similarity(text: str) -> float:
+    if not 0.8 <= float(text) <= 1:
+        raise ValueError("expected a number from 0.8 to 1")
+    return float(text)

@@ -1,0 +1,42 @@
+"""Running a job from the command line, which `convert` and `embed` share."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+import time
+from collections.abc import Sequence
+
+from beam_pipelines.errors import DryRun, JobError
+from beam_pipelines.options import Options
+
+_RESUME = "The work so far is kept, and the next attempt resumes it."
+_MAKE_ROOM = "Make room on the disk of the output or --work_dir, and the same command resumes the job."
+
+
+def run_aloud(options: Options, beam_args: Sequence[str]) -> None:
+    """Shows the progress, and then a summary or how to resume."""
+    from beam_pipelines.cli.summary import summarise, summarise_plan
+    from beam_pipelines.job.job import make_job
+    from beam_pipelines.pipeline.api import plan_job, run_job
+
+    started = time.monotonic()
+    job = make_job(options, steps=())
+    if options.run.plan_only:
+        plan, size = plan_job(job, progress=True)
+        print(summarise_plan(plan, str(job.recipe), size))
+        return
+    try:
+        manifest, worked = run_job(job, (), beam_args, progress=True)
+    except DryRun as report:
+        print(report, file=sys.stderr)
+        return
+    except KeyboardInterrupt:
+        print(f"Interrupted. {_RESUME}", file=sys.stderr)
+        raise
+    except (JobError, OSError) as error:
+        advice = _MAKE_ROOM if os.strerror(errno.ENOSPC) in str(error) else _RESUME
+        raise JobError(f"{error}\n{advice}") from None
+    done = f"Wrote {{}} in {time.monotonic() - started:.1f} s" if worked else "{} is up to date"
+    print(done.format(options.run.output), summarise(manifest), sep="\n", file=sys.stderr)

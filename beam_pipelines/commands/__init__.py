@@ -1,1 +1,0 @@
-"""One module a command. Each has `run(arguments)`, which returns the exit status."""

@@ -1,0 +1,70 @@
+"""Fingerprints of values and of users' code, as a manifest's identity holds them."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import pickle
+from collections.abc import Iterable
+from typing import Any
+
+
+def digest(values: Iterable[object]) -> str:
+    """A fingerprint of values whose repr is stable."""
+    hasher = hashlib.blake2b(digest_size=16)
+    for value in values:
+        hasher.update(repr(value).encode("utf-8", "surrogateescape") + b"\n")
+    return hasher.hexdigest()
+
+
+def describe_code(code: Any) -> str:
+    """What can be seen of a user's function or object: its source, and the values that it carries."""
+    if inspect.isfunction(code):
+        cells = [cell.cell_contents for cell in code.__closure__ or ()]
+        names = [code.__globals__[name] for name in code.__code__.co_names if name in code.__globals__]
+        carried = [code.__defaults__, code.__kwdefaults__, *cells, *names]
+        return digest([_source_of(code), *map(_describe_value, carried)])
+    if inspect.isclass(code):
+        return digest([_source_of(code)])
+    if inspect.ismethod(code):
+        return digest([describe_code(code.__func__), describe_code(code.__self__)])
+    if hasattr(code, "func") and hasattr(code, "keywords"):  # functools.partial
+        return digest([describe_code(code.func), _describe_value((code.args, code.keywords))])
+    return digest(
+        [_source_of(type(code)), _describe_value(code), _describe_value(getattr(code, "__dict__", None))]
+    )
+
+
+def _source_of(code: Any) -> object:
+    try:
+        return inspect.getsource(code)
+    except (OSError, TypeError):  # Typed at a prompt, or built in.
+        compiled = getattr(code, "__code__", None)
+        if compiled is None:
+            return code.__qualname__
+        return compiled.co_code, compiled.co_names, [c for c in compiled.co_consts if not inspect.iscode(c)]
+
+
+def _describe_value(value: Any) -> object:
+    """Data by content and code by source; of anything else only the type, since its state may not repeat."""
+    if isinstance(value, str | bytes | int | float | None):
+        return value
+    if isinstance(value, list | tuple):
+        return [_describe_value(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(repr(_describe_value(item)) for item in value)
+    if isinstance(value, dict):
+        return [_describe_value(item) for item in value.items()]
+    if inspect.isfunction(value):
+        return _source_of(value)
+    if hasattr(value, "__array_interface__") or hasattr(value, "__fspath__"):
+        return hashlib.blake2b(pickle.dumps(value, 4)).hexdigest()
+    if inspect.isclass(value):
+        return value.__qualname__
+    if hasattr(type(value), "state_dict"):  # A PyTorch module.
+        return repr(value), _describe_value(dict(value.state_dict()))
+    if hasattr(type(value), "get_weights"):  # A Keras model.
+        return _describe_value(value.get_weights())
+    if hasattr(type(value), "detach"):
+        return _describe_value(value.detach().cpu().double().numpy())
+    return type(value).__qualname__

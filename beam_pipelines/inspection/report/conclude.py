@@ -1,0 +1,166 @@
+"""From the pages of measurements to the findings."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from beam_pipelines import storage
+from beam_pipelines.errors import JobError
+from beam_pipelines.format.manifest import REJECTS
+from beam_pipelines.format.shuffling import spaced
+from beam_pipelines.inspection.records import Records, class_name
+from beam_pipelines.inspection.report.duplicates import find_duplicates
+from beam_pipelines.inspection.report.findings import Class, Example, Findings, Outlier, Rejects, Sizes, Split
+from beam_pipelines.inspection.report.likeness import is_flat
+from beam_pipelines.inspection.report.measure import ROW, Page
+from beam_pipelines.inspection.report.outliers import find_misfits
+from beam_pipelines.work import folder as work
+
+_EXAMPLES, _LISTED = 27, 10
+
+
+class _Measured:
+    """The rows of all pages, and their totals. Keys and embeddings stay on disk."""
+
+    def __init__(self, records: Records, paths: Sequence[str]) -> None:
+        self.records, self._paths = records, paths
+        self.levels = {split: np.zeros((4, 256), np.int64) for split in records.splits}
+        self.formats: Counter[str] = Counter()
+        self.channels: Counter[str] = Counter()
+        self.faults: list[str] = []
+        self._starts, rows = [0], np.empty(len(records), ROW)
+        for page in self.pages():
+            self._starts.append(self._starts[-1] + len(page.rows))
+            rows[self._starts[-2] : self._starts[-1]] = page.rows
+            self.levels[page.split] += page.levels
+            self.faults = (self.faults + page.faults)[:_LISTED]
+            for (format, channels), count in page.formats.items():
+                self.formats[format] += count
+                self.channels[str(channels)] += count
+        self.rows = rows[: self._starts[-1]]
+
+    def pages(self) -> Iterator[Page]:
+        return map(work.load, self._paths)
+
+    def describe(self, places: np.ndarray) -> list[Example]:
+        found, rising = {}, np.unique(places)
+        pages = np.searchsorted(self._starts, rising, side="right") - 1
+        for number, group in itertools.groupby(
+            zip(pages, rising.tolist(), strict=True), lambda pair: pair[0]
+        ):
+            page: Page = work.load(self._paths[number])
+            first = self.records.starts[self.records.splits.index(page.split)]
+            for _, place in group:
+                index, label, *size = self.rows[["number", "label", "width", "height"]][place].item()
+                key, name = page.keys[place - self._starts[number]], self.class_name(label)
+                found[place] = Example(key, page.split, index - first, name, *size)
+        return [found[place] for place in places.tolist()]
+
+    def class_name(self, label: int | None) -> str | None:
+        return class_name(self.records.manifest.classes, label)
+
+
+def conclude(records: Records, paths: Sequence[str], similarity: float) -> Findings:
+    """`paths` are those of the saved pages, in the order of their records."""
+    measured, manifest = _Measured(records, paths), records.manifest
+    rows = measured.rows
+    if not len(rows):
+        raise JobError(f"No record of {records.root} could be read: {measured.faults[0]}")
+    samples = _one_for_each_sample(rows, np.arange(len(rows)))
+    flat = _one_for_each_sample(rows, np.flatnonzero(is_flat(rows["signature"])))
+    splits = np.searchsorted(records.starts, rows["number"][samples], side="right") - 1
+    by_label = samples[np.argsort(rows["label"][samples], kind="stable")]
+    return Findings(
+        dataset=storage.basename(records.root),
+        layout=manifest.layout,
+        recipe=manifest.recipe,
+        views=manifest.views,
+        splits={
+            name: _split(measured, name, int(np.sum(splits == code)))
+            for code, name in enumerate(records.splits)
+        },
+        classes=_classes(measured, rows["label"][samples], splits),
+        sizes=_sizes(rows["width"], rows["height"]),
+        formats=dict(measured.formats.most_common()),
+        channels=dict(measured.channels.most_common()),
+        examples=measured.describe(by_label[spaced(len(samples), _EXAMPLES)]),
+        duplicates=find_duplicates(rows, similarity, manifest.views > 1, measured.describe),
+        flat=len(flat),
+        flat_examples=measured.describe(flat[:9]),
+        outliers=_outliers(measured, samples),
+        filtered_by=manifest.filtered_by,
+        rejects=_rejects(records),
+        unreadable=len(records) - len(rows),
+        unreadable_examples=measured.faults,
+        notices=manifest.notices,
+    )
+
+
+def _one_for_each_sample(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return np.sort(places[np.unique(rows["sample"][places], return_index=True)[1]])
+
+
+def _split(measured: _Measured, name: str, samples: int) -> Split:
+    stored, levels = measured.records.manifest.splits[name], measured.levels[name]
+    levels, values = levels[levels.any(axis=1)], np.arange(256) / 255
+    shares = levels / levels.sum(axis=1, keepdims=True)
+    mean = shares @ values
+    deviation = np.sqrt((shares * (values - mean[:, None]) ** 2).sum(axis=1))
+    size = sum(shard.total_bytes for shard in stored.shards)
+    return Split(samples, stored.records, size, mean.round(6).tolist(), deviation.round(6).tolist())
+
+
+def _classes(measured: _Measured, labels: np.ndarray, splits: np.ndarray) -> list[Class]:
+    """In id order. A named class is listed even if it has no samples."""
+    names = measured.records.splits
+    ids = np.union1d(labels, np.arange(len(measured.records.manifest.classes)))
+    counts = np.zeros((len(ids), len(names)), int)
+    np.add.at(counts, (np.searchsorted(ids, labels), splits), 1)
+    return [
+        Class(measured.class_name(label), dict(zip(names, row, strict=True)))
+        for label, row in zip(ids.tolist(), counts.tolist(), strict=True)
+    ]
+
+
+def _sizes(widths: np.ndarray, heights: np.ndarray) -> Sizes:
+    sizes, counts = np.unique(widths.astype(np.int64) << 32 | heights, return_counts=True)
+    top = np.argsort(-counts, kind="stable")[:6]
+    commonest = {f"{sizes[at] >> 32}x{sizes[at] & 0xFFFFFFFF}": int(counts[at]) for at in top}
+    spreads = (
+        np.percentile(sides, range(0, 101, 25), method="lower").tolist() for sides in (widths, heights)
+    )
+    return Sizes(len(sizes), commonest, *spreads)
+
+
+def _outliers(measured: _Measured, samples: np.ndarray) -> list[Outlier] | None:
+    if (embedding := measured.records.manifest.embedding) is None:
+        return None
+    chosen = np.isin(np.arange(len(measured.rows)), samples)
+    misfits = find_misfits(measured.pages, measured.rows["label"], chosen, embedding.size, _EXAMPLES)
+    examples = measured.describe(np.array([misfit.row for misfit in misfits], int))
+    return [
+        Outlier(example, round(misfit.similarity, 3), measured.class_name(misfit.nearer_label))
+        for example, misfit in zip(examples, misfits, strict=True)
+    ]
+
+
+def _rejects(records: Records) -> Rejects:
+    reasons: Counter[str] = Counter()
+    first: list[dict[str, str]] = []
+    path = storage.join(records.root, REJECTS)
+    if records.manifest.rejected and storage.exists(path):
+        with storage.open_read(path) as lines:
+            for line in lines:
+                try:
+                    reject = {name: str(json.loads(line)[name]) for name in ("key", "reason")}
+                except (KeyError, TypeError, ValueError):
+                    raise JobError(f"{path} is damaged. See beam-pipelines verify.") from None
+                reasons[reject["reason"]] += 1
+                if len(first) < _LISTED:
+                    first.append(reject)
+    return Rejects(records.manifest.rejected, dict(reasons.most_common(_LISTED)), first)

@@ -1,0 +1,112 @@
+"""A job: options checked against the input, and turned into what workers need."""
+
+from __future__ import annotations
+
+import dataclasses
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
+from beam_pipelines.format.digests import digest
+from beam_pipelines.format.manifest import Manifest
+from beam_pipelines.job.history import keeps_images, refuse_views_of_views
+from beam_pipelines.job.identity import files_digest, identify
+from beam_pipelines.job.inputs import Input, open_inputs
+from beam_pipelines.job.kept import KeptRecords
+from beam_pipelines.job.protection import refuse_replacing
+from beam_pipelines.job.survey import image_sizes, output_sizes
+from beam_pipelines.job.teacher import FoundTeacher, find_teacher
+from beam_pipelines.layouts import find_layout
+from beam_pipelines.layouts.base import Layout
+from beam_pipelines.layouts.rules import settle_flags
+from beam_pipelines.layouts.shapes import usual_size
+from beam_pipelines.options import Options
+from beam_pipelines.options.images import ImageOptions
+from beam_pipelines.work.folder import STATE_FOLDER, Work, state_path
+from transforms.decoding import Decoding
+from transforms.encoding import Encoding
+from transforms.errors import SetupError
+from transforms.recipe import Recipe
+from transforms.steps import KeptEncoding, image_steps
+from transforms.teachers import Teacher
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything that a stage needs. It travels to every worker, and does not grow with the dataset."""
+
+    options: Options
+    inputs: tuple[Input, ...]
+    recipe: Recipe
+    decoding: Decoding
+    encoding: Encoding
+    layout: Layout
+    work: Work
+    found_teacher: FoundTeacher | None = None
+    files_at_launch: str = ""
+    only_flags: bool = False
+    """No step or pipeline of the user's own takes part, so the flags say all that happens to a sample."""
+    fatal: frozenset[int] = frozenset()
+    """The positions of samples that crash a worker."""
+
+    @property
+    def teacher(self) -> Teacher | None:
+        """What a pipeline of your own gives to `Embed`."""
+        return self.found_teacher.teacher if self.found_teacher else None
+
+    @property
+    def original(self) -> Manifest | None:
+        """The dataset whose records this job keeps as they are, but for their embeddings."""
+        source = self.inputs[0].source
+        return source.manifest if isinstance(source, KeptRecords) else None
+
+
+def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
+    """Runs the cheap checks, and writes nothing.
+
+    `steps` are the user's own, and count in its identity. None stands for a pipeline that we do not build.
+    """
+    run = options.run
+    if not run.input or not run.output:
+        raise UsageError("Give --input PATH and --output DIR. See beam-pipelines convert --help.")
+    layout = find_layout(options.shards.layout)
+    rules = layout.rules_for(options)
+    options = settle_flags(options, rules)
+    try:
+        recipe, decoding, encoding = image_settings(options.images)
+        inputs = open_inputs(options)
+        refuse_replacing(inputs, run.output)
+        found_teacher = find_teacher(options.teacher)
+        if recipe.needs_survey:
+            recipe = recipe.resolved(image_sizes([found.source for found in inputs]))
+    except SetupError as error:
+        raise UsageError(str(error)) from None
+    refuse_views_of_views(inputs, options)
+    if not steps and keeps_images(inputs, options):
+        encoding = KeptEncoding(check=encoding.check)
+    only_flags = steps is not None and not steps
+    # The user's own steps may change the size.
+    sizes = output_sizes(recipe, [found.source for found in inputs]) if rules.one_size and only_flags else []
+    layout.prepare(options, usual_size(options.shards.layout, rules, sizes))
+    identity = identify(options, inputs, steps or (), found_teacher)
+    if run.work_dir:  # Hidden, so that it is no part of an input around it.
+        folder = storage.join(run.work_dir, f"{STATE_FOLDER}-{digest([run.output, identity])}")
+    else:
+        folder = state_path(run.output, f"work-{digest([identity])}")
+    work = Work(run.output, folder, uuid.uuid4().hex, identity)
+    files = files_digest(inputs)
+    return Job(options, inputs, recipe, decoding, encoding, layout, work, found_teacher, files, only_flags)
+
+
+def image_settings(options: ImageOptions) -> tuple[Recipe, Decoding, Encoding]:
+    """Raises SetupError."""
+    size = f"center_crop|resize({options.size})" if options.size else ""
+    decoding = Decoding(channels=options.channels, background=options.background)
+    if options.max_pixels:
+        decoding = dataclasses.replace(decoding, max_pixels=options.max_pixels)
+    encoding = Encoding(format=options.encoding, quality=options.quality, check=options.check)
+    image_steps(Recipe.parse(""), decoding, encoding)  # Refuses an encoding that cannot hold the channels.
+    return Recipe.parse("|".join(filter(None, (options.ops.strip(), size)))), decoding, encoding

@@ -1,0 +1,121 @@
+"""What a worker must install to run one job, read from the job and from this machine's packages."""
+
+from __future__ import annotations
+
+import ast
+import importlib.metadata
+import io
+import sys
+import types
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from apache_beam.internal.cloudpickle.cloudpickle import CloudPickler
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from beam_pipelines.errors import UsageError
+from beam_pipelines.job.job import Job
+from beam_pipelines.job.shared_paths import places
+from beam_pipelines.pipeline.dataflow.wheel import DISTRIBUTION, PACKAGES
+from transforms.teachers.kinds import KINDS
+from transforms.teachers.loaded import locate
+
+_CLIENTS = {"gs": "google-cloud-storage>=3", "s3": "boto3"}
+_COMPANIONS = {"tensorflow": "keras", "timm": "torchvision"}
+"""Frameworks that would otherwise bring the newest release of these, which may not read the model."""
+
+
+class Needs(NamedTuple):
+    requirements: list[str]
+    """For pip, in place of this package's own."""
+    own_modules: list[str]
+    """What the job imports that no package index has."""
+
+
+def worker_needs(job: Job, steps: Sequence[Any]) -> Needs:
+    """Whatever decides the output is pinned to this machine's version. Raises UsageError."""
+    wanted: dict[str, Requirement] = {}
+
+    def want(text: str) -> Requirement:
+        requirement = Requirement(text)
+        return wanted.setdefault(canonicalize_name(requirement.name), requirement)
+
+    for text in importlib.metadata.requires(DISTRIBUTION) or ():
+        # Leaves out extras, and an optional library that this machine lacks and so would not have used.
+        if (marker := Requirement(text).marker) is None or marker.evaluate({"extra": ""}):
+            want(text)
+    for place in places(job):
+        if client := _CLIENTS.get(place.path.partition("://")[0]):
+            want(client)
+
+    providers = importlib.metadata.packages_distributions()
+    pinned, own_modules = {"apache-beam", *job.work.identity.versions} - {DISTRIBUTION}, []
+    certain = _pickled_modules((job, steps)) | set(_teacher_modules(job))
+    possible = {*_teacher_imports(job), *(_COMPANIONS[name] for name in certain if name in _COMPANIONS)}
+    for module in sorted((certain | possible) - {*PACKAGES, *sys.stdlib_module_names, "__main__"}):
+        names = [name for name in providers.get(module, ()) if _is_from_an_index(name)]
+        if len(set(names)) == 1:  # Several share a namespace, such as `google`.
+            pinned.add(names[0])
+        elif not names and module in certain:
+            own_modules.append(module)
+    for name in sorted(pinned):
+        # A build such as torch 2.9.0+cpu is not on the index.
+        exact = Requirement(f"{name}=={Version(importlib.metadata.version(name)).public}")
+        want(name).specifier = exact.specifier
+    return Needs(sorted(map(str, wanted.values())), own_modules)
+
+
+def _teacher_modules(job: Job) -> Iterator[str]:
+    if found := job.found_teacher:
+        yield from KINDS[found.kind].modules
+        model = found.teacher.model
+        if found.kind == "function" and isinstance(model, str) and "/" not in model:
+            yield model.partition(":")[0].partition(".")[0]
+
+
+def _teacher_imports(job: Job) -> Iterator[str]:
+    """The modules that a teacher given as a Python file names."""
+    found = job.found_teacher
+    if not (found and isinstance(found.teacher.model, str)):
+        return
+    if found.kind == "function" and (source := locate(found.teacher).paths[0]).suffix == ".py":
+        for node in ast.walk(ast.parse(source.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module.partition(".")[0]
+
+
+def _pickled_modules(value: Any) -> set[str]:
+    """The top-level modules that unpickling `value` imports. Code in `__main__` travels whole."""
+    modules: set[str] = set()
+
+    class Noting(CloudPickler):
+        def persistent_id(self, part: Any) -> None:
+            if isinstance(part, types.ModuleType):
+                modules.add(part.__name__)
+            elif _goes_by_name(part):
+                modules.add(part.__module__)
+
+    try:
+        Noting(io.BytesIO()).dump(value)
+    except Exception as error:
+        raise UsageError(
+            f"The job's steps, source or teacher cannot be pickled for the workers: {error}. "
+            "Open files and load models in a DoFn's setup."
+        ) from None
+    return {name.partition(".")[0] for name in modules}
+
+
+def _goes_by_name(part: Any) -> bool:
+    """A lambda or a nested function has no name to be imported by, and travels whole."""
+    is_code = isinstance(part, type | types.FunctionType | types.BuiltinFunctionType)
+    return is_code and "<" not in part.__qualname__ and part.__module__ in sys.modules
+
+
+def _is_from_an_index(distribution: str) -> bool:
+    """Not from a folder, a file or a repository, nor a checkout that happens to be on the path."""
+    found = importlib.metadata.distribution(distribution)
+    return found.read_text("direct_url.json") is None and found.read_text("INSTALLER") is not None

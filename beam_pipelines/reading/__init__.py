@@ -1,0 +1,1 @@
+"""Reading a finished dataset: by record, in training loops, and to verify it."""

@@ -1,0 +1,113 @@
+"""Which records make each batch of an epoch, and how they are fetched."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
+from beam_pipelines.format.record import Record
+from beam_pipelines.format.shuffling import permutation
+from beam_pipelines.reading.loaders.folds import Selection
+from beam_pipelines.reading.loaders.settings import LoaderSettings
+from beam_pipelines.reading.loaders.steps import rank_batches
+
+
+class Window(NamedTuple):
+    """Batches whose records are in memory together."""
+
+    steps: Sequence[int]
+    batches: list[np.ndarray]
+    reading_order: list[int]
+
+
+class Schedule:
+    """The batches of one rank. They depend on the settings and the epoch, and on nothing that changes."""
+
+    def __init__(self, selection: Selection, settings: LoaderSettings) -> None:
+        self.selection = selection
+        self.settings = settings
+        self._draw = settings.sampler.prepare(selection, settings) if settings.sampler else None
+        dataset = selection.dataset
+        self._seeks = dataset._shards.seekable
+        self._seeks_cheaply = self._seeks and storage.is_local(dataset.path)
+        self.sizes = [len(batch) for batch in self._batches(settings.epoch, streamed=True)]
+        if not self.sizes:
+            raise UsageError(
+                f"{settings.sampler} finds no whole batch of {settings.batch_size} for each rank in "
+                f"{dataset.path}. Lower batch_size."
+            )
+
+    @property
+    def may_stream(self) -> bool:
+        """Whether reading in stored order, through a buffer, gives the order that was asked for."""
+        if self._draw or (self.settings.shuffle and self.settings.shuffle_buffer is None):
+            return False
+        # A buffer cannot mix records that were stored class by class.
+        is_mixed = self.selection.dataset.manifest.order == "shuffle"
+        return is_mixed or not self.settings.shuffle
+
+    def epoch_seed(self, epoch: int) -> int:
+        return int(np.random.SeedSequence([self.settings.seed, epoch]).generate_state(1, np.uint64)[0]) >> 1
+
+    def stream_order(self, epoch: int) -> np.ndarray:
+        """This rank's records in long stretches of stored order, not yet mixed."""
+        return np.concatenate(self._batches(epoch, streamed=True))
+
+    def read(self, epoch: int, worker: int = 0, workers: int = 1) -> Iterator[tuple[int, list[Record]]]:
+        """The step and the records of each batch that falls to one of the rank's workers."""
+        dataset = self.selection.dataset
+        if not self._seeks_cheaply and self.may_stream:
+            windows, ahead = itertools.tee(self._streamed_windows(epoch, worker, workers))
+            records = dataset._shards.stream(index for window in ahead for index in window.reading_order)
+        else:
+            windows, ahead = itertools.tee(self._indexed_windows(epoch, worker, workers))
+            records = dataset._shards.fetch(index for window in ahead for index in window.reading_order)
+        for window in windows:
+            held = dict(zip(window.reading_order, records, strict=False))
+            for step, batch in zip(window.steps, window.batches, strict=True):
+                yield step, [held[index] for index in batch.ravel().tolist()]
+            del held  # Or two windows would be in memory while the next is read.
+
+    def _batches(self, epoch: int, streamed: bool) -> list[np.ndarray]:
+        dataset, indices = self.selection
+        seed = self.epoch_seed(epoch)
+        if self._draw:
+            return [indices[batch] for batch in self._draw(seed)]
+        if self.settings.shuffle and streamed:
+            shards = np.split(indices, np.searchsorted(indices, dataset._shards.starts[1:-1]))
+            indices = np.concatenate([shards[number] for number in permutation(len(shards), seed)])
+            # Starting anywhere varies each rank's share, and what is dropped, even with one shard.
+            indices = np.roll(indices, seed % len(indices))
+        elif self.settings.shuffle:
+            indices = indices[permutation(len(indices), seed)]
+        return rank_batches(indices, self.settings)
+
+    def _indexed_windows(self, epoch: int, worker: int, workers: int) -> Iterator[Window]:
+        batches = self._batches(epoch, streamed=False)
+        # Without seeking, every window costs a pass over the shards.
+        for steps in self._cut(range(worker, len(batches), workers), buffered=not self._seeks):
+            own = [batches[step] for step in steps]
+            yield Window(steps, own, np.unique(np.concatenate(own)).tolist())
+
+    def _streamed_windows(self, epoch: int, worker: int, workers: int) -> Iterator[Window]:
+        batches, shuffle = self._batches(epoch, streamed=True), self.settings.shuffle
+        # Unshuffled, workers take turns, because that is the order in which their batches are collected.
+        first, last = (len(batches) * number // workers for number in (worker, worker + 1))
+        share = range(first, last) if shuffle else range(worker, len(batches), workers)
+        for steps in self._cut(share, buffered=shuffle):
+            own = [batches[step] for step in steps]
+            indices = np.concatenate(own)
+            if shuffle:
+                mixed = indices[permutation(len(indices), self.epoch_seed(epoch), steps[0])]
+                own = np.split(mixed, np.cumsum([len(batch) for batch in own])[:-1])
+            yield Window(steps, own, list(dict.fromkeys(indices.tolist())))
+
+    def _cut(self, steps: range, buffered: bool) -> Iterator[range]:
+        records = self.settings.shuffle_buffer or LoaderSettings.shuffle_buffer or 0
+        length = max(1, records // self.settings.batch_size) if buffered else 1
+        return (steps[start : start + length] for start in range(0, len(steps), length))

@@ -1,0 +1,152 @@
+"""Batches of records that are still encoded, as a `tf.data.Dataset` of (epoch, step, features)."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from beam_pipelines import storage
+from beam_pipelines.format.record import Record
+from beam_pipelines.reading.dataset import Dataset
+from beam_pipelines.reading.loaders.loader import Loader
+
+Features = dict[str, tf.Tensor]
+
+as_written = tf.autograph.experimental.do_not_convert
+"""For functions that branch on no tensor. AutoGraph would take seconds to rewrite them and all they call."""
+
+_SIZES = ("height", "width", "channels")
+_STRINGS = ("image", "key", "text")
+_SHARDS_AT_ONCE = 8
+_READ_BUFFER = 1 << 20
+
+
+def reads_natively(loader: Loader) -> bool:
+    """Whether TensorFlow can read the shards itself."""
+    dataset = loader.dataset
+    return (
+        loader.schedule.may_stream
+        and loader.schedule.selection.is_whole
+        and dataset.manifest.layout == "default"
+        and storage.is_local(dataset.path)
+        and dataset._shards.seekable
+    )
+
+
+def native_batches(loader: Loader) -> tf.data.Dataset:
+    """Python only plans each epoch. The features are serialised Examples, for `parse`."""
+    settings, schedule = loader.settings, loader.schedule
+    epochs = itertools.count(settings.epoch)
+
+    def plan() -> tuple[Any, ...]:
+        epoch = next(epochs)
+        stretches = _stretches(loader.dataset, schedule.stream_order(epoch))
+        return np.int64(epoch), np.int64(schedule.epoch_seed(epoch)), stretches
+
+    @as_written
+    def read(_: tf.Tensor) -> tf.data.Dataset:
+        # Not `from_generator`, which makes malloc hand back all freed memory, and so slows every large batch.
+        epoch, seed, stretches = tf.numpy_function(plan, [], [tf.int64] * 3)
+        epoch, seed = tf.ensure_shape(epoch, []), tf.ensure_shape(seed, [])
+        shards, offsets, lengths = tf.unstack(tf.ensure_shape(stretches, [3, None]))
+        files = tf.gather(loader.dataset.files, shards)
+        records = tf.data.Dataset.from_tensor_slices((files, offsets, lengths))
+        if settings.shuffle:
+            records = records.interleave(_read_stretch, _SHARDS_AT_ONCE, block_length=16)
+            records = _shuffle(records, min(settings.shuffle_buffer or 1, sum(schedule.sizes)), seed)
+        else:
+            records = records.flat_map(_read_stretch)
+        batches = records.batch(settings.batch_size)
+        if set(schedule.sizes[:-1]) - {settings.batch_size}:
+            batches = batches.rebatch(schedule.sizes)
+        steps = tf.data.Dataset.range(len(loader))
+        return tf.data.Dataset.zip((tf.data.Dataset.from_tensors(epoch).repeat(), steps, batches))
+
+    return tf.data.Dataset.range(1).flat_map(read)
+
+
+def parse(loader: Loader, examples: tf.Tensor) -> Features:
+    specs = _specs(loader)
+    wanted = {
+        name: tf.io.FixedLenFeature(spec.shape[1:], spec.dtype, {"view": 0, "text": ""}.get(name))
+        for name, spec in specs.items()
+    }
+    stored = loader.dataset.manifest.embedding
+    if stored is None or "embedding" not in specs:
+        return tf.io.parse_example(examples, wanted)
+    features = tf.io.parse_example(examples, wanted | {"embedding": tf.io.FixedLenFeature([], tf.string)})
+    vectors = tf.io.decode_raw(features["embedding"], tf.as_dtype(stored.dtype))
+    return features | {"embedding": tf.reshape(tf.cast(vectors, tf.float32), [-1, stored.size])}
+
+
+def general_batches(loader: Loader) -> tf.data.Dataset:
+    """Python reads, from any layout and any storage. The features are as `parse` gives them."""
+    epochs, specs = itertools.count(loader.settings.epoch), _specs(loader)
+
+    def column(name: str, records: list[Record]) -> tf.Tensor:
+        values: Any = [getattr(record, name) for record in records]
+        if name in ("key", "text"):
+            values = [(value or "").encode("utf-8", "surrogateescape") for value in values]
+        elif name != "image" and name not in _SIZES:
+            values = loader.column(name, records)
+        return tf.constant(values, specs[name].dtype)
+
+    def read() -> Iterator[tuple[int, int, Features]]:
+        epoch = next(epochs)
+        for step, records in loader.schedule.read(epoch):
+            yield epoch, step, {name: column(name, records) for name in specs}
+
+    number = tf.TensorSpec([], tf.int64)
+    return tf.data.Dataset.from_generator(read, output_signature=(number, number, specs))
+
+
+def _specs(loader: Loader) -> dict[str, tf.TensorSpec]:
+    names = loader.stored_fields + (["key", *_SIZES] if "image" in loader.fields else [])
+    specs = {name: tf.TensorSpec([None], tf.string if name in _STRINGS else tf.int64) for name in names}
+    for name in specs.keys() & {"embedding", "attributes"}:
+        specs[name] = tf.TensorSpec([None, len(getattr(loader.first, name))], tf.float32)
+    return specs
+
+
+def _stretches(dataset: Dataset, order: np.ndarray) -> np.ndarray:
+    """Three rows: the shard, byte offset and length of each run of consecutive records."""
+    shards = np.searchsorted(dataset._shards.starts, order, side="right") - 1
+    firsts = np.flatnonzero(np.append(True, (np.diff(order) != 1) | (np.diff(shards) != 0)))
+    offsets = [_offset(dataset, shards[first], order[first]) for first in firsts]
+    return np.array([shards[firsts], offsets, np.diff(firsts, append=len(order))], np.int64)
+
+
+def _offset(dataset: Dataset, shard: int, record: int) -> int:
+    line = int(record) - dataset._shards.starts[shard] + (dataset.manifest.header == "separate")
+    if not line:
+        return 0
+    index = dataset._shards.readers[shard].shard.companions[0]
+    with storage.open_read(storage.join(dataset.path, index.file)) as file:
+        return int(next(itertools.islice(file, line, None)).split()[0])
+
+
+def _shuffle(records: tf.data.Dataset, buffer: int, seed: tf.Tensor) -> tf.data.Dataset:
+    # The public method fails on a seed that is a tensor, once the program has set a global seed.
+    mixed = tf.raw_ops.ShuffleDataset(
+        input_dataset=tf.data.experimental.to_variant(records),
+        buffer_size=buffer,
+        seed=seed,
+        seed2=1,
+        reshuffle_each_iteration=False,
+        output_types=[tf.string],
+        output_shapes=[[]],
+    )
+    return tf.data.experimental.from_variant(mixed, records.element_spec)
+
+
+@as_written
+def _read_stretch(file: tf.Tensor, offset: tf.Tensor, length: tf.Tensor) -> tf.data.Dataset:
+    # The public class cannot start at an offset, and `skip` would read all that comes before.
+    records = tf.raw_ops.TFRecordDatasetV2(
+        filenames=file, compression_type="", buffer_size=_READ_BUFFER, byte_offsets=offset
+    )
+    return tf.data.experimental.from_variant(records, tf.TensorSpec([], tf.string)).take(length)

@@ -1,0 +1,154 @@
+"""Ways to compose batches for metric learning. They choose indices, so both loaders can use them."""
+
+from __future__ import annotations
+
+import abc
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from beam_pipelines.errors import UsageError
+from beam_pipelines.format.batching import partial_fc_batches, pk_batches
+from beam_pipelines.format.shuffling import permutation
+from beam_pipelines.reading.loaders.columns import Columns
+from beam_pipelines.reading.loaders.mining import contrastive_pairs, hard_triplets, spilled
+from beam_pipelines.reading.loaders.settings import LoaderSettings, check_count
+from beam_pipelines.reading.loaders.steps import deal_batches, rank_batches
+
+if TYPE_CHECKING:
+    from beam_pipelines.reading.loaders.folds import Selection
+
+Draw = Callable[[int], list[np.ndarray]]
+"""From an epoch's seed to one rank's batches, as places in the selection. It can be pickled."""
+
+
+class Sampler(abc.ABC):
+    members: ClassVar[int] = 1
+    """Records in each row of a batch."""
+
+    @abc.abstractmethod
+    def prepare(self, selection: Selection, settings: LoaderSettings) -> Draw:
+        """Does the work that all epochs share. Every epoch must then have the same batch sizes."""
+
+
+@dataclass(frozen=True)
+class PKBatches(Sampler):
+    """Batches of `batch_size / k` different classes, each with `k` adjacent records."""
+
+    k: int = 4
+
+    def __post_init__(self) -> None:
+        check_count("k", self.k, 1)
+
+    def prepare(self, selection: Selection, settings: LoaderSettings) -> Draw:
+        return _grouped(_labelled(self, selection).labels, self.k, settings)
+
+
+@dataclass(frozen=True)
+class ViewBatches(Sampler):
+    """Batches of different images, each with all its views adjacent."""
+
+    def prepare(self, selection: Selection, settings: LoaderSettings) -> Draw:
+        columns = selection.columns
+        views = int(np.unique(columns.images, return_counts=True)[1].max())
+        if views == 1:
+            raise UsageError(f"{selection.dataset!r} has one view of each image. Convert with --views.")
+        return _grouped(columns.images, views, settings)
+
+
+@dataclass(frozen=True)
+class PartialFCBatches(Sampler):
+    """Steps whose classes, on all ranks, are from one of `ranges` equal ranges of ids, which take turns."""
+
+    ranges: int
+
+    def __post_init__(self) -> None:
+        check_count("ranges", self.ranges, 1)
+
+    def prepare(self, selection: Selection, settings: LoaderSettings) -> Draw:
+        labels, classes = _labelled(self, selection).labels, selection.dataset.manifest.num_classes
+        return functools.partial(self._draw, labels, classes, settings)
+
+    def _draw(
+        self, labels: np.ndarray, classes: int, settings: LoaderSettings, seed: int
+    ) -> list[np.ndarray]:
+        steps = partial_fc_batches(
+            labels, classes, self.ranges, settings.batch_size * settings.world_size, seed
+        )
+        return list(steps[:, settings.rank :: settings.world_size])
+
+
+@dataclass(frozen=True)
+class ContrastivePairs(Sampler):
+    """Each record and, by a fair coin, another image of its class or one of another class."""
+
+    members = 2
+
+    def prepare(self, selection: Selection, settings: LoaderSettings) -> Draw:
+        return functools.partial(self._draw, _labelled(self, selection, least_classes=2), settings)
+
+    def _draw(self, columns: Columns, settings: LoaderSettings, seed: int) -> list[np.ndarray]:
+        return _shuffled(contrastive_pairs(columns, seed), settings, seed)
+
+
+@dataclass(frozen=True, eq=False)
+class HardTriplets(Sampler):
+    """Each record, the least similar image of its class, and the most similar one of another class."""
+
+    members = 3
+
+    embeddings: Any = field(default=None, repr=False)
+    """A row for each record that the loader reads, in stored order. By default the stored ones."""
+    candidates: int | None = None
+    """Search a seeded subset of this size for each partner, instead of everything."""
+
+    def __post_init__(self) -> None:
+        if self.candidates is not None:
+            check_count("candidates", self.candidates, 1)
+
+    def prepare(self, selection: Selection, settings: LoaderSettings) -> Draw:
+        columns = _labelled(self, selection, least_classes=2)
+        triplets = hard_triplets(self._vectors(selection), columns, self.candidates, settings.seed)
+        if not len(triplets):
+            raise UsageError(f"HardTriplets needs a class with two images; {selection.dataset!r} has none.")
+        return functools.partial(_shuffled, triplets, settings)
+
+    def _vectors(self, selection: Selection) -> Callable[[np.ndarray], np.ndarray]:
+        dataset, indices = selection
+        if self.embeddings is not None:
+            given = np.asarray(self.embeddings)
+            if given.ndim != 2 or len(given) != len(indices):
+                raise UsageError(
+                    f"embeddings needs a row for each record that is read, here {len(indices):,}, not the "
+                    f"shape {given.shape}. Make them with shuffle=False and the same fold."
+                )
+            return given.__getitem__
+        if dataset.manifest.embedding is None:
+            raise UsageError(f"{dataset.path} has no embeddings. Give some, or convert with --teacher.")
+        stored = (record.embedding for record in dataset._shards.stream(map(int, indices)))
+        return spilled(stored, len(indices), dataset.manifest.embedding.size).__getitem__
+
+
+def _labelled(sampler: Sampler, selection: Selection, least_classes: int = 1) -> Columns:
+    columns = selection.columns
+    if len(np.unique(columns.labels[columns.labels >= 0])) < least_classes:
+        lacks = "labels" if least_classes == 1 else "labels of two classes or more"
+        raise UsageError(f"{type(sampler).__name__} needs {lacks}, which {selection.dataset!r} lacks.")
+    return columns
+
+
+def _grouped(owners: np.ndarray, size: int, settings: LoaderSettings) -> Draw:
+    if settings.batch_size % size:
+        raise UsageError(f"batch_size={settings.batch_size} cannot hold groups of {size}. Use a multiple.")
+    return functools.partial(_dealt_groups, owners, size, settings)
+
+
+def _dealt_groups(owners: np.ndarray, size: int, settings: LoaderSettings, seed: int) -> list[np.ndarray]:
+    return deal_batches(pk_batches(owners, settings.batch_size // size, size, seed), settings)
+
+
+def _shuffled(rows: np.ndarray, settings: LoaderSettings, seed: int) -> list[np.ndarray]:
+    return rank_batches(rows[permutation(len(rows), seed)], settings)

@@ -1,0 +1,78 @@
+"""Checking a dataset against its manifest."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from beam_pipelines import storage
+from beam_pipelines.errors import DamageError
+from beam_pipelines.format.manifest import MANIFEST, REJECTS, FileInfo, Manifest, ShardInfo
+from beam_pipelines.format.staging import file_info, loose_files
+from beam_pipelines.layouts import find_layout
+from beam_pipelines.layouts.foreign_files import stray_warning
+
+
+def find_damage(root: str, manifest: Manifest) -> Iterator[str]:
+    """Checks every checksum and count, and describes each fault with its place."""
+    yield from _count_damage(root, manifest)
+    layout = find_layout(manifest.layout)
+
+    def shard_damage(shard: ShardInfo) -> list[str]:
+        problems = [problem for file in (shard, *shard.companions) for problem in _file_damage(root, file)]
+        with contextlib.suppress(DamageError):  # A damaged listing is among the problems already.
+            checked = storage.concurrently(
+                lambda file: [*_file_damage(root, file)], loose_files(root, shard), at=root
+            )
+            problems += (problem for found in checked for problem in found)
+        if storage.exists(storage.join(root, shard.file)):
+            problems += layout.reader(root, manifest, shard).damage()
+        return problems
+
+    # A stream buffers some of its file, and no more than four large ones should do so at once.
+    for problems in storage.concurrently(
+        shard_damage, manifest.all_shards(), at=root, size=lambda shard: min(shard.bytes, 16 << 20)
+    ):
+        yield from problems
+    for file in manifest.files:
+        yield from _file_damage(root, file)
+
+
+def find_strays(root: str, manifest: Manifest) -> str | None:
+    """A warning about files that are no damage, but that a reader would take for part of the dataset."""
+    ours = {file.file for file in manifest.all_files()}
+    try:
+        ours.update(file.file for shard in manifest.all_shards() for file in loose_files(root, shard))
+    except DamageError:
+        return None
+    return stray_warning(root, manifest, ours)
+
+
+def size_damage(root: str, file: FileInfo) -> str | None:
+    """What is wrong with a file, as far as one can tell without reading it."""
+    try:
+        size = storage.stat(storage.join(root, file.file)).size
+    except FileNotFoundError:
+        return f"{file.file}: the file is missing"
+    return None if size == file.bytes else f"{file.file}: the file has {size} bytes, not {file.bytes}"
+
+
+def _file_damage(root: str, file: FileInfo) -> Iterator[str]:
+    if problem := size_damage(root, file):
+        yield problem
+    elif file_info(root, file.file).crc32c != file.crc32c:
+        yield f"{file.file}: the file fails its checksum"
+
+
+def _count_damage(root: str, manifest: Manifest) -> Iterator[str]:
+    if manifest.written + manifest.filtered + manifest.rejected != manifest.samples:
+        yield f"{MANIFEST}: written, filtered and rejected do not add up to {manifest.samples} samples"
+    for name, split in manifest.splits.items():
+        found = sum(shard.records for shard in split.shards)
+        if found != split.records:
+            yield f"{MANIFEST}: the shards of {name} hold {found} records, not {split.records}"
+    if storage.exists(path := storage.join(root, REJECTS)):
+        with storage.open_read(path) as lines:
+            listed = sum(1 for _ in lines)
+        if listed != manifest.rejected:
+            yield f"{REJECTS}: it lists {listed} rejects, not {manifest.rejected}"

@@ -1,0 +1,35 @@
+"""Notices for a job that can do as its flags say, though that is unlikely to be what was meant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from beam_pipelines.job.job import Job
+from beam_pipelines.job.teacher import teacher_doubts
+from beam_pipelines.stages.plan.splits import is_training
+
+
+def doubts(job: Job, splits: Iterable[str], has_embeddings: bool) -> Iterator[str]:
+    """`splits` and `has_embeddings` describe the output."""
+    yield from teacher_doubts(job)
+    views, is_random = job.options.views.views, any(op.is_random for op in job.recipe.ops)
+    if (views > 1 or is_random) and not any(map(is_training, splits)):
+        yield (
+            "Nothing was augmented: random ops and --views apply only to training splits, and there is none. "
+            "Give one as --input train=PATH."
+        )
+    elif views > 1 and not is_random and job.only_flags:
+        yield f"The {views} views of each image are identical, because --ops has no random op."
+    if has_embeddings and job.only_flags and not job.teacher and (flag := _flag_that_changes_pixels(job)):
+        yield (
+            f"The embeddings are the input's, and so describe the images as they were before {flag}. "
+            "To compute them from the stored images, use --teacher or the embed command."
+        )
+
+
+def _flag_that_changes_pixels(job: Job) -> str | None:
+    if not all(op.only_filters for op in job.recipe.ops):
+        return "--ops" if job.options.images.ops.strip() else "--size"
+    if job.encoding.format in ("jpeg", "webp"):
+        return f"--encoding {job.encoding.format}"
+    return "--channels 1" if job.decoding.channels == 1 else None

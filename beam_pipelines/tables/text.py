@@ -1,0 +1,125 @@
+"""Text files as editors and spreadsheets save them: the encoding, the delimiter, and rows of cells."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
+from beam_pipelines.sources.splits import is_split
+from beam_pipelines.tables.cells import IMAGE_EXTENSION, as_number
+
+Line = tuple[int, list[str]]
+"""A line's number and its cells."""
+
+GUESSED_ENCODING = "cp1252"
+GLANCE = 1000
+"""How many rows decide what a file's columns are."""
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+_NOT_TEXT = "is not text. A label file is an uncompressed text table, JSON or .npy."
+_PADDING = "\0 \t\r\n\xa0\ufeff\u200b\u3000\x1a"
+_NAME_FIRST = re.compile(rf'([^"]+?{IMAGE_EXTENSION})(?:\s+(.*))?')
+_WORD = re.compile(r'"([^"]*)"|(\S+)')
+
+
+def find_encoding(path: str, given: str | None) -> str:
+    """The encoding in which all of the file can be read."""
+    start = storage.read_range(path, 0, 4096)
+    if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        raise UsageError(f"{path} is a workbook or an archive. Save the table as CSV.")
+    known = given or next((name for mark, name in _MARKS if start.startswith(mark)), None)
+    if not known and start.count(0) * 8 > len(start):
+        even, odd = start[::2].count(0), start[1::2].count(0)
+        if min(even, odd) * 10 > max(even, odd):
+            raise UsageError(f"{path} {_NOT_TEXT}")
+        known = "utf-16-le" if odd > even else "utf-16-be"
+    if not known and start.startswith((b"\x89PNG", b"\xff\xd8", b"\x1f\x8b", b"\x80")):
+        raise UsageError(f"{path} {_NOT_TEXT}")
+    for encoding in [known] if known else ["utf-8", GUESSED_ENCODING]:
+        try:
+            with open_text(path, encoding) as file:
+                while file.read(1 << 20):
+                    pass
+        except UnicodeError:
+            continue
+        return encoding
+    raise UsageError(f"{path} is not {known or 'UTF-8'} text. Name its encoding with --label_encoding.")
+
+
+def open_text(path: str, encoding: str) -> io.TextIOWrapper:
+    return io.TextIOWrapper(storage.open_read(path), "utf-8-sig" if encoding == "utf-8" else encoding)
+
+
+def find_delimiter(path: str, encoding: str) -> str:
+    """The one that cuts most lines alike. A space stands for any run of white space."""
+    with open_text(path, encoding) as file:
+        lines = list(itertools.islice((line for line in file if line.strip(_PADDING)), GLANCE))
+    if lines and (declared := re.fullmatch(r'"?sep=(.)"?\n', lines[0])):
+        return declared[1]
+    lines = [line for line in lines if not line.startswith("#")] or lines
+
+    def agreement(delimiter: str) -> int:
+        widths = Counter(
+            len(next(csv.reader([line[:100_000].replace("\0", "")], delimiter=delimiter))) for line in lines
+        )
+        return max((count for width, count in widths.items() if width > 1), default=0)
+
+    best = max("\t;|,", key=agreement)
+    cut = sum(best in line.strip() for line in lines)
+    return best if agreement(best) and cut * 2 >= len(lines) else " "
+
+
+def read_lines(path: str, encoding: str, delimiter: str) -> Iterator[Line]:
+    """The rows that hold anything, without padding or empty cells at their end."""
+    with open_text(path, encoding) as file:
+        lines = (line.replace("\0", "") for line in file)
+        rows = enumerate(map(_words, lines), 1) if delimiter == " " else _delimited(lines, delimiter, path)
+        for number, row in rows:
+            cells = [cell.strip(_PADDING) for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield number, cells
+
+
+def _delimited(lines: Iterable[str], delimiter: str, path: str) -> Iterator[Line]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    start = 1
+    try:
+        for row in reader:
+            # A quote left open swallows the rows after it into one cell.
+            if reader.line_num > start and any(delimiter in cell.partition("\n")[2] for cell in row):
+                swallowed = (
+                    cell.endswith("\n") or re.search(IMAGE_EXTENSION, cell) for cell in row if "\n" in cell
+                )
+                if any(swallowed):
+                    raise csv.Error
+            yield start, row
+            start = reader.line_num + 1
+    except csv.Error:
+        raise UsageError(f"{path}, line {start}: a quotation mark is never closed.") from None
+
+
+def _words(line: str) -> list[str]:
+    """A file name may hold spaces, and so may a class name after it."""
+    line = line.strip(_PADDING)
+    named = _NAME_FIRST.fullmatch(line)
+    words = [quoted or bare for quoted, bare in _WORD.findall((named[2] or "") if named else line)]
+    if not named:
+        return words
+    if len(words) > 1 and not any(is_split(word) or as_number(word) is not None for word in words):
+        words = [" ".join(words)]
+    return [named[1], *words]

@@ -1,0 +1,36 @@
+"""Counts, sizes and lists as messages give them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+_NAMES_SHOWN = 8
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def byte_size(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 999.95:
+            return f"{size:.0f} bytes" if unit == "bytes" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def first_few(names: Sequence[str], shown: int = _NAMES_SHOWN) -> str:
+    return ", ".join(names[:shown]) + (", ..." if len(names) > shown else "")
+
+
+def first_of(items: Sequence[object], shown: int) -> str:
+    """A list for a message, such as "a, b and 7 more"."""
+    rest = len(items) - shown
+    return ", ".join(map(str, items[:shown])) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, naming the known word nearest to `word`; empty if none is near."""
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

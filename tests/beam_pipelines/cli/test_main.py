@@ -1,0 +1,139 @@
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from beam_pipelines import cli
+from beam_pipelines.options import Options
+from beam_pipelines.options.command_line import beam_flag_names
+from beam_pipelines.work.progress import Progress
+from beam_pipelines.work.progress_bar import describe
+from tests.inputs import class_folders
+from tests.outputs import ONE_PROCESS
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    class_folders(tmp_path / "in", {"train/cat": 3, "train/dog": 2, "val/cat": 1})
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "file.txt").write_text("text")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--sise 3", "Did you mean --size?"),
+        ("--direct-num-worker=2", "Did you mean --direct_num_workers?"),
+        ("--over", "There is no flag --over."),
+        ("--size big", "--size 'big': expected a whole number"),
+        ("--size", "--size: expected one argument"),
+        ("--encoding jpg", "Did you mean jpeg?"),
+        ("--quality 101", "quality"),
+        ("--encoding jpeg --channels 4", "alpha"),
+        ("--ops resise(3)", "resize"),
+        ("--shard_size 256", "with its unit"),
+        ("--shard_size 1GB --num_shards 2", "Give only one"),
+        ("--max_rejects some", "a count such as"),
+        ("--layout defualt", "Did you mean default?"),
+        ("--runner=Nonesuch", "Nonesuch"),
+        ("--direct_num_workers=many", "--direct_num_workers"),
+        ("stray", "'stray' follows no flag"),
+        ("--input missing", "missing"),
+        ("--input in", "given twice"),
+        ("--input file.txt", "file.txt"),
+        ("--output file.txt", "cannot be used as a folder"),
+    ],
+)
+def test_a_mistake_gets_a_short_message_and_status_2(here, capsys, arguments, message):
+    assert cli.run(["convert", "--input", "in", "--output", "out", *arguments.split()]) == 2
+    errors = capsys.readouterr().err
+    assert message in errors
+    assert len(errors.splitlines()) <= 2
+    assert not (here / "out").exists()
+
+
+def test_an_input_without_images_is_unusable(here, capsys):
+    assert cli.run(["convert", "--input", "empty", "--output", "out", *ONE_PROCESS]) == 2
+    assert "empty" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("arguments", ["convert --help", "convert --sise 3", "convert --size x", "info ."])
+def test_help_mistakes_and_info_do_not_wait_for_heavy_imports(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "beam_pipelines", *arguments.split()]
+    imported = set(
+        re.findall(r"\| +(\w+)$", subprocess.run(command, capture_output=True, text=True).stderr, re.M)
+    )
+    assert "beam_pipelines" in imported
+    assert not imported & {"apache_beam", "numpy", "tensorflow"}
+
+
+def test_we_know_each_of_beams_flags_and_reuse_none():
+    from apache_beam.options.pipeline_options import PipelineOptions, _BeamArgumentParser
+
+    parser = _BeamArgumentParser(conflict_handler="resolve")
+    for group in PipelineOptions.__subclasses__():
+        if group.__module__ == PipelineOptions.__module__:
+            group._add_argparse_args(parser)
+    beams = {name for name in parser._option_string_actions if name.startswith("--")} - {"--help"}
+    assert {name.replace("-", "_") for name in beams} <= {
+        name.replace("-", "_") for name in beam_flag_names()
+    }
+    assert not beams & {f"--{name}" for name, _, _ in Options().flags()}
+
+
+def test_ops_spells_a_recipe_out_beside_another_transforms_module(here):
+    (here / "transforms.py").write_text("raise SystemExit('the wrong module')")
+    command = [sys.executable, "-m", "beam_pipelines", "ops", "lsun(64)"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "center_crop|resize(64)\n", "")
+
+
+def test_a_job_prints_only_progress_and_a_summary_even_beside_another_transforms_module(here):
+    (here / "transforms.py").write_text("raise SystemExit('the wrong module')")
+    command = [
+        sys.executable,
+        "-m",
+        "beam_pipelines.convert",
+        "--runner=DirectRunner",
+        "--input=in",
+        "--output=out",
+    ]
+    result = subprocess.run([*command, "--size=8", "--direct_num_workers=2"], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "")
+    progress = re.compile(r"(Scanning|Planning|Converting|Assembling)\b")
+    wrote, *summary = [line for line in result.stderr.splitlines() if not progress.match(line)]
+    assert wrote.startswith(f"Wrote {here / 'out'} in ")
+    assert [re.sub(r", [\d.]+ (kB|bytes)", "", line) for line in summary] == [
+        "6 samples: 6 written, 0 filtered, 0 rejected",
+        "train: 5 records in 1 shard",
+        "val: 1 record in 1 shard",
+        "2 classes: cat, dog",
+    ]
+
+
+def test_plan_only_prints_the_plan_and_writes_nothing(here, capsys):
+    assert cli.run(["convert", "--input=in", "--output=out", "--plan-only", *ONE_PROCESS]) == 0
+    printed = capsys.readouterr().out
+    assert all(part in printed for part in ("train: 5 records", "val: 1 record", "2 classes: cat, dog"))
+    assert not (here / "out").exists()
+
+
+def test_info_describes_a_dataset(here, capsys):
+    cli.run(["convert", "--input=in", "--output=out", "--size=8", *ONE_PROCESS])
+    assert cli.run(["info", "out"]) == 0
+    printed = capsys.readouterr().out
+    assert all(part in printed for part in ("train: 5 records", "cat, dog", "center_crop|resize(8)"))
+    cli.run(["info", "out", "--json"])
+    assert json.loads(capsys.readouterr().out) == json.loads((here / "out/manifest.json").read_text())
+    assert cli.run(["info", "in"]) == 2
+
+
+def test_the_rate_and_time_left_leave_out_what_an_earlier_attempt_did():
+    progress = Progress("Converting", "images", total=10_000, resumed=1000, done=3000)
+    assert describe(progress, 20, None) == "Converting: 3,000 of 10,000 images, 100/s, 01:10 left"
+    bar = describe(progress, 20, 79)
+    assert (len(bar), bar[:16]) == (79, "Converting  30%|")

@@ -1,0 +1,244 @@
+"""Which samples come when."""
+
+import itertools
+import shutil
+import subprocess
+import sys
+from collections import Counter
+
+import fsspec
+import numpy as np
+import pytest
+
+from beam_pipelines import DamageError, UsageError, open_dataset
+from beam_pipelines.reading.loaders.loader import Loader
+from beam_pipelines.reading.loaders.settings import LoaderSettings
+from beam_pipelines.reading.loaders.steps import batch_sizes
+from tests.beam_pipelines.reading.loaders.data import pictures, write_dataset
+
+
+def keys_of(batches):
+    return [key for batch in batches for key in batch]
+
+
+def stored_keys(dataset):
+    return [record.key for record in dataset]
+
+
+def scheduled(dataset, epoch=0, workers=1, **settings):
+    """The keys of each batch of one rank, without a framework."""
+    schedule = Loader(dataset, LoaderSettings(**settings)).schedule
+    steps = sorted(
+        (step, [record.key for record in records])
+        for worker in range(workers)
+        for step, records in schedule.read(epoch, worker, workers)
+    )
+    assert [step for step, _ in steps] == list(range(len(schedule.sizes)))
+    return [keys for _, keys in steps]
+
+
+@pytest.fixture
+def remote(folder):
+    """The same dataset where TensorFlow cannot open it."""
+    memory = fsspec.filesystem("memory")
+    memory.put(str(folder), "/loaders/out", recursive=True)
+    yield open_dataset("memory://loaders/out")
+    memory.rm("/loaders", recursive=True)
+
+
+@pytest.fixture
+def unseekable(folder):
+    dataset = open_dataset(folder)
+    for reader in dataset._shards.readers:
+        reader.seekable = False
+    return dataset
+
+
+@pytest.mark.parametrize(
+    ("count", "remainder", "expected"),
+    [
+        (29, "keep", [[4, 4, 2], [4, 4, 2], [4, 4, 1]]),
+        (25, "keep", [[4, 4, 1], [4, 2, 2], [4, 2, 2]]),
+        (29, "drop", [[4, 4]] * 3),
+        (29, "repeat", [[4, 4, 4]] * 3),
+        (1, "repeat", [[4]] * 3),
+    ],
+)
+def test_the_remainder(count, remainder, expected):
+    settings = LoaderSettings(batch_size=4, world_size=3, remainder=remainder)
+    assert batch_sizes(count, settings).tolist() == expected
+
+
+def test_no_sample_is_lost_and_no_batch_is_empty_or_too_large():
+    for count, size, ranks in itertools.product(range(1, 60), range(1, 6), range(1, 6)):
+        settings = LoaderSettings(batch_size=size, world_size=ranks)
+        if count < ranks or (size == 1 and count % ranks):
+            with pytest.raises(UsageError, match="remainder='repeat'"):
+                batch_sizes(count, settings)
+        else:
+            sizes = batch_sizes(count, settings)
+            assert sizes.sum() == count and sizes.min() >= 1 and sizes.max() <= size
+
+
+@pytest.mark.parametrize("place", ["dataset", "remote", "unseekable"])
+@pytest.mark.parametrize("order", [{"shuffle_buffer": 8}, {"shuffle_buffer": None}, {"shuffle": False}])
+def test_ranks_and_workers_share_every_sample_once(request, place, order):
+    dataset = request.getfixturevalue(place)
+    for ranks, workers in ((1, 1), (4, 2), (2, 9)):
+        shares = [
+            scheduled(dataset, 1, workers, batch_size=4, rank=rank, world_size=ranks, **order)
+            for rank in range(ranks)
+        ]
+        keys = keys_of(itertools.chain(*shares))
+        assert sorted(keys) == sorted(stored_keys(dataset))
+        assert (keys == stored_keys(dataset)) == ("shuffle" in order)
+        assert len(set(map(len, shares))) == 1
+
+
+def test_a_shard_that_cannot_seek_is_read_once_an_epoch(unseekable, monkeypatch):
+    reader, opened = type(unseekable._shards.readers[0]), []
+    read = reader.read
+    monkeypatch.setattr(reader, "read", lambda *details: opened.append(details) or read(*details))
+    scheduled(unseekable, batch_size=2, shuffle_buffer=4)
+    assert len(opened) <= 4  # The epoch starts, and so ends, inside one of the three.
+
+
+@pytest.mark.parametrize(("shards", "header"), [(1, "first"), (4, "separate")])
+def test_each_loader_gives_ranks_equal_steps_and_every_sample_once(framework, tmp_path, shards, header):
+    dataset = open_dataset(write_dataset(tmp_path, pictures({"a": 25}), num_shards=shards, header=header))
+    settings = {"fields": "key", "batch_size": 4, "world_size": 3}
+    shares = [framework.batches(dataset, rank=rank, **settings) for rank in range(3)]
+    assert [list(map(len, share)) for share in shares] == [[4, 4, 1], [4, 2, 2], [4, 2, 2]]
+    assert sorted(keys_of(itertools.chain(*shares))) == sorted(stored_keys(dataset))
+
+
+@pytest.mark.parametrize("place", ["dataset", "remote"])
+def test_each_pass_is_a_new_order_that_seed_and_epoch_repeat(framework, request, place):
+    dataset = request.getfixturevalue(place)
+    loader = framework.loader(dataset, fields="key", batch_size=8, seed=3)
+    first, second = keys_of(framework.epoch(loader)), keys_of(framework.epoch(loader))
+    assert first != second and sorted(first) == sorted(second) == sorted(stored_keys(dataset))
+    assert keys_of(framework.batches(dataset, fields="key", batch_size=8, seed=3, epoch=1)) == second
+    assert keys_of(framework.batches(dataset, fields="key", batch_size=8, seed=4)) != first
+
+
+def test_dropping_and_repeating_fill_every_batch(framework, dataset):
+    loader = framework.loader(dataset, fields="key", batch_size=8, remainder="drop")
+    epochs = [set(keys_of(framework.epoch(loader))) for _ in range(3)]
+    assert list(map(len, epochs)) == [48] * 3 and len(set.union(*epochs)) == 50
+    repeated = Counter(keys_of(framework.batches(dataset, fields="key", batch_size=8, remainder="repeat")))
+    assert Counter(repeated.values()) == {1: 44, 2: 6}
+
+
+def test_records_stored_class_by_class_are_mixed_whatever_the_buffer(framework, tmp_path):
+    dataset = open_dataset(write_dataset(tmp_path, pictures({"a": 40, "b": 40}), order="source"))
+    batches = framework.batches(dataset, fields="label", batch_size=20, shuffle_buffer=1)
+    assert all(set(labels) == {0, 1} for labels in batches)
+
+
+def test_tensorflow_reads_local_shards_itself(tf, dataset, monkeypatch):
+    expected = stored_keys(dataset)
+    batches = dataset.tf_dataset(fields="key", batch_size=25, shuffle=False)
+    monkeypatch.setattr(type(dataset._shards.readers[0]), "record", None)
+    assert [key.decode() for key in keys_of(batches.as_numpy_iterator())] == expected
+    assert batches.element_spec.shape == [25]
+
+
+def test_tensorflows_global_seed_does_not_change_the_order(tf, dataset):
+    expected = keys_of(dataset.tf_dataset(fields="key").as_numpy_iterator())
+    tf.random.set_seed(5)
+    try:
+        assert keys_of(dataset.tf_dataset(fields="key").as_numpy_iterator()) == expected
+    finally:
+        tf.random.set_seed(None)
+
+
+def test_a_stream_raises_damage(folder, tmp_path):
+    dataset = open_dataset(shutil.copytree(folder, tmp_path / "copy"))
+    with open(dataset.files[1], "r+b") as shard:
+        shard.truncate(100)
+    with pytest.raises(DamageError, match="train-00001"):
+        dataset.statistics(None)
+
+
+@pytest.mark.frameworks
+def test_torch_workers_advance_the_epoch_together_without_tensorflow_or_beam(folder):
+    program = """if True:
+        import sys
+        from torch.utils.data import DataLoader
+        from beam_pipelines import open_dataset
+
+        def batches():
+            return open_dataset(sys.argv[1]).torch_dataset(fields="key", batch_size=8)
+
+        alone, shared = batches(), batches()
+        expected = [list(alone) for _ in range(6)]
+        fresh = DataLoader(shared, batch_size=None, num_workers=4)
+        lasting = DataLoader(shared, batch_size=None, num_workers=2, persistent_workers=True)
+        assert len(fresh) == 7
+        assert [list(loader) for loader in (fresh, fresh, lasting, shared)] == expected[:4]
+        next(iter(lasting))
+        assert list(lasting) == expected[5]
+        shared.set_epoch(1)
+        assert list(lasting) == expected[1] != expected[0]
+        print({"apache_beam", "transforms", "tensorflow"} & set(sys.modules))
+    """
+    assert subprocess.check_output([sys.executable, "-c", program, folder], text=True) == "set()\n"
+
+
+def test_folds_by_key_are_stratified_and_keep_views_together(tmp_path):
+    images = pictures({"a": 9, "b": 6})
+    dataset = open_dataset(write_dataset(tmp_path, images, views=3, ops="flip"))
+    held = []
+    for fold in range(3):
+        training = Counter(keys_of(scheduled(dataset, fold=fold, folds=3, seed=1)))
+        held.append(Counter(keys_of(scheduled(dataset, fold=fold, folds=3, held_out=True, seed=2))))
+        assert not training.keys() & held[-1].keys() and training + held[-1] == dict.fromkeys(images, 3)
+        assert Counter(key[0] for key in held[-1]) == {"a": 3, "b": 2}
+    assert sum(held, Counter()) == dict.fromkeys(images, 3)
+
+
+def test_stored_folds_are_chosen_by_number(framework, tmp_path):
+    folder = write_dataset(tmp_path, pictures({"a": 9, "b": 6}), folds=3)
+    folds = [stored_keys(open_dataset(folder, f"fold{number}")) for number in range(3)]
+    dataset, settings = open_dataset(folder), {"fields": "key", "fold": 1, "shuffle": False}
+    assert keys_of(framework.batches(dataset, **settings)) == folds[0] + folds[2]
+    assert keys_of(framework.batches(dataset, held_out=True, **settings)) == folds[1]
+    trained_on = np.stack([record.pixels() for record in dataset if record.key not in folds[1]])
+    np.testing.assert_allclose(dataset.statistics(fold=1).mean, trained_on.mean(axis=(0, 1, 2)))
+    with pytest.raises(UsageError, match=r"folds \[0, 1, 2\]"):
+        framework.loader(dataset, fold=3)
+    with pytest.raises(UsageError, match="without a split"):
+        framework.loader(open_dataset(folder, "fold0"), fold=0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"batchsize": 4}, "Did you mean batch_size"),
+        ({"batch_size": 0}, "batch_size is a whole number"),
+        ({"rank": 2, "world_size": 2}, "world_size above"),
+        ({"batch_size": 64, "remainder": "drop"}, "do not fill one step"),
+        ({"fields": ("image", "embedding")}, "--teacher"),
+        ({"fields": "same"}, "ContrastivePairs"),
+        ({"fields": "labels"}, "fields takes"),
+        ({"normalize": "imagenet"}, "normalize takes"),
+        ({"normalize": ((1, 2), 3)}, "one number or 3"),
+        ({"fold": 5, "folds": 5}, "needs folds"),
+        ({"held_out": True}, "need fold"),
+        ({"sampler": "pk"}, "PKBatches"),
+    ],
+)
+def test_mistakes_are_refused_before_any_batch(dataset, settings, message):
+    with pytest.raises(UsageError, match=message):
+        Loader(dataset, LoaderSettings.from_keywords(settings))
+
+
+@pytest.mark.parametrize(
+    "flags", [{"compression": "gzip"}, {"layout": "kaggle"}, {"layout": "imagenet"}], ids=str
+)
+def test_other_layouts_and_gzip_are_shared_out_too(tmp_path, flags):
+    images = {name.replace("png", "jpg"): pixels for name, pixels in pictures({"a": 9, "b": 8}).items()}
+    dataset = open_dataset(write_dataset(tmp_path, images, num_shards=2, **flags))
+    shares = [scheduled(dataset, 0, 2, batch_size=3, rank=rank, world_size=2) for rank in range(2)]
+    assert sorted(keys_of(itertools.chain(*shares))) == sorted(stored_keys(dataset))
