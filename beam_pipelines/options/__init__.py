@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.options.flags import Flag
+from beam_pipelines.options.flags import Flag, unknown_flag
 from beam_pipelines.options.images import ImageOptions
 from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.options.run import RunOptions
@@ -41,9 +41,10 @@ class Options:
     @classmethod
     def from_flags(cls, **flags: Any) -> Options:
         """Options from flags by name, given as text or as Python values. None stands for the default."""
-        known = [name for name, _, _ in cls().flags()]
-        for name in flags.keys() - set(known):
-            raise UsageError(f"There is no flag {name}.{suggestion(name, known)}")
+        known = [f"--{name}" for name, _, _ in cls().flags()]
+        for name in flags:
+            if f"--{name}" not in known:
+                raise unknown_flag(f"--{name}", known)
         return cls(**{name: _build(group, flags) for name, group in cls.groups().items()})
 
     def flags(self) -> Iterator[tuple[str, Flag, Any]]:
@@ -60,6 +61,8 @@ def _build(group: type, flags: dict[str, Any]) -> Any:
         if given is None:
             continue
         if setting.default is False:
+            if isinstance(given, str):  # bool("false") is True.
+                raise UsageError(f"--{name} {given!r:.200}: expected True or False, not text.")
             values[name] = bool(given)
         elif flag.repeat:
             repeats = given if isinstance(given, list | tuple) else [given]
@@ -72,7 +75,7 @@ def _build(group: type, flags: dict[str, Any]) -> Any:
 def _parse(name: str, flag: Flag, given: Any) -> Any:
     try:
         value = flag.parse(given)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise UsageError(f"--{name} {given!r:.200}: {error}.") from None
     if flag.choices is not None and value not in flag.choices:
         choices = [str(choice) for choice in flag.choices]

@@ -6,12 +6,13 @@ import argparse
 import dataclasses
 import importlib.util
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.wording import suggestion
+from beam_pipelines.options.flags import help_of, metavar_of, unknown_flag
 
 # Beam passes these on to Flink's job server without declaring them.
 _JAVA_RUNNER_FLAGS = {"--number_of_execution_retries", "--execution_retry_delay"}
@@ -22,16 +23,17 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, command: str, description: str | None, **details: Any) -> None:
         super().__init__(f"beam-pipelines {command}", description=description, allow_abbrev=False, **details)
+        self.register("action", None, _StoreLast)
         self._flag_names: list[str] = []
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See {self.prog} --help.")
 
-    def add_flags(self, groups: Iterable[type]) -> None:
+    def add_flags(self, groups: Iterable[type], common: Sequence[str] = ()) -> None:
         """Adds the fields of option dataclasses. `flags` picks their values out of what was parsed."""
-        for group in groups:
-            section = self.add_argument_group(group.__doc__)
-            for setting in dataclasses.fields(group):
+        for title, settings in sections(groups, common).items():
+            section = self.add_argument_group(title)
+            for setting in settings:
                 section.add_argument(f"--{setting.name}", default=None, **_argument(setting))
                 self._flag_names.append(setting.name)
 
@@ -56,9 +58,30 @@ class Parser(argparse.ArgumentParser):
                     self.error(f"{argument!r} follows no flag; quote globs and values with spaces")
             elif name not in beam_flags:
                 known = [*self._option_string_actions, *beam_flags - {"--num_workers"}]  # Dataflow's alone.
-                raise UsageError(f"There is no flag {name}.{suggestion(name, known)}")
+                raise unknown_flag(name, known)
             takes_value = argument.startswith("-") and not equals
         return parsed, rest
+
+
+class _StoreLast(argparse.Action):
+    """Scripts override a flag by giving it again, so the last wins. But the user may have wanted both."""
+
+    given = False
+
+    def __call__(self, parser: Any, parsed: argparse.Namespace, value: Any, name: str | None = None) -> None:
+        earlier = getattr(parsed, self.dest)
+        if self.given and earlier != value:
+            print(f"Note: {name} takes one value, so {value!r} replaces {earlier!r}.", file=sys.stderr)
+        self.given = True
+        setattr(parsed, self.dest, value)
+
+
+def sections(groups: Iterable[type], common: Sequence[str] = ()) -> dict[str, list[dataclasses.Field[Any]]]:
+    """The flags under each title of the help: the `common` ones, then the rest of each group."""
+    by_title = {str(group.__doc__): dataclasses.fields(group) for group in groups}
+    by_name = {setting.name: setting for settings in by_title.values() for setting in settings}
+    rest = {title: [each for each in flags if each.name not in common] for title, flags in by_title.items()}
+    return {"Common flags": [by_name[name] for name in common], **rest}
 
 
 def beam_flag_names() -> set[str]:
@@ -77,11 +100,7 @@ def _with_underscores(argument: str) -> str:
 
 
 def _argument(setting: dataclasses.Field[Any]) -> dict[str, Any]:
-    flag, default = setting.metadata["flag"], setting.default
-    text = flag.help.replace("%", "%%")
-    if default is False:
+    text, metavar = help_of(setting).replace("%", "%%"), metavar_of(setting)
+    if metavar is None:
         return {"action": "store_true", "help": text}
-    if isinstance(default, str | int | float) and default != "":
-        text = f"{text.removesuffix('.')} (default: {default})."
-    metavar = flag.metavar or ("|".join(map(str, flag.choices)) if flag.choices else "NAME")
-    return {"action": "append" if flag.repeat else "store", "help": text, "metavar": metavar}
+    return {"action": "append" if setting.metadata["flag"].repeat else None, "help": text, "metavar": metavar}

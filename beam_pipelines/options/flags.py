@@ -3,8 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import difflib
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
+
+from beam_pipelines.errors import UsageError
+
+# What other tools call our flags. Likeness of spelling would find the wrong one, or none.
+_OTHER_NAMES = {
+    "--direct_num_workers": ("--workers", "--jobs", "--processes", "--num_proc", "--threads", "--cpus", "-j"),
+    "--input": ("--source", "--src", "--input_dir", "--data_dir", "-i"),
+    "--output": ("--dest", "--out", "--output_dir", "-o"),
+    "--size": ("--image_size", "--img_size"),
+    "--num_shards": ("--shards",),
+    "--label_file": ("--labels",),
+    "--overwrite": ("--force",),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,13 +43,15 @@ def flag(default: Any, help: str, **details: Any) -> Any:
     return dataclasses.field(default=default, metadata={"flag": Flag(help, **details)})
 
 
-def whole_number(least: int) -> Callable[[Any], int]:
-    """A parser of integers from `least` up."""
+def whole_number(least: int, most: int | None = None) -> Callable[[Any], int]:
+    """A parser of integers from `least` to `most`, or with no upper end."""
 
     def parse(value: Any) -> int:
         text = str(value).strip()
         if not text.removeprefix("-").isdecimal() or int(text) < least:
             raise ValueError(f"expected a whole number, {least} or more")
+        if most is not None and int(text) > most:
+            raise ValueError(f"expected a whole number from {least:,} to {most:,}")
         return int(text)
 
     return parse
@@ -46,3 +62,27 @@ def listed(value: Any) -> list[str]:
     return [
         str(item).strip() for item in (value if isinstance(value, list | tuple) else str(value).split(","))
     ]
+
+
+def unknown_flag(name: str, known: Collection[str]) -> UsageError:
+    """Suggests one of `known` only for a slip of the fingers, or another tool's name for it."""
+    meant = [ours for ours, others in _OTHER_NAMES.items() if name in others]
+    meant = meant or difflib.get_close_matches(name, known, n=1, cutoff=0.82)
+    hint = f" Did you mean {meant[0]}?" if meant and meant[0] in known else ""
+    return UsageError(f"There is no flag {name}.{hint}")
+
+
+def help_of(setting: dataclasses.Field[Any]) -> str:
+    """The flag's explanation, with its default where that is a plain value."""
+    text, default = setting.metadata["flag"].help, setting.default
+    if isinstance(default, str | int | float) and default is not False and default != "":
+        return f"{text.removesuffix('.')} (default: {default})."
+    return str(text)
+
+
+def metavar_of(setting: dataclasses.Field[Any]) -> str | None:
+    """What stands for the flag's value in help. A switch has none."""
+    details: Flag = setting.metadata["flag"]
+    if setting.default is False:
+        return None
+    return details.metavar or ("|".join(map(str, details.choices)) if details.choices else "NAME")

@@ -55,7 +55,7 @@ class SelectionOptions:
     folds: int | None = flag(
         None,
         "Divide the training samples into the splits fold0, fold1 and so on.",
-        parse=whole_number(2),
+        parse=whole_number(2, 1000),
         metavar="K",
     )
     split_by: str = flag(
@@ -86,7 +86,3 @@ class SelectionOptions:
     def __post_init__(self) -> None:
         if self.split_by == "class" and not (self.split or self.folds):
             raise UsageError("--split_by class has nothing to do without --split or --folds.")
-        if self.folds and self.folds > 1000:
-            raise UsageError(
-                f"--folds {self.folds}: each fold is a split with files of its own. Give up to 1000."
-            )

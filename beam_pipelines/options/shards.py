@@ -15,6 +15,8 @@ BATCH_ORDERS = {
 }
 """The orders that store batches, and the flags that size them."""
 
+_batch_count = whole_number(1, 100_000_000)
+
 
 def _parse_bytes(value: Any) -> int:
     found = re.fullmatch(r"(\d*\.?\d+) ?(?:([kmgt])(i?))?b?", str(value).strip().lower())
@@ -45,9 +47,14 @@ class ShardOptions:
     compression: str = flag(
         "none", "gzip saves space for raw images, and costs random access.", choices=("none", "gzip")
     )
-    num_shards: int | None = flag(None, "Shards in each split.", parse=whole_number(1), metavar="N")
+    num_shards: int | None = flag(
+        None, "Shards in each split, instead of --shard_size.", parse=whole_number(1), metavar="N"
+    )
     shard_size: int | None = flag(
-        None, "The size to aim for instead (default: 256MB).", parse=_parse_bytes, metavar="SIZE"
+        None,
+        "The size of shard to aim for, such as 1GiB (default: 256MB).",
+        parse=_parse_bytes,
+        metavar="SIZE",
     )
     order: str | None = flag(
         None,
@@ -55,16 +62,20 @@ class ShardOptions:
         "partial_fc store the training split as ready batches.",
         choices=("shuffle", "source", *BATCH_ORDERS),
     )
-    classes_per_batch: int | None = flag(None, "For --order pk: P.", parse=whole_number(1), metavar="P")
-    images_per_class: int | None = flag(None, "For --order pk: K.", parse=whole_number(1), metavar="K")
+    classes_per_batch: int | None = flag(
+        None, "For --order pk: classes in a batch.", parse=_batch_count, metavar="P"
+    )
+    images_per_class: int | None = flag(
+        None, "For --order pk: samples of each class in a batch.", parse=_batch_count, metavar="K"
+    )
     class_ranges: int | None = flag(
         None,
         "For --order partial_fc: how many ranges the class ids are cut into.",
-        parse=whole_number(1),
+        parse=_batch_count,
         metavar="S",
     )
     images_per_batch: int | None = flag(
-        None, "For --order partial_fc: the size of a batch.", parse=whole_number(1), metavar="N"
+        None, "For --order partial_fc: the size of a batch.", parse=_batch_count, metavar="N"
     )
 
     def __post_init__(self) -> None:

@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from beam_pipelines import cli
+from beam_pipelines.errors import UsageError
 from beam_pipelines.options import Options
-from beam_pipelines.options.command_line import beam_flag_names
+from beam_pipelines.options.command_line import Parser, beam_flag_names
 from beam_pipelines.work.progress import Progress
 from beam_pipelines.work.progress_bar import describe
 from tests.inputs import class_folders
@@ -28,6 +29,11 @@ def here(tmp_path, monkeypatch):
     [
         ("--sise 3", "Did you mean --size?"),
         ("--direct-num-worker=2", "Did you mean --direct_num_workers?"),
+        ("--workers 2", "Did you mean --direct_num_workers?"),
+        ("--image_size 8", "Did you mean --size?"),
+        ("--folds 1001", "from 2 to 1,000"),
+        ("--order pk --classes_per_batch 1000000000000 --images_per_class 2", "from 1 to 100,000,000"),
+        (f"--shard_size {'9' * 400}GB", "--shard_size"),
         ("--over", "There is no flag --over."),
         ("--size big", "--size 'big': expected a whole number"),
         ("--size", "--size: expected one argument"),
@@ -54,6 +60,42 @@ def test_a_mistake_gets_a_short_message_and_status_2(here, capsys, arguments, me
     assert message in errors
     assert len(errors.splitlines()) <= 2
     assert not (here / "out").exists()
+
+
+@pytest.mark.parametrize("name", ["--over", "--format", "--batch_size", "--verbose", "--shuffle", "--gpu"])
+def test_a_flag_that_is_no_slip_gets_no_suggestion(name, capsys):
+    assert cli.run(["convert", name]) == 2
+    assert capsys.readouterr().err == f"error: There is no flag {name}.\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"workers": 2}, r"no flag --workers\.$"),
+        ({"sise": 2}, "Did you mean --size"),
+        ({"overwrite": "false"}, "expected True or False"),
+    ],
+)
+def test_a_mistaken_keyword_is_refused(flags, message):
+    with pytest.raises(UsageError, match=message):
+        Options.from_flags(**flags)
+
+
+def test_of_a_flag_given_twice_the_last_counts_with_a_notice_if_they_differ(capsys):
+    parser = Parser("convert", None)
+    parser.add_flags(Options.groups().values())
+    parsed = parser.parse(["--teacher=a", "--size=8", "--input=x", "--teacher=b", "--size=8", "--input=y"])
+    assert (parsed.teacher, parsed.size, parsed.input) == ("b", "8", ["x", "y"])
+    assert capsys.readouterr().err == "Note: --teacher takes one value, so 'b' replaces 'a'.\n"
+
+
+def test_help_has_examples_then_formats_then_common_flags_and_each_flag_once(capsys):
+    with pytest.raises(SystemExit):
+        cli.run(["convert", "--help"])
+    text = capsys.readouterr().out
+    places = [text.index(part) for part in ("Examples:", "recordio", "\n  --size N", "\n  --max_rejects")]
+    assert places == sorted(places)
+    assert sorted(re.findall(r"^  --(\w+)", text, re.M)) == sorted(name for name, _, _ in Options().flags())
 
 
 def test_an_input_without_images_is_unusable(here, capsys):
