@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import os
 from collections.abc import Sequence
 
 from beam_pipelines import storage
@@ -14,7 +13,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import read_manifest
 from beam_pipelines.options import Options
 from beam_pipelines.options.command_line import Parser
-from beam_pipelines.options.run import RunOptions
+from beam_pipelines.options.run import GivenInput, RunOptions
 from beam_pipelines.options.teacher import TeacherOptions
 from beam_pipelines.own_transforms import import_own_transforms
 
@@ -36,9 +35,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _options(input: str, flags: dict[str, object]) -> Options:
-    from beam_pipelines.job.kept import KeptRecords
     from beam_pipelines.layouts import find_layout
-    from beam_pipelines.sources.tfrecords.dataset import DatasetSource
 
     root = storage.absolute(input)
     manifest = read_manifest(root)
@@ -48,10 +45,7 @@ def _options(input: str, flags: dict[str, object]) -> Options:
             "Give it to convert, with --teacher, for the default layout."
         )
     same = {name: getattr(manifest, name) for name in ("layout", "header", "compression")}
-    options = Options.from_flags(input=KeptRecords(DatasetSource(root, manifest)), **same, **flags)
-    if os.path.realpath(root) == os.path.realpath(options.run.output):
-        raise UsageError(f"{root} is the input, and is never written to. Choose another --output.")
-    return options
+    return Options.from_flags(input=GivenInput(root, is_original=True), order="source", **same, **flags)
 
 
 def _only(group: type, names: Sequence[str]) -> type:

@@ -120,6 +120,12 @@ class Manifest:
     teacher: TeacherInfo | None = None
     compression: str = "none"
     order: str = "shuffle"
+    batch_size: int | None = None
+    """The records in each stored batch of a training split, with the orders `pk` and `partial_fc`."""
+    channels: int | None = None
+    """Of every image, if the job fixed them."""
+    paired: bool | None = None
+    """Whether records 2i and 2i + 1 are a verification pair. None in datasets from before this field."""
 
     def all_shards(self) -> Iterator[ShardInfo]:
         return (shard for split in self.splits.values() for shard in split.shards)
@@ -164,11 +170,14 @@ def read_manifest(folder: str) -> Manifest:
         content = json.loads(storage.read(path))
         version = content["format_version"]
         if version == FORMAT_VERSION:
+            # Early datasets have their channels only among the job's flags.
+            asked = content["job"]["flags"].get("--channels")
+            content.setdefault("channels", asked and int(asked))
             return from_json(Manifest, content)
     except (FileNotFoundError, NotADirectoryError):
         raise UsageError(
             f"{folder} has no {MANIFEST}: it is not a dataset's folder, or its job has not finished."
         ) from None
-    except (KeyError, RecursionError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise UsageError(f"{path} is damaged, or was not written by beam-pipelines ({error}).") from None
     raise UsageError(f"{path} has format version {version}. Upgrade beam-pipelines to read it.")

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.manifest import Manifest
+from beam_pipelines.format.manifest import Manifest, TeacherInfo
 from beam_pipelines.job.inputs import Input
 from beam_pipelines.options import Options
 from beam_pipelines.options.images import ImageOptions
+from beam_pipelines.options.shards import BATCH_ORDERS
 from beam_pipelines.sources.tfrecords.dataset import DatasetSource
 
 
 def keeps_images(inputs: Sequence[Input], options: Options) -> bool:
     """Whether stored images can be copied: no flag asks for a change, and one reader reads them all."""
+    if options.run.input[0].is_original:
+        return True
     datasets = _datasets(inputs)
     images = dataclasses.replace(options.images, check=ImageOptions.check)
     layouts = {options.shards.layout, *(dataset.manifest.layout for dataset in datasets)}
@@ -30,19 +34,55 @@ def refuse_views_of_views(inputs: Sequence[Input], options: Options) -> None:
             raise UsageError(f"{dataset.root} has views already. Leave out --views, or convert its source.")
 
 
-def with_inherited(manifest: Manifest, inputs: Sequence[Input]) -> Manifest:
+def refuse_mixed_teachers(inputs: Sequence[Input]) -> None:
+    """Distances between the embeddings of two teachers mean nothing."""
+    taught = [
+        (dataset.root, teacher) for dataset in _datasets(inputs) if (teacher := dataset.manifest.teacher)
+    ]
+    for other in taught[1:]:
+        if _space(other[1]) != _space(taught[0][1]):
+            both = "".join(
+                f"\n  {root}: {teacher.name} ({teacher.sha256[:12]}), {teacher.settings}"
+                for root, teacher in (taught[0], other)
+            )
+            raise UsageError(
+                f"The inputs have embeddings from different teachers or settings:{both}\n"
+                "Give --teacher to compute all of them anew, or convert the inputs apart."
+            )
+
+
+def inherited_views(inputs: Sequence[Input]) -> list[int]:
+    """How many views of each training image each input has."""
+    return [found.source.manifest.views if isinstance(found.source, DatasetSource) else 1 for found in inputs]
+
+
+def with_inherited(manifest: Manifest, inputs: Sequence[Input], original: Manifest | None) -> Manifest:
     """The manifest, with what the inputs agree on and this job has not made anew."""
     earlier = [dataset.manifest for dataset in _datasets(inputs)]
-    views = max(each.views for each in (manifest, *earlier))
-    if len(earlier) < len(inputs):
-        return dataclasses.replace(manifest, views=views)
-    recipes, teachers = {each.recipe for each in earlier}, {each.teacher for each in earlier}
-    return dataclasses.replace(
-        manifest,
-        views=views,
-        recipe=manifest.recipe or (recipes.pop() if len(recipes) == 1 else ""),
-        teacher=teachers.pop() if manifest.embedding and len(teachers) == 1 else None,
-    )
+    inherited: dict[str, Any] = {"views": max(manifest.views, *inherited_views(inputs))}
+    if len(earlier) == len(inputs):
+        if not manifest.recipe and len({each.recipe for each in earlier}) == 1:
+            inherited["recipe"] = earlier[0].recipe
+        if manifest.embedding and not manifest.teacher and len({_space(e.teacher) for e in earlier}) == 1:
+            inherited["teacher"] = earlier[0].teacher
+    if original:
+        inherited |= {
+            name: getattr(original, name) for name in ("seed", "num_classes", "classes", "channels")
+        }
+    return dataclasses.replace(manifest, **inherited)
+
+
+def _space(teacher: TeacherInfo | None) -> tuple[str, ...] | None:
+    """Equal where embeddings are comparable. A model may be renamed, but one file may hold many functions."""
+    return (teacher.sha256, teacher.name.partition(":")[2], teacher.settings) if teacher else None
+
+
+def stored_batch_size(manifest: Manifest) -> int | None:
+    """None without batches, or if it is unknown. The first release recorded only the flags."""
+    if manifest.batch_size or manifest.order not in BATCH_ORDERS:
+        return manifest.batch_size
+    first, second = (int(manifest.job.flags.get(f"--{name}", 0)) for name in BATCH_ORDERS[manifest.order])
+    return (first * second if manifest.order == "pk" else second) or None
 
 
 def _datasets(inputs: Sequence[Input]) -> list[DatasetSource]:

@@ -6,16 +6,13 @@ import contextlib
 import importlib.metadata
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from beam_pipelines import storage
 from beam_pipelines.format.digests import describe_code, digest
 from beam_pipelines.format.manifest import Identity
+from beam_pipelines.job.inputs import Input
+from beam_pipelines.job.teacher import FoundTeacher
 from beam_pipelines.options import Options
-
-if TYPE_CHECKING:
-    from beam_pipelines.job.inputs import Input
-    from beam_pipelines.job.teacher import FoundTeacher
 
 # The packages that decide which bytes are written.
 _PACKAGES = ("beam-pipelines", "numpy", "pillow", "simplejpeg", "cykooz.resizer")
@@ -35,6 +32,8 @@ def identify(
         function = found.name.partition(":")[2]  # One file may hold several.
         flags["--teacher"] = digest([found.kind, found.sha256, function])
         flags |= {f"--teacher_{name}": str(value) for name, value in found.teacher.shaping_settings().items()}
+    if options.run.input[0].is_original:
+        flags["command"] = "embed"
     if steps:
         flags["steps"] = digest(map(describe_code, steps))
     return Identity(flags, digest(map(_input_state, inputs)), _versions())

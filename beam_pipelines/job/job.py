@@ -12,10 +12,9 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.digests import digest
 from beam_pipelines.format.manifest import Manifest
-from beam_pipelines.job.history import keeps_images, refuse_views_of_views
+from beam_pipelines.job.history import keeps_images, refuse_mixed_teachers, refuse_views_of_views
 from beam_pipelines.job.identity import files_digest, identify
 from beam_pipelines.job.inputs import Input, open_inputs
-from beam_pipelines.job.kept import KeptRecords
 from beam_pipelines.job.protection import refuse_replacing
 from beam_pipelines.job.survey import image_sizes, output_sizes
 from beam_pipelines.job.teacher import FoundTeacher, find_teacher
@@ -25,6 +24,7 @@ from beam_pipelines.layouts.rules import settle_flags
 from beam_pipelines.layouts.shapes import usual_size
 from beam_pipelines.options import Options
 from beam_pipelines.options.images import ImageOptions
+from beam_pipelines.sources.tfrecords.dataset import DatasetSource
 from beam_pipelines.work.folder import STATE_FOLDER, Work, state_path
 from transforms.decoding import Decoding
 from transforms.encoding import Encoding
@@ -36,7 +36,7 @@ from transforms.teachers import Teacher
 
 @dataclass(frozen=True)
 class Job:
-    """Everything that a stage needs. It travels to every worker, and does not grow with the dataset."""
+    """Everything that a stage needs. Every worker gets a copy, so it holds nothing for each sample."""
 
     options: Options
     inputs: tuple[Input, ...]
@@ -59,9 +59,9 @@ class Job:
 
     @property
     def original(self) -> Manifest | None:
-        """The dataset whose records this job keeps as they are, but for their embeddings."""
-        source = self.inputs[0].source
-        return source.manifest if isinstance(source, KeptRecords) else None
+        """The dataset that `embed` was given."""
+        source, given = self.inputs[0].source, self.options.run.input[0]
+        return source.manifest if given.is_original and isinstance(source, DatasetSource) else None
 
 
 def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
@@ -88,6 +88,8 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     if not steps and keeps_images(inputs, options):
         encoding = KeptEncoding(check=encoding.check)
     only_flags = steps is not None and not steps
+    if only_flags and rules.holds_embeddings and not found_teacher:
+        refuse_mixed_teachers(inputs)
     # The user's own steps may change the size.
     sizes = output_sizes(recipe, [found.source for found in inputs]) if rules.one_size and only_flags else []
     layout.prepare(options, usual_size(options.shards.layout, rules, sizes))

@@ -17,6 +17,8 @@ class GivenInput:
 
     source: Any
     split: str | None = None
+    is_original: bool = False
+    """For `embed`: a dataset of ours, whose images, order and shards are to stay as they are."""
 
     @classmethod
     def parse(cls, value: Any) -> GivenInput:

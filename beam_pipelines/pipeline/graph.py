@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -21,12 +22,15 @@ def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) ->
     from beam_pipelines.pipeline.launch import local_processes
     from beam_pipelines.pipeline.ptransforms import EmbedSamples, ReadSamples, TransformSamples, WriteShards
 
-    teacher, announcement = try_teacher(job, local_processes(pipeline)) if job.teacher else (None, None)
+    announcement = None
+    if job.found_teacher:
+        teacher, announcement = try_teacher(job, local_processes(pipeline))
+        job = dataclasses.replace(job, found_teacher=dataclasses.replace(job.found_teacher, teacher=teacher))
     (
         pipeline
         | "Read" >> ReadSamples(job)
         | "Transform" >> TransformSamples(_image_dofns(job, steps))
-        | "Embed" >> EmbedSamples(teacher, job.decoding, job.work)
+        | "Embed" >> EmbedSamples(job)
         | "Write" >> WriteShards(job)
     )
     return announcement
@@ -34,16 +38,11 @@ def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) ->
 
 def _image_dofns(job: Job, steps: Sequence[Any]) -> list[tuple[str, beam.DoFn]]:
     """Decode, each op, the user's steps, and Encode."""
-    from transforms.dofns import Apply, Encode, image_dofns
-    from transforms.steps import KeepStep
+    from transforms.dofns import Apply, image_dofns
 
-    if job.original:
-        return []
     seed, views = job.options.run.seed, job.options.views
     *ops, encode = image_dofns(
         job.recipe, job.decoding, job.encoding, seed, views=views.views, clean_view=views.clean_view
     )
-    if not steps and [label for label, _ in ops] == ["Decode"]:
-        return [("Decode and encode", Encode.of(KeepStep(job.decoding, job.encoding)))]
     own = [(f"Step {number}", Apply(step)) for number, step in enumerate(steps, start=1)]
     return [*ops, *own, encode]

@@ -10,7 +10,8 @@ from apache_beam.metrics import Metrics
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.job.job import Job
-from beam_pipelines.stages.assemble import assemble, in_same_shards
+from beam_pipelines.pipeline.sent_job import SentJob
+from beam_pipelines.stages.assemble import assemble
 from beam_pipelines.stages.commit import commit
 from beam_pipelines.stages.merge import merge_runs, plan_merges
 from beam_pipelines.stages.plan import plan_tasks
@@ -20,50 +21,46 @@ from beam_pipelines.stages.scan import list_parts, scan_part
 from beam_pipelines.stages.tally import tally
 from beam_pipelines.stages.write import write_outcome
 from beam_pipelines.work.crashes import IN_TEACHER, hand_marker
-from beam_pipelines.work.folder import Work
 from beam_pipelines.work.progress import count_progress
-from transforms.decoding import Decoding
 from transforms.sample import Sample
-from transforms.teachers import Teacher
 from transforms.teachers.dofn import Embed
 
+Stage = Callable[[Any, Job], Iterable[Any] | None]
 
-class PlanSamples(beam.PTransform):
-    """Scans the job's inputs and plans. Gives the tasks still to be done."""
 
+class _OfJob(beam.PTransform):
     def __init__(self, job: Job) -> None:
         super().__init__()
         self._job = job
 
+
+class PlanSamples(_OfJob):
+    """Scans the job's inputs and plans. Gives the tasks still to be done."""
+
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        job = self._job
+        sent = SentJob(self._job)
         return (
             begin
             | beam.Impulse()
-            | "List" >> beam.FlatMap(lambda _: list_parts(job))
+            | "List" >> beam.ParDo(_Each(sent, lambda _, job: list_parts(job)))
             | "Spread" >> beam.Reshuffle()
-            | "Scan" >> beam.Map(lambda part: scan_part(part, job))
-            | "Plan" >> _Once(lambda scans: plan_tasks(scans, job))
+            | "Scan" >> beam.ParDo(_Each(sent, lambda part, job: [scan_part(part, job)]))
+            | "Plan" >> _Once(sent, plan_tasks)
         )
 
 
-class ReadSamples(beam.PTransform):
+class ReadSamples(_OfJob):
     """The job's samples that no earlier attempt has converted, each with its label and final position.
 
     Every one of them must reach `WriteShards`. To drop one, go through `transforms.Apply`.
     """
 
-    def __init__(self, job: Job) -> None:
-        super().__init__()
-        self._job = job
-
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        job = self._job
         return (
             begin
-            | PlanSamples(job)
+            | PlanSamples(self._job)
             | "Spread" >> beam.Reshuffle()
-            | "Fetch" >> beam.FlatMap(lambda task: read_samples(task, job))
+            | "Fetch" >> beam.ParDo(_Each(SentJob(self._job), read_samples))
         )
 
 
@@ -80,63 +77,70 @@ class TransformSamples(beam.PTransform):
         return samples
 
 
-class EmbedSamples(beam.PTransform):
+class EmbedSamples(_OfJob):
     """Runs the teacher, if there is one, on encoded samples."""
 
-    def __init__(self, teacher: Teacher | None, decoding: Decoding, work: Work) -> None:
-        super().__init__()
-        self._teacher = teacher
-        self._decoding = decoding
-        self._work = work
-
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        if self._teacher is None:
-            return samples
-        return samples | beam.ParDo(_MarkedEmbed(self._teacher, self._decoding, self._work))
+        return samples | beam.ParDo(_MarkedEmbed(SentJob(self._job))) if self._job.teacher else samples
 
 
-class WriteShards(beam.PTransform):
+class WriteShards(_OfJob):
     """Writes the encoded samples of `ReadSamples` as the job's dataset, manifest last."""
 
-    def __init__(self, job: Job) -> None:
-        super().__init__()
-        self._job = job
-
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        job = self._job
+        sent = SentJob(self._job)
         return (
             samples
-            | "Write runs" >> beam.ParDo(_WriteRuns(job))
-            | "Group runs" >> _Once(lambda _: plan_merges(job))
+            | "Write runs" >> beam.ParDo(_WriteRuns(sent))
+            | "Group runs" >> _Once(sent, lambda _, job: plan_merges(job.work))
             | "Spread merges" >> beam.Reshuffle()
-            | "Merge" >> beam.Map(lambda merge: merge_runs(merge, job))
-            | "Tally"
-            >> _Once(lambda _: in_same_shards(tally(job), job.original) if job.original else tally(job))
+            | "Merge" >> beam.ParDo(_Each(sent, lambda merge, job: merge_runs(merge, job.work)))
+            | "Tally" >> _Once(sent, lambda _, job: tally(job))
             | "Spread shards" >> beam.Reshuffle()
-            | "Assemble" >> beam.FlatMap(lambda assembly: assemble(assembly, job))
-            | "Commit" >> _Once(lambda receipts: commit(receipts, job))
+            | "Assemble" >> beam.ParDo(_Each(sent, assemble))
+            | "Commit" >> _Once(sent, commit)
         )
 
 
-class _Once(beam.PTransform):
-    """Calls a function with all elements, once they are all there, even if there are none."""
+class _Each(beam.DoFn):
+    """Calls a stage with the job and each element, or with what was `gathered` in its place."""
 
-    def __init__(self, function: Callable[[list[Any]], Iterable[Any] | None]) -> None:
+    def __init__(self, sent: SentJob, stage: Stage) -> None:
         super().__init__()
-        self._function = function
+        self._sent, self._stage = sent, stage
+
+    def setup(self) -> None:
+        self._job = self._sent.receive()
+
+    def process(self, element: Any, gathered: list[Any] | None = None) -> Iterable[Any]:
+        results = self._stage(element if gathered is None else gathered, self._job) if self._job else None
+        return results or ()
+
+
+class _Once(beam.PTransform):
+    """Calls a stage with all elements, once they are all there, even if there are none."""
+
+    def __init__(self, sent: SentJob, stage: Stage) -> None:
+        super().__init__()
+        self._call = _Each(sent, stage)
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        function = self._function
-        call = beam.FlatMap(lambda _, gathered: function(gathered) or (), beam.pvalue.AsList(elements))
+        call = beam.ParDo(self._call, beam.pvalue.AsList(elements))
         return elements.pipeline | beam.Impulse() | "Call" >> call
 
 
 class _MarkedEmbed(Embed):
-    """Says what it has in hand, or a crash in a batch would be blamed on the sample that was read last."""
+    """Marks its batch, or a crash in it would be blamed on the sample that was read last."""
 
-    def __init__(self, teacher: Teacher, decoding: Decoding, work: Work) -> None:
-        super().__init__(teacher, background=decoding.background, max_pixels=decoding.max_pixels)
-        self._work = work
+    def __init__(self, sent: SentJob) -> None:
+        beam.DoFn.__init__(self)  # The teacher comes with the job.
+        self._sent, self._work = sent, sent.work
+
+    def setup(self) -> None:
+        if job := self._sent.receive():
+            decoding = job.decoding
+            super().__init__(job.teacher, background=decoding.background, max_pixels=decoding.max_pixels)
+            super().setup()
 
     def _embed(self, samples: list[Sample]) -> list[Sample]:
         with hand_marker(self._work, batch=[sample.key for sample in samples]) as mark:
@@ -152,17 +156,22 @@ class _WriteRuns(beam.DoFn):
 
     _REPORT_EVERY = 32
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, sent: SentJob) -> None:
         super().__init__()
-        self._job = job
+        self._sent = sent
+
+    def setup(self) -> None:
+        self._job = self._sent.receive()
 
     def start_bundle(self) -> None:
-        self._writer = RunWriter(self._job.work)
+        self._writer = RunWriter(self._sent.work)
         self._counts = {"records": 0, "rejected": 0, "filtered": 0}
 
     def process(self, sample: Sample) -> Iterable[None]:
         if not sample.positions:
             raise UsageError("WriteShards takes the samples of ReadSamples. Change them with `replace`.")
+        if not self._job:
+            return ()
         kind, count = write_outcome(sample, self._writer, self._job)
         self._counts[kind] += count
         if self._counts[kind] >= self._REPORT_EVERY:
@@ -175,7 +184,7 @@ class _WriteRuns(beam.DoFn):
 
     def _report(self) -> None:
         if total := sum(self._counts.values()):
-            count_progress(self._job.work, "Converting", total)
+            count_progress(self._sent.work, "Converting", total)
         for kind, count in self._counts.items():
             if count:
                 Metrics.counter("beam_pipelines", kind).inc(count)

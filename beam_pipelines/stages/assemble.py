@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +15,7 @@ from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.job.job import Job
 from beam_pipelines.layouts.base import Shard
 from beam_pipelines.stages.gather import SLOT, gather_payloads
-from beam_pipelines.work import folder as work
+from beam_pipelines.work.folder import Stored, Work, load, save
 from beam_pipelines.work.progress import count_progress
 
 _SLOTS_A_READ = 1 << 16
@@ -30,8 +29,10 @@ class Assembly:
     shard: Shard
     slots: str
     start: int
-    runs: str
-    """The file that lists the runs which slots refer to."""
+    runs: Stored[list[str]]
+    """The runs that slots refer to."""
+    draft: Stored[Manifest]
+    """The dataset's manifest, as yet without shards."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Receipt:
 
     shard: Shard
     info: ShardInfo
+    draft: Stored[Manifest]
 
 
 def assemble(assembly: Assembly, job: Job) -> Iterator[Receipt]:
@@ -48,19 +50,23 @@ def assemble(assembly: Assembly, job: Job) -> Iterator[Receipt]:
     shard = assembly.shard
     path = storage.join(job.work.receipts, digest([shard.split, shard.number]))
     with contextlib.suppress(FileNotFoundError):
-        receipt = work.load(path)
-        if receipt.shard == shard:
+        earlier, info = load(path)
+        if earlier == shard:
             count_progress(job.work, "Assembling", shard.records)
-            yield receipt
+            yield Receipt(shard, info, assembly.draft)
             return
     storage.remove(path)
-    receipt = Receipt(shard, job.layout.write(shard, _payloads(assembly, job), job.work.staging))
-    work.save(path, receipt, durable=True)
-    yield receipt
+    # Fetched here, or every element of the graph would carry them.
+    named = dataclasses.replace(
+        shard, classes=assembly.draft.load().classes if job.layout.rules.needs_names else ()
+    )
+    info = job.layout.write(named, _payloads(assembly, job.work), job.work.staging)
+    save(path, (shard, info), durable=True)
+    yield Receipt(shard, info, assembly.draft)
 
 
-def _payloads(assembly: Assembly, job: Job) -> Iterator[bytes]:
-    runs = work.load(assembly.runs)
+def _payloads(assembly: Assembly, work: Work) -> Iterator[bytes]:
+    runs = assembly.runs.load()
     stop = assembly.start + assembly.shard.records
     for start in range(assembly.start, stop, _SLOTS_A_READ):
         count = min(_SLOTS_A_READ, stop - start)
@@ -68,22 +74,5 @@ def _payloads(assembly: Assembly, job: Job) -> Iterator[bytes]:
         for number, payload in enumerate(gather_payloads(runs, np.frombuffer(slots, SLOT)), start=1):
             yield payload
             if number % _RECORDS_A_COUNT == 0:
-                count_progress(job.work, "Assembling", _RECORDS_A_COUNT)
-        count_progress(job.work, "Assembling", count % _RECORDS_A_COUNT)
-
-
-def in_same_shards(assemblies: Iterable[Assembly], original: Manifest) -> Iterator[Assembly]:
-    """Cuts each split where the original is cut; after rejects, into as many balanced shards."""
-    for split, of_split in itertools.groupby(assemblies, lambda assembly: assembly.shard.split):
-        first, before = next(of_split), original.splits[split]
-        total = first.shard.split_records
-        bounds = [0, *itertools.accumulate(shard.records for shard in before.shards)]
-        if total != before.records:
-            count = min(len(before.shards), total)
-            bounds = [number * total // count for number in range(count + 1)]
-        model = dataclasses.replace(
-            first.shard, count=len(bounds) - 1, recipe=original.recipe, seed=original.seed
-        )
-        for number, (start, stop) in enumerate(itertools.pairwise(bounds)):
-            shard = dataclasses.replace(model, number=number, records=stop - start)
-            yield dataclasses.replace(first, shard=shard, start=first.start + start)
+                count_progress(work, "Assembling", _RECORDS_A_COUNT)
+        count_progress(work, "Assembling", count % _RECORDS_A_COUNT)

@@ -9,7 +9,7 @@ import numpy as np
 from google_crc32c import value as crc32c
 
 from beam_pipelines import storage
-from beam_pipelines.stages.runs import ENTRY_HEAD, ENTRY_HEADS, KEPT, RunTable, discard_damaged
+from beam_pipelines.stages.runs import ENTRY_HEAD, ENTRY_HEADS, NO_DROP, RunTable, discard_damaged
 from transforms.sample import Drop
 
 SLOT = np.dtype([("run", "<u4"), ("offset", "<i8"), ("stored", "<u4"), ("size", "<u4")])
@@ -25,8 +25,8 @@ def locate(table: RunTable, run: int, drops: dict[Drop, int]) -> tuple[np.ndarra
     slots = np.empty(len(rows), SLOT)
     slots["run"], slots["stored"], slots["size"] = run, rows["stored"], rows["size"]
     slots["offset"] = np.cumsum(rows["stored"], dtype=np.int64) - rows["stored"]
-    # KEPT is -1, so it picks the last number.
-    numbers = np.array([*(drops.setdefault(drop, len(drops)) for drop in table.drops), KEPT], np.int32)
+    # NO_DROP is -1, so it picks the last number.
+    numbers = np.array([*(drops.setdefault(drop, len(drops)) for drop in table.drops), NO_DROP], np.int32)
     return slots, numbers[rows["drop"]]
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.format.digests import digest
-from beam_pipelines.job.job import Job
 from beam_pipelines.stages.gather import gather_entries, locate
 from beam_pipelines.stages.runs import RunTable, list_runs, read_tables, run_paths, write_run
+from beam_pipelines.work.folder import Work
 from beam_pipelines.work.progress import begin_stage, count_progress
 from transforms.sample import Drop
 
@@ -26,31 +26,31 @@ class Merge:
     runs: list[storage.Stat]
 
 
-def plan_merges(job: Job) -> Iterator[Merge]:
+def plan_merges(work: Work) -> Iterator[Merge]:
     """Groups of the smallest runs, just enough of them to come within the fan-in. Most jobs need none."""
-    if not job.work.is_open():
+    if not work.is_open():
         return
-    runs = sorted(list_runs(job.work), key=lambda run: run.size)
-    fan_in = LOCAL_FAN_IN if storage.is_local(job.work.runs) else REMOTE_FAN_IN
+    runs = sorted(list_runs(work), key=lambda run: run.size)
+    fan_in = LOCAL_FAN_IN if storage.is_local(work.runs) else REMOTE_FAN_IN
     if len(runs) <= fan_in:
         return
     size = max(math.isqrt(len(runs)) + 1, math.ceil(len(runs) / fan_in))
     count = math.ceil((len(runs) - fan_in) / (size - 1))
     chosen = runs[: count * size]
-    begin_stage(job.work, "Merging", total=len(chosen), unit="runs")
+    begin_stage(work, "Merging", total=len(chosen), unit="runs")
     for number in range(count):
         yield Merge(chosen[number::count])
 
 
-def merge_runs(merge: Merge, job: Job) -> None:
+def merge_runs(merge: Merge, work: Work) -> None:
     """Replaces runs by one. Its name follows from theirs, so a retry can tell that it is there."""
-    if not job.work.is_open():
+    if not work.is_open():
         return
-    paths = run_paths(job.work, merge.runs)
-    target = storage.join(job.work.runs, f"{digest(paths)}.run")
+    paths = run_paths(work, merge.runs)
+    target = storage.join(work.runs, f"{digest(paths)}.run")
     if not storage.exists(target):
         drops: dict[Drop, int] = {}
-        tables = list(read_tables(job.work, merge.runs))
+        tables = list(read_tables(work, merge.runs))
         located = [locate(table, number, drops) for number, table in enumerate(tables)]
         rows = np.concatenate([table.rows for table in tables])
         rows["drop"] = np.concatenate([numbers for _, numbers in located])
@@ -60,4 +60,4 @@ def merge_runs(merge: Merge, job: Job) -> None:
         extras = {each for table in tables for each in table.extras}
         write_run(target, RunTable(rows[order], list(drops), extras), gather_entries(paths, slots))
     storage.for_each(storage.remove, paths, at=target)
-    count_progress(job.work, "Merging", len(paths))
+    count_progress(work, "Merging", len(paths))

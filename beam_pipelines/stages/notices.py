@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.teacher import teacher_doubts
 from beam_pipelines.stages.plan.splits import is_training
 
 
-def doubts(job: Job, splits: Iterable[str], has_embeddings: bool) -> Iterator[str]:
-    """`splits` and `has_embeddings` describe the output."""
+def result_notices(job: Job, splits: Iterable[str], manifest: Manifest) -> Iterator[str]:
     yield from teacher_doubts(job)
     views, is_random = job.options.views.views, any(op.is_random for op in job.recipe.ops)
     if (views > 1 or is_random) and not any(map(is_training, splits)):
@@ -20,7 +20,14 @@ def doubts(job: Job, splits: Iterable[str], has_embeddings: bool) -> Iterator[st
         )
     elif views > 1 and not is_random and job.only_flags:
         yield f"The {views} views of each image are identical, because --ops has no random op."
-    if has_embeddings and job.only_flags and not job.teacher and (flag := _flag_that_changes_pixels(job)):
+    if not manifest.embedding or not job.only_flags or job.teacher:
+        return
+    if len(job.inputs) > 1 and not manifest.teacher:
+        yield (
+            "Nothing shows that the embeddings of the inputs come from one model. If not, they cannot "
+            "be compared: compute them anew with --teacher."
+        )
+    if flag := _flag_that_changes_pixels(job):
         yield (
             f"The embeddings are the input's, and so describe the images as they were before {flag}. "
             "To compute them from the stored images, use --teacher or the embed command."

@@ -8,14 +8,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from beam_pipelines.job.history import inherited_views
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.shared_paths import require_visible
 from beam_pipelines.stages.plan.classes import NO_LABEL
 from beam_pipelines.stages.plan.splits import is_training
 from beam_pipelines.stages.plan.tasks import NOWHERE, KeyFinder, RowFile, Task
 from beam_pipelines.stages.scan import Page
-from beam_pipelines.work import folder as work
 from beam_pipelines.work.crashes import FATAL, hand_marker
+from beam_pipelines.work.folder import load
 from transforms.sample import Sample
 
 _STRAY = "no label, where the others of its split have one (give it a class, or use --no_labels)"
@@ -40,14 +41,14 @@ def read_chosen(job: Job, finder: KeyFinder, rows: np.ndarray) -> Iterator[Sampl
     """A few samples of a saved plan, by their ascending `rows`."""
     for number in np.unique(np.searchsorted(finder.page_starts, rows, side="right") - 1).tolist():
         first, stop = finder.page_starts[number : number + 2].tolist()
-        page, wanted = work.load(finder.pages[number]), np.isin(np.arange(first, stop), rows)
+        page, wanted = load(finder.pages[number]), np.isin(np.arange(first, stop), rows)
         yield from _read_rows(job, page, 0, finder.rows, finder.rows.read(first, stop), wanted)
 
 
 @functools.lru_cache(maxsize=1)
 def _load_page(path: str) -> Page:
     """Tasks come in order, and many share a page. No name is ever used for two pages."""
-    return work.load(path)
+    return load(path)
 
 
 def _read_rows(
@@ -61,6 +62,8 @@ def _read_rows(
     readable = [entry for entry in entries if entry.fault is None]
     samples = iter(job.inputs[page.input].source.read(page.partition, readable) if readable else ())
     training, rows = [is_training(split) for split in file.splits], rows[wanted]
+    # Beside an input with views, every record has one, so that one feature spec reads them all.
+    only_view = 0 if max(inherited_views(job.inputs)) > 1 else None
     columns = (rows[name].tolist() for name in ("label", "split", "repeat", "positions"))
     for entry, listed, label, split, repeat, positions in zip(entries, _listed(rows), *columns, strict=True):
         if entry.fault is None:
@@ -75,6 +78,7 @@ def _read_rows(
             # Stored views of one image share its key.
             key=file.naming.key(page.input, entry.split, entry.key, repeat if sample.view is None else 0),
             label=label,
+            view=only_view if sample.view is None else sample.view,
             training=training[split],
             positions=tuple(positions if positions[-1] != NOWHERE else positions[:1]),
             **listed,

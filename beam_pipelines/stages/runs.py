@@ -8,6 +8,7 @@ come before those pointed at.
 from __future__ import annotations
 
 import contextlib
+import fnmatch
 import json
 import struct
 import time
@@ -23,9 +24,9 @@ from beam_pipelines.errors import DamageError
 from beam_pipelines.work.folder import Work
 from transforms.sample import Drop, Origin
 
-KEPT = -1
+NO_DROP = -1
 TABLE = np.dtype([("position", "<i8"), ("size", "<u4"), ("stored", "<u4"), ("drop", "<i4")])
-"""`size` is the payload's and `stored` the entry's. `drop` is KEPT, or a number in the list of drops."""
+"""`size` is the payload's and `stored` the entry's. `drop` is NO_DROP, or a number in the list of drops."""
 ENTRY_HEAD = struct.Struct("<IQH")
 """The CRC-32C, the pointer's offset, and the length of its path: 0 without a pointer."""
 ENTRY_HEADS = np.dtype([("crc", "<u4"), ("offset", "<u8"), ("path_size", "<u2")])
@@ -50,7 +51,7 @@ class RunTable:
 
     def final(self) -> np.ndarray:
         """A mask of the outcomes that another attempt would not change."""
-        # KEPT is -1, so it picks the last value.
+        # NO_DROP is -1, so it picks the last value.
         return np.array([*(not drop.may_pass for drop in self.drops), True])[self.rows["drop"]]
 
 
@@ -76,7 +77,7 @@ class RunWriter:
             path = origin.path.encode("utf-8", "surrogateescape")
             head = ENTRY_HEAD.pack(crc32c(payload), origin.offset, len(path))
             entry = head + path + payload[: len(payload) - len(origin.data)]
-        self._add(position, len(payload), KEPT, entry)
+        self._add(position, len(payload), NO_DROP, entry)
 
     def add_drop(self, position: int, drop: Drop) -> None:
         self._add(position, 0, self._drops.setdefault(drop, len(self._drops)), b"")
@@ -110,7 +111,8 @@ def write_run(path: str, table: RunTable, entries: Iterable[bytes]) -> None:
 
 
 def list_runs(work: Work) -> list[storage.Stat]:
-    return [found for found in storage.list_dir(work.runs) if found.name.endswith(".run")]
+    """Hidden files are not runs: on some disks, macOS puts a `._NAME` beside every file."""
+    return [run for run in storage.list_dir(work.runs) if fnmatch.fnmatchcase(run.name, "[!.]*.run")]
 
 
 def read_table(work: Work, run: storage.Stat) -> RunTable:

@@ -24,26 +24,28 @@ from beam_pipelines.format.manifest import (
     Manifest,
     SplitInfo,
 )
-from beam_pipelines.job.history import with_inherited
+from beam_pipelines.job.history import stored_batch_size, with_inherited
 from beam_pipelines.job.identity import files_digest
 from beam_pipelines.job.job import Job
+from beam_pipelines.job.teacher import describe_teacher
 from beam_pipelines.layouts.base import Shard
 from beam_pipelines.options.shards import BATCH_ORDERS, ShardOptions
 from beam_pipelines.stages.assemble import Assembly
 from beam_pipelines.stages.gather import SLOT, locate
-from beam_pipelines.stages.notices import doubts
+from beam_pipelines.stages.notices import result_notices
 from beam_pipelines.stages.plan import SavedPlan, load_plan
 from beam_pipelines.stages.plan.decide import Plan
 from beam_pipelines.stages.plan.listed import read_missing
 from beam_pipelines.stages.plan.splits import is_training
-from beam_pipelines.stages.runs import KEPT, Extras, list_runs, read_tables, run_paths
+from beam_pipelines.stages.runs import NO_DROP, Extras, list_runs, read_tables, run_paths
 from beam_pipelines.wording import counted
-from beam_pipelines.work import folder as work
+from beam_pipelines.work.folder import Work, save
 from beam_pipelines.work.progress import begin_stage
 from transforms.sample import Drop
 
 _MISSING = -2
 _SHARD_BYTES = 256_000_000
+_SLOTS_A_WRITE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,6 @@ class _Outcomes:
 
 
 def tally(job: Job) -> Iterator[Assembly]:
-    """Also saves the manifest, as yet without shards, for Commit."""
     if not job.work.is_open():
         return
     if files_digest(job.inputs) != job.files_at_launch:
@@ -66,15 +67,17 @@ def tally(job: Job) -> Iterator[Assembly]:
         raise UsageError("The input changed while the job ran. Run the command again once it is at rest.")
     saved = load_plan(job)
     plan = saved.plan
-    outcomes = _drop_whole_units(_collect(job, saved), plan, job.options.shards.order)
-    dropped = np.flatnonzero(outcomes.numbers != KEPT)
+    if job.original:
+        plan = _with_stored_batches(plan, job.original)
+    outcomes = _drop_whole_units(_collect(job.work, saved), plan)
+    dropped = np.flatnonzero(outcomes.numbers != NO_DROP)
     dropped = dropped[np.argsort(outcomes.numbers[dropped])]  # A view's own reason comes before a shared one.
     rows, first = np.unique(plan.rows[dropped], return_index=True)
     drops = [outcomes.drops[number] for number in outcomes.numbers[dropped[first]].tolist()]
     rejects = [drop.reason for drop in drops if drop.rejected]
     rejected_keys = saved.keys.keys(rows[np.array([drop.rejected for drop in drops], bool)])
     rejects_file = _write_rejects(
-        job, itertools.chain(zip(rejected_keys, rejects, strict=True), read_missing(saved.missing))
+        job.work, itertools.chain(zip(rejected_keys, rejects, strict=True), read_missing(saved.missing))
     )
     rejects += (sys.intern(reason) for _, reason in read_missing(saved.missing))
     filtered_by = Counter(plan.filtered_by) + Counter(drop.reason for drop in drops if not drop.rejected)
@@ -92,7 +95,11 @@ def tally(job: Job) -> Iterator[Assembly]:
         seed=job.options.run.seed,
         views=job.options.views.views,
         embedding=_embedding(outcomes.extras) if rules.holds_embeddings else None,
+        teacher=describe_teacher(job),
         order=plan.order,
+        batch_size=plan.batch_size,
+        channels=job.options.images.channels,
+        paired=all(getattr(found.source, "paired", False) for found in job.inputs),
         samples=plan.samples,
         written=plan.samples - plan.missing - sum(plan.filtered_by.values()) - len(rows),
         filtered=filtered_by.total(),
@@ -106,14 +113,19 @@ def tally(job: Job) -> Iterator[Assembly]:
         classes=plan.classes,
         attribute_names=plan.attribute_names,
     )
-    manifest = with_inherited(manifest, job.inputs)
-    manifest.notices.extend(doubts(job, plan.splits, manifest.embedding is not None))
+    manifest = with_inherited(manifest, job.inputs, job.original)
+    manifest.notices.extend(result_notices(job, plan.splits, manifest))
     _enforce_limits(job, manifest, rejects)
-    assemblies = _write_slots(job, saved, outcomes, manifest)
-    splits = {assembly.shard.split: SplitInfo(assembly.shard.split_records, []) for assembly in assemblies}
-    work.save(job.work.scratch("manifest"), dataclasses.replace(manifest, splits=splits))
+    shards = list(_shards(job, plan, outcomes, manifest))
+    splits = {shard.split: SplitInfo(shard.split_records, []) for shard in shards}
+    draft, runs = job.work.store(dataclasses.replace(manifest, splits=splits)), job.work.store(outcomes.runs)
+    save(job.work.scratch("manifest"), draft.load())
+    slots = _write_slots(job.work, outcomes)
     begin_stage(job.work, "Assembling", total=len(plan.rows) - len(dropped), unit="records")
-    yield from assemblies
+    starts = itertools.accumulate((shard.records for shard in shards), initial=0)
+    yield from (
+        Assembly(shard, slots, start, runs, draft) for shard, start in zip(shards, starts, strict=False)
+    )
 
 
 def cut_shards(sizes: np.ndarray, units: np.ndarray, options: ShardOptions) -> list[int]:
@@ -124,13 +136,13 @@ def cut_shards(sizes: np.ndarray, units: np.ndarray, options: ShardOptions) -> l
     return [*starts[np.arange(count) * len(starts) // count].tolist(), len(sizes)]
 
 
-def _collect(job: Job, saved: SavedPlan) -> _Outcomes:
+def _collect(work: Work, saved: SavedPlan) -> _Outcomes:
     """Where a retry left two final outcomes for a position, either will do."""
-    runs, count = list_runs(job.work), len(saved.plan.rows)
+    runs, count = list_runs(work), len(saved.plan.rows)
     slots, numbers = np.zeros(count, SLOT), np.full(count, _MISSING, np.int32)
     drops: dict[Drop, int] = {}
     extras: set[Extras] = set()
-    for number, table in enumerate(read_tables(job.work, runs)):
+    for number, table in enumerate(read_tables(work, runs)):
         positions = table.rows["position"]
         extras |= table.extras
         wins = table.final() | (numbers[positions] == _MISSING)
@@ -143,23 +155,37 @@ def _collect(job: Job, saved: SavedPlan) -> _Outcomes:
             f"{len(missing):,} samples, such as {next(saved.keys.keys(missing[:1]))!r}, were read but never "
             "reached the writer. A step of your own that drops samples must be wrapped in transforms.Apply."
         )
-    return _Outcomes(run_paths(job.work, runs), slots, numbers, list(drops), extras)
+    return _Outcomes(run_paths(work, runs), slots, numbers, list(drops), extras)
 
 
-def _drop_whole_units(outcomes: _Outcomes, plan: Plan, order: str | None) -> _Outcomes:
+def _with_stored_batches(plan: Plan, original: Manifest) -> Plan:
+    """The plan of `embed`, in which the records of each of the original's batches stand or fall together."""
+    if not (size := stored_batch_size(original)):
+        # Batches of unknown size cannot be kept whole, so none are promised.
+        return dataclasses.replace(plan, order="source" if original.order in BATCH_ORDERS else original.order)
+    units = plan.units.copy()
+    for split in filter(is_training, plan.splits):
+        inside = units[plan.splits[split].start : plan.splits[split].stop]
+        # The views of a batch have the same least unit.
+        least = np.minimum.reduceat(inside, np.arange(0, len(inside), size))
+        inside[:] = np.repeat(least, size)[: len(inside)]
+    return dataclasses.replace(plan, units=units, order=original.order, batch_size=size)
+
+
+def _drop_whole_units(outcomes: _Outcomes, plan: Plan) -> _Outcomes:
     """Drops what belongs with a dropped position. The sound rest of a stored batch is only filtered."""
     numbers, drops, units = outcomes.numbers, outcomes.drops, plan.units
-    dropped = np.flatnonzero(numbers != KEPT)
+    dropped = np.flatnonzero(numbers != NO_DROP)
     if not len(dropped):
         return outcomes
     fallen, first = np.unique(units[dropped], return_index=True)
-    mates = np.flatnonzero(np.isin(units, fallen) & (numbers == KEPT))
+    mates = np.flatnonzero(np.isin(units, fallen) & (numbers == NO_DROP))
     numbers[mates] = len(drops) + numbers[dropped[first]][np.searchsorted(fallen, units[mates])]
     shared = [Drop(f"another of its group: {drop.reason}", drop.rejected) for drop in drops]
-    if order in BATCH_ORDERS:
+    if plan.batch_size:
         for positions in (plan.splits[split] for split in plan.splits if is_training(split)):
             numbers[mates[(mates >= positions.start) & (mates < positions.stop)]] = 2 * len(drops)
-        shared.append(Drop(f"--order {order}, with a dropped sample of their batch", rejected=False))
+        shared.append(Drop(f"--order {plan.order}, with a dropped sample of their batch", rejected=False))
     return dataclasses.replace(outcomes, drops=drops + shared)
 
 
@@ -180,8 +206,8 @@ def _uneven_features(extras: set[Extras]) -> Iterator[str]:
             yield f"Records differ in how much `{name}` they have: read it as a feature of variable length."
 
 
-def _write_rejects(job: Job, rejects: Iterable[tuple[str, str]]) -> FileInfo:
-    with job.work.staging.create(REJECTS) as file:
+def _write_rejects(work: Work, rejects: Iterable[tuple[str, str]]) -> FileInfo:
+    with work.staging.create(REJECTS) as file:
         for key, reason in rejects:
             line = json.dumps({"key": key, "reason": reason}, ensure_ascii=False)
             # The bytes of a file name that is not UTF-8 become JSON escapes.
@@ -204,40 +230,43 @@ def _enforce_limits(job: Job, manifest: Manifest, rejects: list[str]) -> None:
         )
 
 
-def _write_slots(job: Job, saved: SavedPlan, outcomes: _Outcomes, manifest: Manifest) -> list[Assembly]:
-    """Writes the slots of the kept records in their final order, and gives each shard its range of them."""
-    options, plan, notices = job.options.shards, saved.plan, manifest.notices
-    slots_path, runs_path = job.work.new_scratch("slots"), job.work.new_scratch("runs")
-    work.save(runs_path, outcomes.runs)
-    assemblies, written = [], 0
-    with storage.publish(slots_path) as file:
-        for split, positions in plan.splits.items():
-            inside = slice(positions.start, positions.stop)
-            kept = outcomes.numbers[inside] == KEPT
-            if not kept.any():
-                notices.append(f"The split {split} has no records left, and was not written.")
-                continue
-            bounds = cut_shards(outcomes.slots["size"][inside][kept], plan.units[inside][kept], options)
-            count = len(bounds) - 1
-            if count < (options.num_shards or 0):
-                notices.append(f"The split {split} has records for only {counted(count, 'shard')}.")
-            for number, (start, stop) in enumerate(itertools.pairwise(bounds)):
-                shard = Shard(
-                    split=split,
-                    number=number,
-                    count=count,
-                    records=stop - start,
-                    split_records=bounds[-1],
-                    num_classes=plan.num_classes,
-                    recipe=manifest.recipe,
-                    seed=job.options.run.seed,
-                    header=manifest.header,
-                    embedding=manifest.embedding,
-                    classes=plan.classes if job.layout.rules.needs_names else (),
-                )
-                assemblies.append(Assembly(shard, slots_path, written + start, runs_path))
-            for start in range(0, len(kept), 1 << 18):
-                part = slice(start, start + (1 << 18))
-                file.write(outcomes.slots[inside][part][kept[part]].tobytes())
-            written += bounds[-1]
-    return assemblies
+def _shards(job: Job, plan: Plan, outcomes: _Outcomes, manifest: Manifest) -> Iterator[Shard]:
+    """In the order of their records. Adds to the manifest's notices."""
+    for split, positions in plan.splits.items():
+        inside = slice(positions.start, positions.stop)
+        written = outcomes.numbers[inside] == NO_DROP
+        if not written.any():
+            manifest.notices.append(f"The split {split} has no records left, and was not written.")
+            continue
+        options = job.options.shards
+        before = job.original.splits[split].shards if job.original else []
+        if before and written.all():
+            bounds = [0, *itertools.accumulate(shard.records for shard in before)]
+        else:
+            options = dataclasses.replace(options, num_shards=len(before)) if before else options
+            bounds = cut_shards(outcomes.slots["size"][inside][written], plan.units[inside][written], options)
+        count = len(bounds) - 1
+        if count < (options.num_shards or 0):
+            manifest.notices.append(f"The split {split} has records for only {counted(count, 'shard')}.")
+        for number, (start, stop) in enumerate(itertools.pairwise(bounds)):
+            yield Shard(
+                split=split,
+                number=number,
+                count=count,
+                records=stop - start,
+                split_records=bounds[-1],
+                num_classes=manifest.num_classes,
+                recipe=manifest.recipe,
+                seed=manifest.seed,
+                header=manifest.header,
+                embedding=manifest.embedding,
+            )
+
+
+def _write_slots(work: Work, outcomes: _Outcomes) -> str:
+    """The path of a file with the slot of every record, in their final order."""
+    with storage.publish(path := work.new_scratch("slots")) as file:
+        for start in range(0, len(outcomes.slots), _SLOTS_A_WRITE):
+            part = slice(start, start + _SLOTS_A_WRITE)
+            file.write(outcomes.slots[part][outcomes.numbers[part] == NO_DROP].tobytes())
+    return path

@@ -8,7 +8,7 @@ import pickle
 import socket
 import uuid
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
@@ -16,6 +16,8 @@ from beam_pipelines.format.manifest import MANIFEST, Identity, to_json
 from beam_pipelines.format.staging import Staging
 
 STATE_FOLDER = ".beam-pipelines"
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,6 @@ class Work:
     launch: str
     """Differs each time the command is run."""
     identity: Identity
-
-    def __getstate__(self) -> tuple[dict[str, Any], dict[str, str]]:
-        """Every stage gets the job's Work, so it takes the stores' addresses to a cluster's workers."""
-        return vars(self), storage.endpoints()
-
-    def __setstate__(self, state: tuple[dict[str, Any], dict[str, str]]) -> None:
-        vars(self).update(state[0])
-        storage.adopt_endpoints(state[1])
 
     @property
     def staging(self) -> Staging:
@@ -72,19 +66,30 @@ class Work:
             os.makedirs(self.folder, exist_ok=True)
         storage.write(state_path(self.output, "claim.json"), to_json(self))
 
+    def store(self, value: T) -> Stored[T]:
+        """Keeps what is too large to travel along the graph's edges, for this launch."""
+        save(path := self.new_scratch(type(value).__name__), value)
+        return Stored(path)
+
+    def is_claimed(self) -> bool:
+        """Whether the output's claim is this launch's."""
+        try:
+            return self.launch.encode() in storage.read(state_path(self.output, "claim.json"))
+        except FileNotFoundError:
+            return False
+
     def is_open(self) -> bool:
         """False once this launch has committed, or another has taken over: a replayed stage does nothing.
 
         Raises UsageError where the output shows neither a claim nor a commit, and so is not the job's.
         """
-        try:
-            return self.launch.encode() in storage.read(state_path(self.output, "claim.json"))
-        except FileNotFoundError:
-            # In this order, because Commit removes the journal only after it has written the manifest.
-            commits = state_path(self.output, "journal.json"), storage.join(self.output, MANIFEST)
-            if any(map(storage.exists, commits)):
-                return False
-            raise unseen(f"--output {self.output}") from None
+        if self.is_claimed():
+            return True
+        # In this order, because Commit removes each only after it has written the next.
+        signs = [state_path(self.output, name) for name in ("claim.json", "journal.json")]
+        if any(map(storage.exists, [*signs, storage.join(self.output, MANIFEST)])):
+            return False
+        raise unseen(f"--output {self.output}")
 
     def has_runs(self) -> bool:
         return any(not found.name.startswith(".") for found in storage.iter_dir(self.runs))
@@ -112,6 +117,16 @@ class Work:
         storage.remove(state_path(self.output, "claim.json"))
 
 
+@dataclass(frozen=True)
+class Stored(Generic[T]):
+    """Stands for a value in the work folder."""
+
+    path: str
+
+    def load(self) -> T:
+        return load(self.path)
+
+
 def state_path(output: str, *names: str) -> str:
     return storage.join(output, STATE_FOLDER, *names)
 
@@ -125,13 +140,10 @@ def unseen(what: str) -> UsageError:
 
 
 def save(path: str, value: object, *, durable: bool = False) -> None:
-    """Hands a value from one stage to another. What a later launch will trust must be `durable`."""
+    """What a later launch will trust must be `durable`."""
     with storage.publish(path, durable=durable) as file:
         pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
 
 
 def load(path: str) -> Any:
-    if not storage.is_local(path):
-        return pickle.loads(storage.read(path))  # One request, where a stream takes two or more.
-    with storage.open_read(path) as file:
-        return pickle.load(file)
+    return pickle.loads(storage.read(path))

@@ -21,7 +21,7 @@ from beam_pipelines.stages.plan.tasks import KeyFinder, Task, cut_tasks, write_r
 from beam_pipelines.stages.runs import covered_positions
 from beam_pipelines.stages.scan import Scan, scans_digest
 from beam_pipelines.tables.table import open_tables
-from beam_pipelines.work import folder as work
+from beam_pipelines.work.folder import Work, load, save
 from beam_pipelines.work.progress import begin_stage
 
 
@@ -46,7 +46,7 @@ def plan_tasks(scans: Iterable[Scan], job: Job) -> Iterator[Task]:
         raise UsageError(f"There are no images in {', '.join(found.path for found in job.inputs)}.")
     listing = scans_digest(scans, job)
     _keep_only_work_on(listing, job)
-    census = take_census(storage.concurrently(work.load, pages, at=job.work.folder))
+    census = take_census(storage.concurrently(load, pages, at=job.work.folder))
     missing = job.work.new_scratch("missing")
     listed = _read_labels(job, pages, census, missing)
     plan, assignments = decide(
@@ -55,19 +55,24 @@ def plan_tasks(scans: Iterable[Scan], job: Job) -> Iterator[Task]:
     covered = covered_positions(job.work, len(plan.rows))
     rows, pending = write_rows(job.work.new_scratch("rows"), plan, assignments, covered)
     keys = KeyFinder(pages, census.page_starts, rows)
-    work.save(job.work.scratch("plan"), SavedPlan(plan, keys, listing, missing))
+    save(_plan_path(job.work), SavedPlan(plan, keys, listing, missing))
     begin_stage(job.work, "Converting", total=len(covered), done=int(covered.sum()))
     is_local = all(map(storage.is_local, (job.work.folder, *(found.path for found in job.inputs))))
     yield from cut_tasks(census, pages, rows, pending, remote=not is_local)
 
 
 def load_plan(job: Job) -> SavedPlan:
-    return work.load(job.work.scratch("plan"))
+    return load(_plan_path(job.work))
+
+
+def _plan_path(work: Work) -> str:
+    """No edge can carry the plan: in a pipeline of the user's own, only samples reach `WriteShards`."""
+    return work.scratch("plan")
 
 
 def _read_labels(job: Job, pages: Sequence[str], census: Census, missing: str) -> Listed:
     def keys() -> Iterator[tuple[str, str]]:
-        for page in storage.concurrently(work.load, pages, at=job.work.folder):
+        for page in storage.concurrently(load, pages, at=job.work.folder):
             yield from zip(itertools.repeat(job.inputs[page.input].path), page.columns.keys)
 
     options = job.options.labels
@@ -81,7 +86,7 @@ def _read_labels(job: Job, pages: Sequence[str], census: Census, missing: str) -
 
 def _key(pages: Sequence[str], census: Census, row: int) -> str:
     number = bisect.bisect(census.page_starts.tolist(), row) - 1
-    return work.load(pages[number]).columns.keys[row - census.page_starts[number]]
+    return load(pages[number]).columns.keys[row - census.page_starts[number]]
 
 
 def _keep_only_work_on(listing: str, job: Job) -> None:

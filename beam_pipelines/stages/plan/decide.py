@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from beam_pipelines.job.history import inherited_views
 from beam_pipelines.job.inputs import Input
 from beam_pipelines.options import Options
 from beam_pipelines.options.shards import BATCH_ORDERS
+from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.stages.plan.census import Census, Coded
 from beam_pipelines.stages.plan.classes import (
     NO_LABEL,
@@ -19,16 +21,17 @@ from beam_pipelines.stages.plan.classes import (
     fix_classes,
     listed_classes,
 )
-from beam_pipelines.stages.plan.duplicates import drop_duplicates
 from beam_pipelines.stages.plan.keys import Naming, name_samples
 from beam_pipelines.stages.plan.listed import Listed
 from beam_pipelines.stages.plan.order import arrange, form_batches, group_leaders, with_views
 from beam_pipelines.stages.plan.pool import Pool
-from beam_pipelines.stages.plan.selection import select
+from beam_pipelines.stages.plan.selection import drop_duplicates, select
 from beam_pipelines.stages.plan.splits import is_training, make_splits, source_splits
-from beam_pipelines.stages.plan.unused import unused_flag_notices
+from beam_pipelines.wording import counted
 
 UNLABELLED = -1
+
+_FLAGS_FOR_ANY_INPUT = ("input_format", "exclude")
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Plan:
     splits: dict[str, range]
     """The positions of each split."""
     order: str
+    batch_size: int | None
     num_classes: int
     classes: list[str]
     attribute_names: list[str]
@@ -76,7 +80,7 @@ def decide(
     splits = source_splits(census, [found.split for found in inputs], listed.splits)
     classes = _classes(census, listed, splits, inputs, options)
     notices = [notice for found in inputs for notice in found.source.notices] + listed.notices
-    notices += [*class_notices(classes, splits), *unused_flag_notices(inputs, options)]
+    notices += [*class_notices(classes, splits), *_idle_flags(inputs, options)]
     attribute_names = listed.attribute_names or _own_attribute_names(inputs, notices)
     pool = Pool(ids, group_leaders(census.groups), classes.ids, options.run.seed)
     test_sets = _named_and_unlabelled(splits, classes, inputs)
@@ -90,15 +94,24 @@ def decide(
     splits = make_splits(pool, splits, options.selection)
     if classes.count:
         notices += _label_unlabelled_splits(pool, splits)
+    notices += _uneven_views(census, pool, splits, inputs)
     order = options.shards.order or ("source" if all(found.source.ordered for found in inputs) else "shuffle")
-    ordered, ranges, start = [], {}, 0
+    ordered, ranges, start, batch_size = [], {}, 0, None
     for code, name in enumerate(splits.values):
-        rows = np.flatnonzero((splits.codes == code) & pool.kept).astype(np.uint32)
-        if len(rows):
-            ordered.append(_lay_out(pool, rows, name, order, classes.count, options))
-            ranges[name] = range(start, start := start + len(ordered[-1][0]))
-        elif not options.selection.split and not options.selection.folds:
-            notices.append(f"All samples of the split {name} were filtered.")
+        rows = np.flatnonzero((splits.codes == code) & pool.remaining).astype(np.uint32)
+        if not len(rows):
+            if not options.selection.split and not options.selection.folds:
+                notices.append(f"All samples of the split {name} were filtered.")
+            continue
+        if order in BATCH_ORDERS and is_training(name):
+            batches = form_batches(pool, rows, name, classes.count, options.shards)
+            rows, batch_size = batches.ravel(), batches.shape[1]
+        else:
+            rows = arrange(rows, pool.ids, pool.leaders, order, pool.seed)
+        count = options.views.views if is_training(name) else 1
+        apart = options.views.view_order == "apart" and order in ("shuffle", "pk")
+        ordered.append(with_views(rows, pool.ids[pool.leaders[rows]], count, pool.seed, apart=apart))
+        ranges[name] = range(start, start := start + len(ordered[-1][0]))
     rows, views = map(np.concatenate, zip(*ordered, strict=True))
     plan = Plan(
         samples=len(census) + listed.missing,
@@ -107,6 +120,7 @@ def decide(
         units=pool.leaders[rows],
         splits=ranges,
         order=order,
+        batch_size=batch_size,
         num_classes=classes.count,
         classes=classes.names,
         attribute_names=attribute_names,
@@ -145,25 +159,41 @@ def _named_and_unlabelled(splits: Coded, classes: Classes, inputs: Sequence[Inpu
     return splits.where([name in named and code not in labelled for code, name in enumerate(splits.values)])
 
 
-def _lay_out(
-    pool: Pool, rows: np.ndarray, split: str, order: str, num_classes: int, options: Options
-) -> tuple[np.ndarray, np.ndarray]:
-    """The row and the view at each position of a split."""
-    if order in BATCH_ORDERS and is_training(split):
-        rows = form_batches(pool, rows, split, num_classes, options.shards)
-    else:
-        rows = arrange(rows, pool.ids, pool.leaders, order, pool.seed)
-    count = options.views.views if is_training(split) else 1
-    apart = options.views.view_order == "apart" and order in ("shuffle", "pk")
-    return with_views(rows, pool.ids[pool.leaders[rows]], count, pool.seed, apart=apart)
+def _idle_flags(inputs: Sequence[Input], options: Options) -> Iterator[str]:
+    heeded = {*_FLAGS_FOR_ANY_INPUT, *(flag for found in inputs for flag in found.source.heeded_flags)}
+    defaults = vars(SourceOptions())
+    for name, value in vars(options.source).items():
+        if value != defaults[name] and name not in heeded:
+            yield f"--{name} had no effect: no input is in a format that it applies to."
+    if options.labels.label_depth and not any(found.source.labels_are_folders for found in inputs):
+        yield "--label_depth had no effect: no input takes its labels from folders."
+
+
+def _uneven_views(census: Census, pool: Pool, splits: Coded, inputs: Sequence[Input]) -> Iterator[str]:
+    views = inherited_views(inputs)
+    if len(set(views)) > 1:
+        training = splits.where(list(map(is_training, splits.values))) & pool.remaining
+        counts = {views[census.splits.values[code][0]] for code in np.unique(census.splits.codes[training])}
+        if len(counts) > 1:
+            yield (
+                f"Some training images have {max(counts)} views and others {min(counts)}, so an epoch shows "
+                "them unequally often. To even them out, convert the original images together with --views."
+            )
 
 
 def _label_unlabelled_splits(pool: Pool, splits: Coded) -> list[str]:
     """Gives a label to all of a split that has none, so that one feature spec reads every shard."""
     notices = []
     for code, name in enumerate(splits.values):
-        inside = (splits.codes == code) & pool.kept
-        if inside.any() and np.all(pool.labels[inside] == NO_LABEL):
+        inside = (splits.codes == code) & pool.remaining
+        labels = pool.labels[inside]
+        count = int(np.count_nonzero((labels < 0) & (labels != NO_LABEL)))
+        if inside.any() and np.all(labels == NO_LABEL):
             pool.labels[inside] = UNLABELLED
             notices.append(f"The split {name} has no labels: its records have the label {UNLABELLED}.")
+        elif count and np.any(labels >= 0):
+            notices.append(
+                f"The split {name} has {counted(count, 'sample')} with a negative label, which "
+                "is no class. Relabel or remove them if your training needs a class for every sample."
+            )
     return notices

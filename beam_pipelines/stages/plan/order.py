@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.batching import partial_fc_batches, pk_batches
 from beam_pipelines.options.shards import ShardOptions
 from beam_pipelines.stages.plan.census import Coded
-from beam_pipelines.stages.plan.draws import draw, shuffled
-from beam_pipelines.stages.plan.pool import Pool
+from beam_pipelines.stages.plan.pool import Pool, draw
 
 
 def group_leaders(groups: Coded) -> np.ndarray:
@@ -32,24 +33,24 @@ def arrange(rows: np.ndarray, ids: np.ndarray, leaders: np.ndarray, order: str, 
 def form_batches(
     pool: Pool, rows: np.ndarray, split: str, num_classes: int, options: ShardOptions
 ) -> np.ndarray:
-    """The `rows` of one split that fill batches, as they will be written. Each batch becomes a group."""
+    """The `rows` of one split that fill batches, a batch to a line. Each batch becomes a group."""
     rule = f"--order {options.order}"
     pool.require_labels(rule)
     if np.any(pool.leaders[rows] != rows):
         raise UsageError(f"{rule} would separate samples that belong together, such as the two of a pair.")
-    rows = shuffled(rows, pool.ids, pool.seed, "order")
+    rows = pool.shuffled("order", rows)
     first, second = options.batch_shape()
     if options.order == "pk":
-        batches = pk_batches(pool.labels[rows], first, second, pool.seed)
-        wanted = f"{first} classes with {second} samples each"
+        size, wanted = first * second, f"{first} classes with {second} samples each"
+        form = functools.partial(pk_batches, pool.labels[rows])
     else:
-        batches = partial_fc_batches(pool.labels[rows], num_classes, first, second, pool.seed)
-        wanted = f"{second} samples in one range of classes"
-    if not len(batches):
+        size, wanted = second, f"{second} samples in one range of classes"
+        form = functools.partial(partial_fc_batches, pool.labels[rows], num_classes)
+    if size > len(rows) or not len(batches := form(first, second, pool.seed)):
         raise UsageError(f"{rule}: the split {split} does not have {wanted}. Ask for smaller batches.")
     pool.drop(rule, np.delete(rows, batches.ravel()))
     pool.leaders[rows[batches]] = rows[batches[:, :1]]
-    return rows[batches.ravel()]
+    return rows[batches]
 
 
 def with_views(

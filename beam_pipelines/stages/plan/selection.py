@@ -1,13 +1,57 @@
-"""The rules that leave samples out by count."""
+"""The rules that leave samples out: as exact copies, or by count."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 
 from beam_pipelines.format.shuffling import rank_in_groups
 from beam_pipelines.options.selection import SelectionOptions
+from beam_pipelines.stages.plan.classes import NO_LABEL
 from beam_pipelines.stages.plan.pool import Pool
 from beam_pipelines.stages.plan.quotas import apportion, stratified
+from beam_pipelines.stages.scan import UNREAD
+
+_EXAMPLES = 3
+
+
+def drop_duplicates(
+    pool: Pool, contents: np.ndarray, splits: np.ndarray, key_of: Callable[[int], str]
+) -> list[str]:
+    """Leaves the first row with each content hash, and returns notices.
+
+    Groups are left alone: verification pairs use the same image many times on purpose, and views differ.
+    """
+    alone = np.bincount(pool.leaders)[pool.leaders] == 1
+    rows = np.flatnonzero(pool.remaining & alone & (contents != UNREAD))
+    # A row that lacks the label which others of its split have will be a reject, so it is the last choice.
+    has_label = pool.labels != NO_LABEL
+    rows = rows[np.argsort(~has_label[rows] & np.isin(splits[rows], splits[has_label]), kind="stable")]
+    _, firsts, kinds = np.unique(contents[rows], return_index=True, return_inverse=True)
+    originals = rows[firsts[kinds]]
+    copies, originals = rows[rows != originals], originals[rows != originals]
+    pool.drop("--dedupe", copies)
+    labelled = pool.has_label(copies) & pool.has_label(originals)
+    notices = []
+    if grouped := np.count_nonzero(pool.remaining & ~alone):
+        notices.append(
+            f"--dedupe did not look at {grouped:,} samples that are views of an image or halves of a pair. "
+            "For views, give --dedupe with --views when you convert the original images."
+        )
+    for what, differ in (
+        ("label", labelled & (pool.labels[copies] != pool.labels[originals])),
+        ("split", splits[copies] != splits[originals]),
+    ):
+        if differ.any():
+            pairs = zip(
+                copies[differ][:_EXAMPLES].tolist(), originals[differ][:_EXAMPLES].tolist(), strict=True
+            )
+            examples = ", ".join(f"{key_of(copy)} (kept: {key_of(original)})" for copy, original in pairs)
+            notices.append(
+                f"Duplicates with another {what} than the kept copy: {differ.sum():,}, such as {examples}."
+            )
+    return notices
 
 
 def select(pool: Pool, splits: np.ndarray, options: SelectionOptions) -> None:
@@ -26,7 +70,7 @@ def select(pool: Pool, splits: np.ndarray, options: SelectionOptions) -> None:
         pool.drop("--max_per_class", rows[ranks >= options.max_per_class])
     if options.fraction:
         _sample(pool, splits, "--fraction", max(1, int(len(pool.rows()) * options.fraction + 0.5)))
-    if options.limit and options.limit < np.count_nonzero(pool.kept):
+    if options.limit and options.limit < np.count_nonzero(pool.remaining):
         _sample(pool, splits, "--limit", options.limit // pool.largest_group)
 
 

@@ -56,7 +56,7 @@ def is_training(split: str) -> bool:
 def _carve(
     pool: Pool, splits: Coded, flag: str, names: Sequence[str], parts_of: Callable[[np.ndarray], np.ndarray]
 ) -> Coded:
-    present = [splits.values[code] for code in np.unique(splits.codes[pool.kept])]
+    present = [splits.values[code] for code in np.unique(splits.codes[pool.remaining])]
     carved = present if len(present) == 1 else list(filter(is_training, present))
     if not carved:
         raise UsageError(

@@ -13,7 +13,7 @@ from beam_pipelines.stages.plan.census import Census
 from beam_pipelines.stages.plan.decide import Assignments, Plan
 from beam_pipelines.stages.plan.keys import Naming
 from beam_pipelines.stages.scan import Page
-from beam_pipelines.work import folder as work
+from beam_pipelines.work.folder import load
 
 NOWHERE = -1
 
@@ -66,7 +66,7 @@ class KeyFinder:
         numbers = np.searchsorted(self.page_starts, rows, side="right") - 1
         pairs = zip(numbers.tolist(), rows.tolist(), strict=True)
         for number, wanted in itertools.groupby(pairs, key=lambda pair: pair[0]):
-            page: Page = work.load(self.pages[number])
+            page: Page = load(self.pages[number])
             first, stop = self.page_starts[number : number + 2].tolist()
             repeats = self.rows.read(first, stop)["repeat"]
             for _, row in wanted:

@@ -43,8 +43,8 @@ def write_runs(job, samples, run_size=1000):
 
 
 def staged_receipts(job):
-    for merge in list(plan_merges(job)):
-        merge_runs(merge, job)
+    for merge in list(plan_merges(job.work)):
+        merge_runs(merge, job.work)
     return [receipt for assembly in list(tally(job)) for receipt in assemble(assembly, job)]
 
 

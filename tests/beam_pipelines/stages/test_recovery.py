@@ -62,9 +62,9 @@ def test_bundling_order_retries_windows_and_merges_do_not_change_the_output(
     samples += chance.sample(samples, 15)
     chance.shuffle(samples)
     write_runs(job, samples, run_size=chance.randint(1, 5))
-    merges = list(merge.plan_merges(job))
+    merges = list(merge.plan_merges(job.work))
     for each in merges * 2:
-        merge.merge_runs(each, job)
+        merge.merge_runs(each, job.work)
     assert merges and len(list_runs(job.work)) <= 4
     commit(staged_receipts(job) + staged_receipts(job), job)
     assert contents(tmp_path / "out") == expected

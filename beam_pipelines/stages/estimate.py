@@ -1,0 +1,33 @@
+"""How large the output will be, judged by converting a few of its samples."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from beam_pipelines.format.shuffling import spaced
+from beam_pipelines.job.job import Job
+from beam_pipelines.stages.plan import SavedPlan
+from beam_pipelines.stages.read import read_chosen
+from transforms.sample import Sample
+from transforms.steps import image_steps, run_steps
+
+_SAMPLES = 64
+# The frame, the names of the features and the small numbers of a record in the default layout.
+_RECORD_OVERHEAD = 140
+
+
+def estimate_bytes(job: Job, saved: SavedPlan) -> int | None:
+    """Without embeddings, and for the default layout. None if none of the samples could be converted."""
+    plan = saved.plan
+    rows = np.unique(np.sort(plan.rows)[spaced(len(plan.rows), _SAMPLES)])
+    steps = image_steps(job.recipe, job.decoding, job.encoding, job.options.run.seed)
+    samples = read_chosen(job, saved.keys, rows)
+    sizes = [_record_size(view) for sample in samples for view in run_steps(steps, sample)]
+    return int(np.mean(sizes) * len(plan.rows)) if any(sizes) else None
+
+
+def _record_size(sample: Sample) -> int:
+    if sample.data is None:
+        return 0
+    vectors = sum(4 * vector.size for vector in (sample.attributes, sample.embedding) if vector is not None)
+    return len(sample.data) + len(sample.key) + len(sample.text or "") + vectors + _RECORD_OVERHEAD
