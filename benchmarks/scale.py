@@ -61,12 +61,25 @@ def shuffling(photos: Sequence[Path], flags: argparse.Namespace, scratch: Path) 
 
 
 def planning(photos: Sequence[Path], flags: argparse.Namespace, scratch: Path) -> str:
-    rec = data.write_recordio(data.faces(photos, 1), flags.planned, scratch / "tiny")
-    lap = measure(convert(rec, scratch / "out", "--plan_only"))
-    return (
-        f"Scan and plan of {flags.planned:,} records in {flags.planned // 20:,} classes: "
-        f"{lap.seconds:.0f} s, {lap.peak_bytes / 1e6:.0f} MB in the largest process."
+    """Bytes a sample are the growth of the largest process from half the samples to all."""
+    images = data.faces(photos[:8], 1)
+    inputs = (
+        ("RecordIO", data.write_recordio, flags.planned, 20),
+        ("RecordIO", data.write_recordio, flags.planned // 5, 1),
+        ("Folders", data.write_folder, flags.planned // 10, 1),
     )
+    rows = [["", "Scanned and planned", "s", "Largest process, MB", "Bytes a sample"]]
+    for name, write, count, per_class in inputs:
+        laps = []
+        for size in (count // 2, count):
+            path = write(images, size, scratch / "tiny", per_class)
+            laps.append(measure(convert(path, scratch / "out", "--plan_only")))
+            shutil.rmtree(scratch / "tiny")
+        half, whole = laps
+        each = (whole.peak_bytes - half.peak_bytes) / (count - count // 2)
+        figures = (f"{figure:,.0f}" for figure in (whole.seconds, whole.peak_bytes / 1e6, each))
+        rows.append([name, f"{count:,} records in {count // per_class:,} classes", *figures])
+    return markdown(rows)
 
 
 def start_up(photos: Sequence[Path], flags: argparse.Namespace, scratch: Path) -> str:

@@ -33,5 +33,11 @@ def test_jobs_of_more_classes_than_open_files_are_measured(photos, capsys):
         [str(photos), "--count=200", "--planned=2000", "--rounds=1", "--only=shuffling", "--only=planning"]
     )
     report = capsys.readouterr().out
-    assert re.findall(r"^\| (\w+)", report, re.MULTILINE) == ["Source", "Shuffled"]
+    assert re.findall(r"^\| (\w+)", report, re.MULTILINE) == [
+        "Source",
+        "Shuffled",
+        "RecordIO",
+        "RecordIO",
+        "Folders",
+    ]
     assert "2,000 records in 100 classes" in report

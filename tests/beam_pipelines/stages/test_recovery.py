@@ -108,6 +108,13 @@ def test_the_samples_of_a_damaged_run_are_converted_again(job, photos, tmp_path,
     assert finish(photos, tmp_path / "out") == expected
 
 
+def test_the_hidden_twin_that_macos_gives_a_run_is_not_one(job, tmp_path, expected):
+    write_runs(job, planned_samples(job))
+    storage.write(storage.join(job.work.runs, f"._{list_runs(job.work)[0].name}"), b"\0\5\26\7")
+    commit(staged_receipts(job), job)
+    assert contents(tmp_path / "out") == expected
+
+
 class Crash(BaseException):
     pass
 

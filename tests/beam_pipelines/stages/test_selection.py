@@ -209,3 +209,27 @@ def test_plan_only_shows_the_selection_and_a_size_near_the_real_one(tmp_path):
     assert float(shown.stdout.partition("about ")[2].partition(" kB")[0]) == pytest.approx(
         size / 1000, rel=0.05
     )
+
+
+def test_dedupe_prefers_the_copy_that_has_a_label(plan_of):
+    splits, filtered = plan_of([Entry("stray"), Entry("cat/1", "cat")], dedupe=True)
+    assert (splits, filtered) == ({"train": [Entry("cat/1", "cat")]}, {"--dedupe": 1})
+
+
+def test_a_negative_label_among_classes_gets_a_notice(job_of):
+    planned_samples(job := job_of([Entry("a", -1), Entry("b", 0), Entry("c", -1, "test")]))
+    (notice,) = load_plan(job).plan.notices
+    assert notice.startswith("The split train has 1 sample with a negative label")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"views": 65_536}, "65,?535"),
+        ({"order": "pk", "classes_per_batch": 10**8, "images_per_class": 10**8}, "smaller batches"),
+        ({"order": "partial_fc", "class_ranges": 10**8, "images_per_batch": 10**8}, "smaller batches"),
+    ],
+)
+def test_absurd_counts_are_refused(plan_of, flags, message):
+    with pytest.raises(UsageError, match=message):
+        plan_of(classes_of(2, 2), **flags)
