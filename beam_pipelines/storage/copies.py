@@ -8,9 +8,9 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 
-from beam_pipelines import storage
 from beam_pipelines.storage.concurrency import for_each
 from beam_pipelines.storage.failures import StoreError
+from beam_pipelines.storage.files import exists, list_dir, open_read, publish, remove_partial_files, stat
 from beam_pipelines.storage.paths import Stat, basename, is_local, join, parent
 
 
@@ -22,18 +22,18 @@ def local_copy(path: str, beside: Sequence[str] = ()) -> str:
     if is_local(path):
         return path
     files: dict[str, Stat] = {}
-    for url in filter(storage.exists, (path, *beside)):
-        files.update(_files_below(url, storage.stat(url)))
+    for url in filter(exists, (path, *beside)):
+        files.update(_files_below(url, stat(url)))
     folder = machine_path(repr(files))
 
     def fetch(url: str) -> None:
         if not os.path.exists(target := join(folder, url[len(parent(path)) + 1 :])):
-            with storage.open_read(url) as source, storage.publish(target) as copy:
+            with open_read(url) as source, publish(target) as copy:
                 shutil.copyfileobj(source, copy, 8 << 20)
 
     with open(f"{folder}.lock", "wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        storage.remove_partial_files(folder)
+        remove_partial_files(folder)
         for_each(fetch, files, at=path)
     return join(folder, basename(path))
 
@@ -56,6 +56,6 @@ def _files_below(path: str, found: Stat) -> Iterator[tuple[str, Stat]]:
     if not found.is_dir:
         yield path, found
         return
-    for entry in storage.list_dir(path):
+    for entry in list_dir(path):
         if entry.name not in (".", ".."):  # A key may have such parts, which would lead out of the copy.
             yield from _files_below(join(path, entry.name), entry)

@@ -16,15 +16,16 @@ from google.api_core.exceptions import GoogleAPICallError, RetryError
 from google.auth import exceptions as auth_errors
 from google.auth.credentials import AnonymousCredentials
 from google.auth.transport.requests import AuthorizedSession
-from google.cloud.storage import Blob, Client
+from google.cloud.storage import Blob, Bucket, Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from beam_pipelines.storage import failures, streams
 from beam_pipelines.storage.concurrency import THREADS
-from beam_pipelines.storage.failures import PassingError, StoreSetupError, no_bucket, refusal
+from beam_pipelines.storage.failures import PassingError, StoreSetupError, no_bucket, no_credentials, refusal
 from beam_pipelines.storage.objects import ObjectStore, Page, split
 from beam_pipelines.storage.paths import Stat, basename
+from beam_pipelines.storage.settings import BILLING_PROJECT, REQUESTER_PAYS, Access
 
 _BROKEN_CONNECTIONS = (
     requests.RequestException,
@@ -40,21 +41,24 @@ _LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATIO
 
 
 class GoogleStore(ObjectStore):
-    def __init__(self) -> None:
+    def __init__(self, access: Access) -> None:
         # Or the client asks about each bucket from a thread of its own, only to label traces.
         os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
+        if access.requester_pays and not access.billing_project:
+            problem = f"{REQUESTER_PAYS} lists a gs:// bucket. Set {BILLING_PROJECT} to the paying project."
+            raise StoreSetupError(errno.EINVAL, problem)
+        self._payer = access.billing_project if access.requester_pays else None
         credentials: Any = AnonymousCredentials()
-        if not os.environ.get("STORAGE_EMULATOR_HOST"):
+        if not (access.endpoint or access.is_anonymous):
             try:
-                credentials, _ = google.auth.default(Client.SCOPE)
+                credentials, _ = google.auth.default(Client.SCOPE)  # It asks a slow machine again itself.
             except auth_errors.DefaultCredentialsError:
-                raise StoreSetupError(
-                    errno.EACCES, f"There are no credentials for gs://. {_LOG_IN}"
-                ) from None
+                raise no_credentials("gs", _LOG_IN) from None
         session = AuthorizedSession(credentials)
         for scheme in ("http://", "https://"):
             session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=2 * THREADS))
-        self._client = Client(project=None, credentials=credentials, _http=session)
+        address: Any = {"api_endpoint": access.endpoint} if access.endpoint else None
+        self._client = Client(project=None, credentials=credentials, _http=session, client_options=address)
 
     def translate(self, url: str, error: Exception) -> OSError | None:
         if isinstance(error, _BROKEN_CONNECTIONS):
@@ -63,11 +67,13 @@ class GoogleStore(ObjectStore):
             answer: Any = error.response
             if answer.status_code == 404 and "bucket does not exist" in str(error):
                 return no_bucket(url)
-            return refusal(url, answer.status_code, answer.reason)
+            return refusal(url, answer.status_code, _explanation(answer))
         if isinstance(error, auth_errors.GoogleAuthError):
-            if error.retryable:
+            # A machine's own credentials give a broken connection as a refusal that is not retryable.
+            if error.retryable or isinstance(error.__cause__, auth_errors.TransportError):
                 return PassingError(error)
-            return StoreSetupError(errno.EACCES, f"The credentials for {url} were refused. {_LOG_IN}")
+            problem = f"The credentials for {url} were refused ({error.args[0] if error.args else error})."
+            return StoreSetupError(errno.EACCES, f"{' '.join(problem.split())} {_LOG_IN}")
         return None
 
     def head(self, url: str) -> Stat:
@@ -76,10 +82,9 @@ class GoogleStore(ObjectStore):
         return Stat(basename(url), False, blob.size, str(blob.generation))
 
     def page(self, prefix: str, delimiter: str, size: int, token: str | None) -> Page:
-        bucket, key = split(prefix)
         listing = self._client.list_blobs(
-            bucket,
-            prefix=key,
+            self._bucket(prefix),
+            prefix=split(prefix)[1],
             delimiter=delimiter or None,
             page_size=size,
             page_token=token,
@@ -116,11 +121,21 @@ class GoogleStore(ObjectStore):
             pass
 
     def _blob(self, url: str) -> Blob:
-        bucket, key = split(url)
+        return self._bucket(url).blob(split(url)[1])
+
+    def _bucket(self, url: str) -> Bucket:
         try:
-            return self._client.bucket(bucket).blob(key)
+            return self._client.bucket(split(url)[0], user_project=self._payer)
         except (IndexError, ValueError):
             raise no_bucket(url) from None
+
+
+def _explanation(answer: requests.Response) -> str:
+    """The body has the cause: as JSON, or for a download as plain text."""
+    try:
+        return str(answer.json()["error"]["message"])
+    except (LookupError, TypeError, ValueError):
+        return answer.text.strip() or answer.reason
 
 
 class _Resumable:

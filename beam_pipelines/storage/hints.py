@@ -24,7 +24,7 @@ def read_soon(ranges: Sequence[tuple[str, int, int]]) -> None:
         return
     for path, of_file in itertools.groupby(ranges, key=lambda each: each[0]):
         # If this fails, the read will say what is wrong.
-        with contextlib.suppress(OSError), _opened(path) as descriptor:
+        with contextlib.suppress(OSError), opened(path) as descriptor:
             for _, offset, size in of_file:
                 os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_WILLNEED)
 
@@ -51,14 +51,14 @@ class EagerFile(io.FileIO):
 
 def _is_cached(path: str, offset: int) -> bool:
     try:
-        with _opened(path) as descriptor:
+        with opened(path) as descriptor:
             return bool(os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT))
     except (AttributeError, OSError):  # Also where Python or the file system cannot tell.
         return False
 
 
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[int]:
+def opened(path: str) -> Iterator[int]:
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         yield descriptor

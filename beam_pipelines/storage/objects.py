@@ -13,10 +13,10 @@ import io
 from collections.abc import Callable, Iterator
 from typing import IO, TypeVar, cast
 
+from beam_pipelines.storage.base import Store
 from beam_pipelines.storage.concurrency import for_each
 from beam_pipelines.storage.failures import PassingError, StoreError, not_found, persist
-from beam_pipelines.storage.paths import Stat, basename, join
-from beam_pipelines.storage.stores import Store
+from beam_pipelines.storage.paths import Stat, basename, bucket_of, join
 from beam_pipelines.storage.streams import Reader, Upload, Writer
 
 T = TypeVar("T")
@@ -131,9 +131,9 @@ class ObjectStore(Store):
             return b""
 
     @contextlib.contextmanager
-    def publish(self, url: str) -> Iterator[IO[bytes]]:
+    def publish(self, url: str, size: int) -> Iterator[IO[bytes]]:
         writer = Writer(
-            lambda data: self.ask(url, lambda: self.put(url, data)), lambda: self.begin_upload(url)
+            lambda data: self.ask(url, lambda: self.put(url, data)), lambda: self.begin_upload(url), size
         )
         try:
             yield cast(IO[bytes], writer)
@@ -152,7 +152,7 @@ class ObjectStore(Store):
             self.ask(url, lambda: self.delete(url))
 
     def remove_tree(self, url: str) -> None:
-        bucket = "/".join(url.split("/")[:3])
+        bucket = bucket_of(url)
         for_each(self.remove, [f"{bucket}/{found.name}" for found in self._list(url, "", PAGE_SIZE)], at=url)
 
     def _list(self, folder: str, delimiter: str, size: int) -> Iterator[Stat]:

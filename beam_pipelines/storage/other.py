@@ -9,9 +9,9 @@ from typing import IO, Any
 
 import fsspec
 
+from beam_pipelines.storage.base import Store
 from beam_pipelines.storage.failures import StoreSetupError
 from beam_pipelines.storage.paths import Stat, basename
-from beam_pipelines.storage.stores import Store
 
 
 class FsspecStore(Store):
@@ -43,7 +43,7 @@ class FsspecStore(Store):
         return self._files.cat_file(url, offset, offset + size)
 
     @contextlib.contextmanager
-    def publish(self, url: str) -> Iterator[IO[bytes]]:
+    def publish(self, url: str, size: int) -> Iterator[IO[bytes]]:
         file = self._files.open(url, "wb", autocommit=False)
         try:
             with file:

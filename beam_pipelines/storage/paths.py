@@ -27,6 +27,16 @@ def is_local(path: str) -> bool:
     return "://" not in path
 
 
+def has_cheap_requests(*paths: str) -> bool:
+    """Whether a seek, a small read or a listing takes microseconds, and not a round trip that is billed."""
+    return all(map(is_local, paths))
+
+
+def real_path(path: str) -> str:
+    """The path without its links. A store has none."""
+    return os.path.realpath(path) if is_local(path) else path
+
+
 def absolute(path: str | os.PathLike[str]) -> str:
     """The form of a user's path that means the same in every process."""
     path = os.fspath(path).removeprefix("file://")
@@ -39,6 +49,11 @@ def join(folder: str, *names: str) -> str:
 
 def parent(path: str) -> str:
     return path.rpartition("/")[0] or "/"
+
+
+def bucket_of(url: str) -> str:
+    """As `gs://bucket`."""
+    return "/".join(url.split("/")[:3])
 
 
 def basename(path: str) -> str:

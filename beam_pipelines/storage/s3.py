@@ -9,13 +9,15 @@ from typing import Any
 
 import boto3
 import urllib3
-from botocore import exceptions
+from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 
+from beam_pipelines.storage import failures
 from beam_pipelines.storage.concurrency import THREADS, concurrently
 from beam_pipelines.storage.failures import PassingError, StoreError, StoreSetupError, no_bucket, refusal
 from beam_pipelines.storage.objects import ObjectStore, Page, split
 from beam_pipelines.storage.paths import Stat, basename, join
+from beam_pipelines.storage.settings import Access
 
 COPY_BYTES = 1 << 30
 """One request copies at most 5 GiB."""
@@ -29,31 +31,42 @@ _BROKEN_CONNECTIONS = (
     ConnectionError,
     TimeoutError,
 )
+_FAILED_LOOK_UPS = (exceptions.CredentialRetrievalError, exceptions.MetadataRetrievalError)
+_LOOK_UP_PAUSES = slice(2, 5)
+"""Of `failures.PAUSES`, few enough that someone who has no credentials is soon told."""
 
 
 class S3Store(ObjectStore):
-    def __init__(self) -> None:
-        config = Config(retries={"total_max_attempts": 1}, max_pool_connections=2 * THREADS, read_timeout=120)
+    def __init__(self, access: Access) -> None:
+        config = Config(
+            retries={"total_max_attempts": 1},
+            max_pool_connections=2 * THREADS,
+            read_timeout=120,
+            signature_version=UNSIGNED if access.is_anonymous else None,
+        )
         try:
-            self.client = boto3.Session().client("s3", config=config)
+            session = boto3.Session() if access.is_anonymous else _session_with_credentials()
+            self.client = session.client("s3", access.region, endpoint_url=access.endpoint, config=config)
+        except StoreError:
+            raise
         except (exceptions.BotoCoreError, ValueError) as error:
             raise StoreSetupError(errno.EINVAL, f"The settings for s3:// are unusable: {error}") from None
+        if access.requester_pays:
+            self.client.meta.events.register("before-call.s3", _agree_to_pay)
 
     def translate(self, url: str, error: Exception) -> OSError | None:
         if isinstance(error, exceptions.ClientError):
-            code = error.response.get("Error", {}).get("Code", "")
+            code, message = (error.response.get("Error", {}).get(part, "") for part in ("Code", "Message"))
+            detail = f"{code}: {message}" if message else code
             if code == "NoSuchBucket":
                 return no_bucket(url)
             if code == "NoSuchUpload":
                 return StoreError(errno.EIO, f"The upload of {url} was cancelled.")
             if code in _PASSING_CODES:
-                return PassingError(code)
-            return refusal(url, error.response["ResponseMetadata"]["HTTPStatusCode"], code)
-        if isinstance(error, _BROKEN_CONNECTIONS):
+                return PassingError(detail)
+            return refusal(url, error.response["ResponseMetadata"]["HTTPStatusCode"], detail)
+        if isinstance(error, (*_BROKEN_CONNECTIONS, *_FAILED_LOOK_UPS)):
             return PassingError(error)
-        if isinstance(error, exceptions.NoCredentialsError):
-            remedy = "Run `aws configure`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-            return StoreSetupError(errno.EACCES, f"There are no credentials for {url}. {remedy}")
         if isinstance(error, exceptions.BotoCoreError):
             return StoreSetupError(errno.EINVAL, f"{url} cannot be used: {' '.join(str(error).split())}")
         return None
@@ -145,6 +158,24 @@ class _Multipart:
 
     def abort(self) -> None:
         self.call(self._store.client.abort_multipart_upload)
+
+
+def _session_with_credentials() -> boto3.Session:
+    """A machine's role is asked for once, with a second to answer, and by all of its workers together."""
+    cause = ""
+    for pause in (0, *failures.PAUSES[_LOOK_UP_PAUSES]):
+        failures.wait(pause)
+        try:
+            if (session := boto3.Session()).get_credentials():
+                return session
+        except _FAILED_LOOK_UPS as error:
+            cause = f"{' '.join(str(error).split()).rstrip('.')}. "
+    remedy = "Run `aws configure`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+    raise failures.no_credentials("s3", cause + remedy)
+
+
+def _agree_to_pay(params: dict[str, Any], **_: Any) -> None:
+    params["headers"]["x-amz-request-payer"] = "requester"
 
 
 def _address(url: str) -> dict[str, str]:

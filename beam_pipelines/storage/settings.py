@@ -1,12 +1,28 @@
-"""Where the stores are. The clients read the environment, so Beam's flags and workers go through it too."""
+"""Where the stores are and how they are entered: from the environment, Beam's flags, or a job's launcher."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-_ENDPOINTS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_DEFAULT_REGION", "STORAGE_EMULATOR_HOST")
+from beam_pipelines.storage.paths import basename, bucket_of
+
+ANONYMOUS = "BEAM_PIPELINES_ANONYMOUS"
+REQUESTER_PAYS = "BEAM_PIPELINES_REQUESTER_PAYS"
+"""Each lists buckets, as `gs://one,s3://two`."""
+BILLING_PROJECT = "BEAM_PIPELINES_BILLING_PROJECT"
+
+_S3_ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
+_PUBLIC = (
+    *_S3_ENDPOINTS,
+    "AWS_DEFAULT_REGION",
+    "STORAGE_EMULATOR_HOST",
+    ANONYMOUS,
+    REQUESTER_PAYS,
+    BILLING_PROJECT,
+)
 _BEAM_FLAGS = {
     "endpoint_url": "AWS_ENDPOINT_URL_S3",
     "region_name": "AWS_DEFAULT_REGION",
@@ -15,20 +31,55 @@ _BEAM_FLAGS = {
     "session_token": "AWS_SESSION_TOKEN",
 }
 """Beam spells each with `--s3_` and with `--aws_`."""
-VARIABLES = (*_ENDPOINTS, *_BEAM_FLAGS.values(), "AWS_PROFILE", "GOOGLE_APPLICATION_CREDENTIALS")
+_IDENTITY = (*_BEAM_FLAGS.values(), "AWS_PROFILE", "GOOGLE_APPLICATION_CREDENTIALS")
+
+_launchers: Mapping[str, str] = {}
 
 
-def endpoints() -> dict[str, str]:
+class Access(NamedTuple):
+    """How to reach a bucket. Buckets that agree in all of it share a client."""
+
+    scheme: str
+    endpoint: str | None
+    region: str | None
+    is_anonymous: bool
+    requester_pays: bool
+    billing_project: str | None
+    identity: int
+    """Changes with the credentials in the environment, which the clients read themselves."""
+
+
+def access_to(url: str) -> Access:
+    scheme, given = url.partition("://")[0], store_settings()
+    if any(name in given for name in _S3_ENDPOINTS):  # This machine's own address for the store wins.
+        given |= dict.fromkeys(set(_S3_ENDPOINTS) - set(given), "")
+    setting = {**_launchers, **given}.get
+
+    def is_listed(name: str) -> bool:
+        entries = setting(name, "").replace(",", " ").split()
+        return not {bucket_of(url), basename(bucket_of(url))}.isdisjoint(map(bucket_of, entries))
+
+    endpoints = ("STORAGE_EMULATOR_HOST",) if scheme == "gs" else _S3_ENDPOINTS
+    return Access(
+        scheme,
+        next(filter(None, map(setting, endpoints)), None),
+        setting("AWS_DEFAULT_REGION"),
+        is_listed(ANONYMOUS),
+        is_listed(REQUESTER_PAYS),
+        setting(BILLING_PROJECT),
+        hash(tuple(map(os.environ.get, _IDENTITY))),
+    )
+
+
+def store_settings() -> dict[str, str]:
     """The settings that may travel with a job: no secret is among them."""
-    return {name: os.environ[name] for name in _ENDPOINTS if name in os.environ}
+    return {name: os.environ[name] for name in _PUBLIC if name in os.environ}
 
 
-def adopt_endpoints(launchers: Mapping[str, str]) -> None:
-    """Takes on the launcher's `endpoints`. A worker that has an address of its own for a store keeps it."""
-    has_own = any(name.startswith("AWS_ENDPOINT_URL") for name in os.environ)
-    for name, value in launchers.items():
-        if not (has_own and name.startswith("AWS_ENDPOINT_URL")):
-            os.environ.setdefault(name, value)
+def use_store_settings(launchers: Mapping[str, str]) -> None:
+    """On a worker: takes the launcher's `store_settings` wherever the environment has none of its own."""
+    global _launchers
+    _launchers = {} if launchers == store_settings() else launchers
 
 
 @contextlib.contextmanager
@@ -47,7 +98,7 @@ def beam_settings(beam_args: Sequence[str]) -> Iterator[None]:
 
 def without_credentials(beam_args: Sequence[str]) -> list[str]:
     """Beam's flags less the keys. A cluster stores a job's flags and shows them to all who see the job."""
-    secret = {at for variable, _, span in _s3_flags(beam_args) if variable not in _ENDPOINTS for at in span}
+    secret = {at for variable, _, span in _s3_flags(beam_args) if variable not in _PUBLIC for at in span}
     return [argument for at, argument in enumerate(beam_args) if at not in secret]
 
 

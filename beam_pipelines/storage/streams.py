@@ -11,8 +11,8 @@ from beam_pipelines.storage.failures import StoreError
 
 PART_BYTES = 16 << 20
 """Google wants a multiple of 256 KiB, and S3 at least 5 MiB."""
-_PARTS_A_STEP = 1000
-"""S3 allows 10,000 parts, so they grow: to 80 MiB at 200 GB, and to 160 MiB at the limit of 920 GB."""
+_MOST_PARTS = 5000
+"""Half of what S3 allows, since the size of a file is an estimate."""
 
 _FIRST_BLOCK_BYTES = 256 << 10
 _BLOCK_BYTES = 16 << 20
@@ -93,14 +93,17 @@ class Reader(io.RawIOBase):
 
 
 class Writer(io.BufferedIOBase):
-    """Sends a small object in one request, and a large one part by part. Only `commit` publishes it."""
+    """Sends a small object in one request, and a large one part by part. Only `commit` publishes it.
 
-    def __init__(self, put: Callable[[bytes], None], begin: Callable[[], Upload]) -> None:
+    The parts have one size, as Cloudflare R2 demands, chosen from the `size` that the object should have.
+    """
+
+    def __init__(self, put: Callable[[bytes], None], begin: Callable[[], Upload], size: int) -> None:
         self._put = put
         self._begin = begin
         self._upload: Upload | None = None
         self._buffer = bytearray()
-        self._parts = 0
+        self._part_bytes = PART_BYTES * (1 + size // (PART_BYTES * _MOST_PARTS))
         self._size = 0
 
     def writable(self) -> bool:
@@ -118,7 +121,6 @@ class Writer(io.BufferedIOBase):
             rest = rest[room:]
             self._upload = self._upload or self._begin()
             self._upload.add(self._take())
-            self._parts += 1
         self._buffer += rest
         self._size += count
         return count
@@ -133,10 +135,6 @@ class Writer(io.BufferedIOBase):
     def discard(self) -> None:
         if self._upload is not None:
             self._upload.abort()
-
-    @property
-    def _part_bytes(self) -> int:
-        return PART_BYTES * (1 + self._parts // _PARTS_A_STEP)
 
     def _take(self) -> bytes:
         part, self._buffer = bytes(self._buffer), bytearray()

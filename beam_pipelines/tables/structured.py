@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 import zipfile
 from collections.abc import Iterator
@@ -20,8 +19,9 @@ DATASET_JSON = "dataset.json"
 def npy_lines(path: str) -> Iterator[Line]:
     """A row for each sample: a label, a one-hot row, or attributes."""
     try:
-        local = storage.is_local(path)
-        array = np.load(path, mmap_mode="r") if local else np.load(io.BytesIO(storage.read(path)))
+        array = storage.load_array(path)
+    except storage.StoreError:
+        raise
     except (ValueError, EOFError) as error:
         raise UsageError(f"{path} is not a plain array of labels: {error}") from None
     if array.ndim not in (1, 2) or array.dtype.kind not in "biufSU" or not array.size:

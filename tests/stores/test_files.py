@@ -202,12 +202,14 @@ def test_a_failed_upload_leaves_the_old_file(store, file, large, cause):
     assert remote_contents(store.url) == {"a/file": DATA}
 
 
-def test_two_hundred_gigabytes_fit_in_the_parts_that_s3_allows(monkeypatch):
+@pytest.mark.parametrize("estimate", [0.55, 1])
+def test_two_hundred_gigabytes_go_in_equal_parts_as_few_as_s3_allows(monkeypatch, estimate):
     """At a scale of 1 to 16,384, and in memory of a few parts."""
     monkeypatch.setattr(streams, "PART_BYTES", streams.PART_BYTES >> 14)
     sizes = []
     upload = type("Upload", (), {"add": lambda _, part: sizes.append(len(part)), "finish": lambda _: None})
-    writer, total = streams.Writer(None, upload), 200 * 10**9 >> 14
+    total = 200 * 10**9 >> 14
+    writer = streams.Writer(None, upload, int(total * estimate))
     tracemalloc.start()
     for _ in range(total // 1000):
         writer.write(bytes(1000))
@@ -215,7 +217,8 @@ def test_two_hundred_gigabytes_fit_in_the_parts_that_s3_allows(monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert sum(sizes) == total // 1000 * 1000
-    assert len(sizes) < 10_000 and max(sizes) << 14 == 80 * MIB and peak < total / 20
+    assert len(sizes) < 10_000 and len(set(sizes[:-1])) == 1
+    assert max(sizes) << 14 <= 48 * MIB and peak < total / 20
 
 
 def test_a_move_is_made_by_the_store(store, large, monkeypatch):

@@ -79,7 +79,7 @@ def test_beams_flags_hold_for_one_job(monkeypatch):
     before = dict(os.environ)
     with storage.beam_settings(["--s3_region_name", "north", "--aws_session_token=a=", "--job_name=x"]):
         assert dict(os.environ) == before | {"AWS_DEFAULT_REGION": "north", "AWS_SESSION_TOKEN": "a="}
-        assert "a=" not in storage.endpoints().values()
+        assert "a=" not in storage.store_settings().values()
     assert dict(os.environ) == before
 
 
