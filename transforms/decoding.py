@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from transforms.channels import from_rgbx, with_channels
-from transforms.checks import Colour, as_colour, check_integer
+from transforms.checks import Colour, as_colour, check_integer, check_switch
 from transforms.errors import BadImage, SetupError
 from transforms.formats import jpeg, pillow, png
 from transforms.formats.header import Header
@@ -32,12 +32,15 @@ class Decoding:
     background: Colour = (255, 255, 255)
     """What shows through transparent pixels, unless there are 4 channels."""
     max_pixels: int = DEFAULT_MAX_PIXELS
+    full_decode: bool = False
+    """Never decode a JPEG at reduced scale, however much it is then shrunk."""
 
     def __post_init__(self) -> None:
         if self.channels is not None and (type(self.channels) is not int or self.channels not in (1, 3, 4)):
             raise SetupError(f"channels must be 1, 3 or 4, not {self.channels!r}.")
         object.__setattr__(self, "background", as_colour("background", self.background))
         check_integer("max_pixels", self.max_pixels, 1)
+        check_switch("full_decode", self.full_decode)
 
     def can_keep(self, channels: int) -> bool:
         """Whether an ordinary file of so many channels may be stored as it is."""
@@ -119,7 +122,7 @@ class FilePicture(Picture):
         if filter in ("nearest", "box"):
             return super()._resized(size, filter)
         shrink = self._shrink or min(self.size[0] / size[0], self.size[1] / size[1])
-        reductions = _LEAST_SHRINK if self.header.format == "jpeg" else {}
+        reductions = _LEAST_SHRINK if self.header.format == "jpeg" and not self._decoding.full_decode else {}
         reduction = next((n for n, least in reductions.items() if shrink >= least), 1)
         orientation = self.header.orientation
         left, top, right, bottom = stored_box(self._box, self.header.size, orientation)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import apache_beam as beam
 
 from transforms.checks import Colour, check_name
 from transforms.decoding import DEFAULT_MAX_PIXELS, Decoding
 from transforms.encoding import Encoding
-from transforms.errors import SetupError
+from transforms.errors import SetupError, StepError
 from transforms.ops.crop import CropOp
 from transforms.recipe import Recipe, build_op
 from transforms.sample import Sample
@@ -36,10 +36,14 @@ def image_dofns(
     *,
     views: int = 1,
     clean_view: bool = False,
+    own_steps: Sequence[Callable[[Sample], Sample | None] | beam.DoFn] = (),
 ) -> list[tuple[str, beam.DoFn]]:
-    """The steps of `image_steps`, each as the DoFn of its kind."""
+    """The steps of `image_steps`, each as the DoFn of its kind, with the user's own before the last."""
     steps = image_steps(recipe, decoding, encoding, seed, views=views, clean_view=clean_view)
-    return [(label, _dofn_of(step)) for label, step in steps]
+    if own_steps and len(steps) == 1:
+        steps = [("Decode", DecodeStep(decoding, lazy=True)), ("Encode", EncodeStep(encoding))]
+    *ops, encode = ((label, _dofn_of(step)) for label, step in steps)
+    return [*ops, *((f"Step {number}", Apply(step)) for number, step in enumerate(own_steps, 1)), encode]
 
 
 class StepFn(beam.DoFn):
@@ -65,6 +69,7 @@ class Decode(StepFn):
 
     With `lazy`, only the header is read here. That lets a later Resize decode at reduced scale, and Encode
     keep bytes without decoding, but `sample.pixels` may then raise BadImage: use it inside Apply.
+    `full_decode` rules the reduced scale out.
     """
 
     def __init__(
@@ -74,8 +79,9 @@ class Decode(StepFn):
         background: Colour = (255, 255, 255),
         max_pixels: int = DEFAULT_MAX_PIXELS,
         lazy: bool = False,
+        full_decode: bool = False,
     ) -> None:
-        super().__init__(DecodeStep(Decoding(channels, background, max_pixels), lazy))
+        super().__init__(DecodeStep(Decoding(channels, background, max_pixels, full_decode), lazy))
 
 
 class Crop(StepFn):
@@ -160,7 +166,7 @@ class Apply(StepFn):
     """Runs a user's function from Sample to Sample or None, or a DoFn that yields at most one for each.
 
     A sample for which nothing comes back is filtered under the function's name, so it stays accounted for.
-    Dropped samples skip the function, and BadImage makes a reject.
+    Dropped samples skip the function, BadImage makes a reject, and any other exception a StepError.
     """
 
     def __init__(self, function: Callable[[Sample], Sample | None] | beam.DoFn) -> None:
@@ -178,17 +184,24 @@ class Apply(StepFn):
         return f"Apply({self._name})"
 
     def setup(self) -> None:
-        self._dofn.setup()
+        self._call("setup")
 
     def start_bundle(self) -> None:
-        self._dofn.start_bundle()
+        self._call("start_bundle")
 
     def finish_bundle(self) -> None:
-        if list(self._dofn.finish_bundle() or ()):
+        if self._call("finish_bundle"):
             raise SetupError(f"{self._name} must yield its samples from process, not from finish_bundle.")
 
     def teardown(self) -> None:
-        self._dofn.teardown()
+        self._call("teardown")
+
+    def _call(self, method: str) -> list[object]:
+        try:
+            result = getattr(self._dofn, method)()
+            return list(result or ()) if method == "finish_bundle" else []
+        except (Exception, SystemExit) as error:
+            raise StepError.of(error, self._name, f"in {method}") from None
 
 
 class _AtMostOne:

@@ -30,6 +30,8 @@ class Encoding:
     """For JPEG and WebP."""
     check: str = "structure"
     """How bytes that `auto` keeps are checked."""
+    copies_records: bool = False
+    """A sample that was never decoded, and whose format and sizes are known, is stored as it is."""
 
     def __post_init__(self) -> None:
         check_name("encoding", self.format, FORMATS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -10,18 +11,18 @@ import numpy as np
 
 from transforms.channels import with_channels
 from transforms.checks import check_integer
-from transforms.decoding import DEFAULT_MAX_PIXELS, Decoding, FilePicture, check_pixel_limit, read_header
+from transforms.decoding import DEFAULT_MAX_PIXELS, Decoding, FilePicture, check_pixel_limit
 from transforms.dice import Dice
 from transforms.encoding import Encoding, encode
-from transforms.errors import BadImage, SetupError
+from transforms.errors import BadImage, SetupError, StepError
 from transforms.ops.base import Op
 from transforms.picture import Picture
 from transforms.recipe import Recipe
 from transforms.sample import Sample
 
 
-class KeptEncoding(Encoding):
-    """For samples that come from records: they are stored as they are, whatever their format."""
+def KeptEncoding(check: str) -> Encoding:
+    return Encoding(check=check, copies_records=True)
 
 
 def image_steps(
@@ -39,13 +40,10 @@ def image_steps(
             f"{encoding.format.upper()} cannot hold {'alpha' if decoding.channels == 4 else 'grey'}: "
             "use --encoding png, or --channels 3."
         )
-    if isinstance(encoding, KeptEncoding):
-        return [("Encode", EncodeStep(encoding))]
-    return [
-        ("Decode", DecodeStep(decoding, lazy=True)),
-        *recipe_steps(recipe, seed, views, clean_view, decoding.max_pixels),
-        ("Encode", EncodeStep(encoding)),
-    ]
+    ops = recipe_steps(recipe, seed, views, clean_view, decoding.max_pixels)
+    if not ops:
+        return [("Decode and encode", EncodeStep(encoding, decoding))]
+    return [("Decode", DecodeStep(decoding, lazy=True)), *ops, ("Encode", EncodeStep(encoding))]
 
 
 def recipe_steps(
@@ -87,6 +85,8 @@ class Step(ABC):
             return self.run(sample)
         except BadImage as error:
             return sample.rejected(str(error))
+        except MemoryError:
+            return sample.rejected("too large for the memory that is free", may_pass=True)
 
     @abstractmethod
     def run(self, sample: Sample) -> Sample:
@@ -102,30 +102,10 @@ class DecodeStep(Step):
     """Read only the header, and leave the pixels, and their faults, to the step that first needs them."""
 
     def run(self, sample: Sample) -> Sample:
-        data = sample.data
-        if data is None or sample.format == "raw":
-            return self._from_array(sample)
-        picture = FilePicture(data, self.decoding)
+        sample = _decoded(sample, self.decoding)
         if not self.lazy:
-            picture.pixels()
-        header = picture.header
-        channels = header.ordinary_channels
-        if not self.decoding.can_keep(channels):
-            return sample.with_picture(picture)
-        width, height = header.size
-        return sample.replace(
-            picture=picture, format=header.format, height=height, width=width, channels=channels
-        )
-
-    def _from_array(self, sample: Sample) -> Sample:
-        picture = sample.picture if sample.data is None else _raw_picture(sample, sample.data)
-        if picture is None or 0 in picture.size:
-            raise BadImage("no image")
-        check_pixel_limit(picture.size, self.decoding.max_pixels)
-        channels = self.decoding.channels or picture.channels
-        if channels != picture.channels:
-            picture = picture.with_pixels(with_channels(picture.pixels(), channels, self.decoding.background))
-        return sample.with_picture(picture)
+            sample.pixels  # noqa: B018
+        return sample
 
 
 @dataclass(frozen=True)
@@ -190,47 +170,39 @@ class ViewsStep:
 
 @dataclass(frozen=True)
 class EncodeStep(Step):
-    """Leaves a sample with the bytes to store, their format and sizes, and no picture."""
+    """Leaves a sample with the bytes to store, their format and sizes, and no picture.
+
+    This is the one place where bytes are kept. Decode leaves a sample only bytes that are fit to store, and
+    whatever changes its picture takes them away, so `auto` keeps those that arrive here.
+    """
 
     encoding: Encoding
+    decoding: Decoding | None = None
+    """Given where no Decode comes before: one step costs less than two."""
 
     def run(self, sample: Sample) -> Sample:
-        if isinstance(self.encoding, KeptEncoding) and sample.picture is None and sample.format:
-            if self.encoding.check == "decode":
+        encoding = self.encoding
+        if encoding.copies_records and sample.picture is None and sample.format:
+            if encoding.check == "decode":
                 DecodeStep(Decoding()).run(sample)
             return sample
-        if sample.picture is None:
-            sample = DecodeStep(Decoding(), lazy=True).run(sample)
+        if self.decoding or sample.picture is None:
+            sample = _decoded(sample, self.decoding or Decoding())
         picture = sample.picture
         assert picture is not None
-        if self.encoding.format == "auto" and type(picture) is FilePicture and sample.data is picture.data:
-            if self.encoding.check == "decode":
+        if encoding.format == "auto" and type(picture) is FilePicture and sample.data is picture.data:
+            if encoding.check == "decode":
                 picture.pixels()
             return sample.replace(picture=None)
-        data, format, channels = encode(picture, self.encoding)
+        data, format, channels = encode(picture, encoding)
         width, height = picture.size
         return sample.replace(
             picture=None, data=data, format=format, height=height, width=width, channels=channels
         )
 
 
-@dataclass(frozen=True)
-class KeepStep(Step):
-    """Decode and Encode with nothing between them: a file whose bytes are kept needs no picture."""
-
-    decoding: Decoding
-    encoding: Encoding
-
-    def run(self, sample: Sample) -> Sample:
-        may_keep = self.encoding.format == "auto" and self.encoding.check == "structure"
-        if may_keep and sample.data is not None and sample.format != "raw":
-            format, size, _, _, channels = read_header(sample.data)
-            if self.decoding.can_keep(channels):
-                check_pixel_limit(size, self.decoding.max_pixels)
-                return sample.replace(
-                    picture=None, format=format, height=size[1], width=size[0], channels=channels
-                )
-        return EncodeStep(self.encoding).run(DecodeStep(self.decoding, lazy=True).run(sample))
+def KeepStep(decoding: Decoding, encoding: Encoding) -> EncodeStep:
+    return EncodeStep(encoding, decoding)
 
 
 @dataclass(frozen=True)
@@ -241,7 +213,12 @@ class FunctionStep(Step):
     name: str
 
     def run(self, sample: Sample) -> Sample:
-        result = self.function(sample)
+        try:
+            result = self.function(sample)
+        except (BadImage, SetupError):
+            raise
+        except (Exception, SystemExit) as error:
+            raise StepError.of(error, self.name, f"on the sample {sample.key!r}") from None
         if result is None:
             return sample.filtered(self.name)
         if not isinstance(result, Sample):
@@ -253,8 +230,26 @@ class FunctionStep(Step):
         return result if result.positions == sample.positions else result.replace(positions=sample.positions)
 
 
-def _raw_picture(sample: Sample, data: bytes) -> Picture:
-    shape = (sample.height, sample.width, sample.channels)
-    if sample.channels not in (1, 3, 4) or min(shape) < 1 or len(data) != shape[0] * shape[1] * shape[2]:
-        raise BadImage(f"{len(data)} raw bytes are not an image of shape {shape}")
-    return Picture(np.frombuffer(data, np.uint8).reshape(shape))
+def _decoded(sample: Sample, decoding: Decoding) -> Sample:
+    """With a picture, of which only the header has been read."""
+    if sample.data is None or sample.format == "raw":
+        return sample.with_picture(_array_picture(sample, decoding))
+    picture = FilePicture(sample.data, decoding)
+    format, (width, height), _, _, channels = picture.header
+    if not decoding.can_keep(channels):
+        return sample.with_picture(picture)
+    return sample.replace(picture=picture, format=format, height=height, width=width, channels=channels)
+
+
+def _array_picture(sample: Sample, decoding: Decoding) -> Picture:
+    picture, shape = sample.picture, (sample.height, sample.width, sample.channels)
+    if sample.data is not None:
+        if sample.channels not in (1, 3, 4) or min(shape) < 1 or len(sample.data) != math.prod(shape):
+            raise BadImage(f"{len(sample.data)} raw bytes are not an image of shape {shape}")
+        picture = Picture(np.frombuffer(sample.data, np.uint8).reshape(shape))
+    if picture is None or 0 in picture.size:
+        raise BadImage("no image")
+    check_pixel_limit(picture.size, decoding.max_pixels)
+    if decoding.channels in (None, picture.channels):
+        return picture
+    return picture.with_pixels(with_channels(picture.pixels(), decoding.channels or 3, decoding.background))

@@ -53,6 +53,11 @@ class ImageOptions:
         parse=_parse_colour,
         metavar="R,G,B",
     )
+    full_decode: bool = flag(
+        False,
+        "Decode every pixel of a JPEG, even one that is then shrunk many times: exact, but slower on large "
+        "photos. The GAN layouts always do.",
+    )
     max_pixels: int | None = flag(
         None, "Reject larger images, before allocating them.", parse=whole_number(1), metavar="N"
     )

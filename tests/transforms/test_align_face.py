@@ -3,9 +3,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from tests.transforms.images import augmented, convert, difference, exif, on_white, photo, psnr, saved
-from transforms import Augment, Crop, Sample
+from transforms import Crop, Sample
 from transforms.channels import to_pillow
-from transforms.errors import SetupError
 
 # The eyes are 40 apart and 40 above the mouth, so the square is 160 a side, about a point 4 below the eyes.
 FACE = np.array([[-20, -4], [20, -4], [0, 16], [-15, 36], [15, 36]], float)
@@ -82,14 +81,14 @@ def test_landmarks_that_give_no_face_make_a_reject(points, reason):
     assert drop.rejected and reason in drop.reason
 
 
-def test_without_landmarks_the_job_is_told_what_to_do():
-    with pytest.raises(SetupError, match="align_face needs landmarks.*--label_file"):
-        convert(saved(photo()), "align_face(32)")
+@pytest.mark.parametrize("blank", [None, [], [""] * 10, [None] * 10, np.full((5, 2), np.nan), np.zeros(10)])
+def test_a_sample_without_landmarks_is_one_reject(blank):
+    drop = convert(Sample("key", saved(photo()), landmarks=blank), "align_face(32)").drop
+    assert drop.rejected and "landmarks" in drop.reason
 
 
 def test_landmarks_outlive_a_change_of_colour_but_not_a_crop():
     sample = Sample.from_pixels("key", np.asarray(photo()), landmarks=landmarks((40, 30), 0.2))
     assert convert(sample, "min_size(8)|swap_rb|align_face(32)").width == 32
     (cropped,) = Crop().process(sample)
-    with pytest.raises(SetupError, match="align first"):
-        Augment("align_face(32)").process(cropped)
+    assert "no landmarks" in convert(cropped, "align_face(32)").drop.reason

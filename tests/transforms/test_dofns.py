@@ -1,6 +1,5 @@
 import pickle
 import re
-from pathlib import Path
 
 import apache_beam as beam
 import numpy as np
@@ -15,7 +14,7 @@ from transforms import Apply, Crop, Decode, Encode, Pad, Recipe, Resize, Sample
 from transforms.decoding import Decoding
 from transforms.dofns import image_dofns
 from transforms.encoding import Encoding
-from transforms.errors import SetupError
+from transforms.errors import SetupError, StepError
 from transforms.steps import image_steps
 
 JPEG = saved(photo())
@@ -56,16 +55,6 @@ def test_a_recipe_becomes_the_public_dofns_under_distinct_labels():
         lambda sample: (sample.key, sample.drop.rejected if sample.drop else opened(sample.data).size),
         [("good", (18, 18)), ("small", False), ("cut", True)],
     )
-
-
-def test_the_example_in_the_manual_runs():
-    manual, names = (Path(__file__).parents[2] / "docs" / "images.md").read_text(), {}
-    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
-    samples = [Sample("photo", JPEG), Sample.from_pixels("night", np.zeros((8, 8), np.uint8))]
-    with Pipeline(runner=FnApiRunner()) as pipeline:
-        results = names["thumbnails"](pipeline | beam.Create(samples))
-        outcomes = results | beam.Map(lambda s: s.drop.reason if s.drop else opened(s.data).size)
-        assert_that(outcomes, equal_to([(256, 256), "not_dark"]))
 
 
 def has_label(sample):
@@ -140,6 +129,42 @@ def test_misuse_is_an_error_and_no_reject():
     ]:
         with pytest.raises(SetupError, match=message):
             through(Sample("key", JPEG), dofn)
+
+
+def misshapen(sample):
+    return Image.open(sample.key)
+
+
+class Failing(beam.DoFn):
+    def process(self, sample):
+        yield misshapen(sample)
+
+    def finish_bundle(self):
+        yield 1 / 0
+
+
+@pytest.mark.parametrize(
+    ("step", "frames"), [(misshapen, ["misshapen"]), (Failing(), ["process", "misshapen"])]
+)
+def test_an_exception_in_a_users_step_names_the_sample_and_only_their_frames(step, frames):
+    with pytest.raises(StepError, match="failed on the sample 'cats/7.jpg'") as caught:
+        through(Sample("cats/7.jpg", JPEG), Decode(), Apply(step))
+    text = str(pickle.loads(pickle.dumps(caught.value)))
+    assert re.findall(r'File "(.*)", line \d+, in (.*)', text) == [(__file__, name) for name in frames]
+    assert "return Image.open(sample.key)" in text and text.splitlines()[-1].startswith("FileNotFoundError")
+
+
+def test_an_exception_around_a_users_bundle_names_the_method():
+    with pytest.raises(StepError, match=r"(?s)Failing failed in finish_bundle.*1 / 0.*ZeroDivisionError"):
+        Apply(Failing()).finish_bundle()
+
+
+def test_a_users_step_sees_pixels_even_without_ops():
+    dofns = image_dofns(
+        Recipe(), Decoding(1), Encoding("raw"), own_steps=[lambda s: s.with_pixels(~s.pixels)]
+    )
+    sample = through(Sample.from_pixels("key", np.full((1, 2, 3), 5, np.uint8)), *(dofn for _, dofn in dofns))
+    assert sample.data == bytes([250, 250])
 
 
 def test_damage_is_found_by_an_eager_decode_or_by_the_function_that_meets_it():

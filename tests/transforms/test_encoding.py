@@ -6,8 +6,9 @@ from tests.transforms.images import convert, difference, exif, opened, photo, ps
 from transforms import decoding
 from transforms.encoding import Encoding
 from transforms.errors import SetupError
+from transforms.recipe import Recipe
 from transforms.sample import Sample
-from transforms.steps import KeepStep
+from transforms.steps import DecodeStep, EncodeStep, image_steps
 
 GREY = saved(photo(mode="L"))
 KEPT = {
@@ -127,12 +128,25 @@ def test_the_one_step_for_a_job_without_ops_equals_decode_and_encode(channels, e
     files = [data for data, *_ in (*KEPT.values(), *ENCODED.values())]
     files += [b"", GREY[:-40], GREY[:-40] + GREY[-2:]]
     raw = Sample("raw", b"\xff\xd8\xff" * 4, format="raw", height=2, width=2, channels=3)
-    step = KeepStep(decoding.Decoding(channels), Encoding(**encoding))
+    settings = decoding.Decoding(channels)
+    [(_, step)] = image_steps(Recipe(), settings, Encoding(**encoding))
     for sample in [raw, Sample.from_pixels("pixels", np.asarray(photo())), *(Sample("f", f) for f in files)]:
-        ours, general = step(sample), convert(sample, "", channels, **encoding)
+        ours, general = (
+            step(sample),
+            EncodeStep(Encoding(**encoding))(DecodeStep(settings, lazy=True)(sample)),
+        )
         assert (ours.drop or vars(ours)) == (general.drop or vars(general))
 
 
+def test_a_record_is_copied_whatever_its_format_but_checked_if_asked():
+    raw = Sample("raw", bytes(12), format="raw", height=2, width=2, channels=3)
+    assert EncodeStep(Encoding(copies_records=True))(raw) is raw
+    assert EncodeStep(Encoding())(raw).format == "png"
+    checked = EncodeStep(Encoding(check="decode", copies_records=True))
+    assert checked(raw) is raw
+    assert "damaged" in checked(Sample("cut", GREY[:-40] + GREY[-2:], format="jpeg")).drop.reason
+
+
 def test_a_file_over_the_pixel_limit_is_not_kept():
-    step = KeepStep(decoding.Decoding(max_pixels=96 * 64 - 1), Encoding())
+    step = EncodeStep(Encoding(), decoding.Decoding(max_pixels=96 * 64 - 1))
     assert step(Sample("key", GREY)).drop.reason == "96x64 is over the limit of 6,143 pixels"

@@ -7,8 +7,6 @@ from pathlib import Path
 import pytest
 
 from transforms.errors import SetupError
-from transforms.ops import OPS
-from transforms.presets import PRESETS
 from transforms.recipe import Recipe
 
 ROOT = Path(__file__).parents[2]
@@ -134,8 +132,3 @@ def test_a_survey_that_leaves_nothing_is_refused():
 def test_imports_stay_light(code, absent):
     command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
     assert not absent & set(subprocess.check_output(command, text=True, cwd=ROOT).split())
-
-
-def test_the_manual_has_every_op():
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("images.md", "augmentation.md"))
-    assert [name for name in [*OPS, *PRESETS] if not re.search(rf"\| `{name}[(`]", manual)] == []

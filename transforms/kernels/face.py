@@ -43,9 +43,10 @@ def aligned(picture: Picture, landmarks: np.ndarray, size: int) -> Picture:
 
 def face_square(landmarks: np.ndarray) -> np.ndarray:
     """The corners, clockwise from the top left, in coordinates where the first pixel's centre is 0.5."""
-    if np.size(landmarks) != 10 or not np.isfinite(landmarks).all():
-        raise BadImage("its landmarks are not five finite points")
-    points = np.asarray(landmarks, float).reshape(5, 2) + 0.5
+    try:
+        points = np.asarray_chkfinite(landmarks, float).reshape(5, 2) + 0.5
+    except (TypeError, ValueError):
+        raise BadImage("its landmarks are not five finite points") from None
     eyes = points[:2].mean(axis=0)
     eye_to_eye, eyes_to_mouth = points[1] - points[0], points[3:].mean(axis=0) - eyes
     rightwards = np.array([eyes_to_mouth[1], -eyes_to_mouth[0]])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from transforms.checks import check_integer
 from transforms.dice import Dice
-from transforms.errors import SetupError
+from transforms.errors import BadImage
 from transforms.geometry import Size
 from transforms.ops.base import MAX_SIDE, Op
 from transforms.ops.crop import CenterCrop
@@ -39,11 +39,7 @@ class AlignFace(Op):
 
         assert sample.picture is not None
         if sample.landmarks is None:
-            # Not a reject: every other image would go the same way.
-            raise SetupError(
-                f"{self.name} needs landmarks, and {sample.key!r} has none. Give a --label_file with five "
-                "points for each image, such as CelebA's list_landmarks_celeba.txt, and align first."
-            )
+            raise BadImage(f"no landmarks, which {self.name} needs: give five points in --label_file")
         if not self._happens(dice):
             return self.apply(sample.picture)
         return aligned(sample.picture, sample.landmarks, self.size)
