@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
+from collections.abc import Iterator
+
 
 class UsageError(ValueError):
     """Wrong flags or unusable input (exit status 2). The message names the file or flag and the remedy."""
@@ -17,3 +21,13 @@ class JobError(RuntimeError):
 
 class DamageError(JobError):
     """Stored bytes do not match their checksum or their format."""
+
+
+@contextlib.contextmanager
+def usage_errors() -> Iterator[None]:
+    """Raises the SetupError of `transforms`, which knows nothing of this package, as a UsageError."""
+    try:
+        yield
+    # Looked up, because reading a dataset must not import `transforms`.
+    except getattr(sys.modules.get("transforms.errors"), "SetupError", ()) as error:
+        raise UsageError(str(error)) from error.__cause__

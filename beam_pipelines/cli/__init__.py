@@ -12,8 +12,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from beam_pipelines.errors import JobError, UsageError
-from beam_pipelines.storage import StoreSetupError
+from beam_pipelines.cli.streams import open_closed_streams, plain_streams
+from beam_pipelines.errors import JobError, UsageError, usage_errors
 from beam_pipelines.wording import suggestion
 
 COMMANDS = {
@@ -34,12 +34,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A job holds samples by the hundred thousand, in no cycles. By default they are searched again and again.
     gc.set_threshold(50_000)
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")  # A class name must not crash the summary.
+    open_closed_streams()
     sys.exit(run(sys.argv[1:] if arguments is None else arguments))
 
 
+@plain_streams()
 def run(arguments: Sequence[str]) -> int:
     """The exit status: 0 done, 1 failed, 2 wrong flags or unusable input, 130 interrupted."""
     try:
@@ -47,10 +46,7 @@ def run(arguments: Sequence[str]) -> int:
         sys.stdout.flush()
     except UsageError as error:
         return _fail(error, 2)
-    except StoreSetupError as error:
-        return _fail(error.strerror, 2)
-    except BrokenPipeError:  # As in `info | head`. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # As in `info | head`.
         return 1
     except (JobError, OSError) as error:
         return _fail(error, 1)
@@ -59,6 +55,7 @@ def run(arguments: Sequence[str]) -> int:
     return status
 
 
+@usage_errors()
 def _dispatch(arguments: Sequence[str]) -> int:
     name = arguments[0] if arguments else "--help"
     if name in ("-h", "--help"):

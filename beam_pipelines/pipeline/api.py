@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -17,8 +16,9 @@ from beam_pipelines.job.job import Job, make_job
 from beam_pipelines.options import Options
 from beam_pipelines.options.run import GivenInput
 from beam_pipelines.pipeline.graph import build_graph
-from beam_pipelines.pipeline.launch import launch, names_dataflow
+from beam_pipelines.pipeline.launch import Launcher, launch, worker_errors
 from beam_pipelines.pipeline.output_claim import claim_output
+from beam_pipelines.runners.flags import runner_kind
 from beam_pipelines.runners.quiet import import_beam
 from beam_pipelines.stages.plan import load_plan
 from beam_pipelines.stages.plan.decide import Plan
@@ -52,7 +52,10 @@ def open_job(input: Any, output: str | os.PathLike[str], **flags: Any) -> Iterat
     If the same job has finished there already, the pipeline gets no samples and changes nothing.
     """
     job = make_job(_options(input, output, flags))
-    with claim_output(job):
+    import_beam()
+    from beam_pipelines.runners.patches import patched_beam
+
+    with claim_output(job), patched_beam(), worker_errors():
         yield job
 
 
@@ -60,20 +63,19 @@ def run_job(
     job: Job, steps: Sequence[Any], beam_args: Sequence[str], *, progress: bool
 ) -> tuple[Manifest, bool]:
     """The manifest, and whether there was anything to do."""
-    if names_dataflow(beam_args):
-        import_beam()
-        from beam_pipelines.pipeline.dataflow.launch import run_on_dataflow
-
-        return run_on_dataflow(job, steps, beam_args, progress=progress)
+    launcher = _launcher(beam_args, progress)
+    job = launcher.prepare(job, steps)
+    if launcher.rejoin(job):
+        return read_manifest(job.work.output), True
 
     def attempt(fatal: frozenset[int]) -> None:
         wary = dataclasses.replace(job, fatal=fatal)
-        launch(lambda pipeline: build_graph(pipeline, wary, steps), job.work, beam_args, progress=progress)
+        launcher.run(lambda pipeline: build_graph(pipeline, wary, steps), job.work)
 
-    with claim_output(job) as finished:
+    with claim_output(job) if launcher.needs_claim(job) else contextlib.nullcontext() as finished:
         if finished:
             return finished, False
-        survive_crashes(attempt, job.work, lambda news: progress and print(news, file=sys.stderr))
+        survive_crashes(attempt, job.work, launcher.say)
         if job.work.is_open():
             raise JobError("The runner stopped before the dataset was complete.")
         return read_manifest(job.work.output), True
@@ -93,6 +95,15 @@ def plan_job(job: Job, *, progress: bool) -> tuple[Plan, int | None]:
         launch(build, job.work, (), progress=progress)
         saved = load_plan(job)
         return saved.plan, estimate_bytes(job, saved)
+
+
+def _launcher(beam_args: Sequence[str], progress: bool) -> Launcher:
+    if runner_kind(beam_args) != "dataflow":
+        return Launcher(beam_args, progress=progress)
+    import_beam()
+    from beam_pipelines.pipeline.dataflow.launch import DataflowLauncher
+
+    return DataflowLauncher(beam_args, progress=progress)
 
 
 def _options(input: Any, output: str | os.PathLike[str], flags: dict[str, Any]) -> Options:

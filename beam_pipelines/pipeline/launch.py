@@ -1,16 +1,16 @@
-"""Running a job's graph on the runner that the user chose, and bringing its failure back in plain words."""
+"""Running a graph on the runner that the user chose, and bringing its failure back in plain words."""
 
 from __future__ import annotations
 
 import contextlib
-import io
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from beam_pipelines.errors import JobError, UsageError
-from beam_pipelines.runners.quiet import import_beam
+from beam_pipelines.errors import JobError, UsageError, usage_errors
+from beam_pipelines.own_transforms import import_own_transforms
+from beam_pipelines.runners.failures import outside_failure, raised_in_worker
+from beam_pipelines.runners.flags import beam_options, runner_kind
 from beam_pipelines.work.folder import Work
 from beam_pipelines.work.progress_bar import Display
 
@@ -18,103 +18,95 @@ if TYPE_CHECKING:
     import apache_beam as beam
     from apache_beam.options.pipeline_options import PipelineOptions
 
-_LOCAL_NAMES = {"direct", "directrunner", "local", "localrunner"}
-_OUR_ERROR = re.compile(
-    r"^(?:\w+: )*(?:beam_pipelines|transforms)\.errors\.(\w+): (.*?)(?: \[while running '|\n\n|\Z)",
-    re.MULTILINE | re.DOTALL,
-)
-_CLUSTER_FAILURE = re.compile(r"Pipeline \S+ failed in state \w+: (.*)")
-_SYSTEM_ERROR = re.compile(r"Error: \[Errno \d+\] (.*?)(?: \[while running '|$)", re.MULTILINE)
+    from beam_pipelines.job.job import Job
+
+Build = Callable[["beam.Pipeline"], "str | None"]
+"""Adds a graph to a pipeline. What it returns is shown before the progress."""
 
 
-def launch(
-    build: Callable[[beam.Pipeline], str | None], work: Work, beam_args: Sequence[str], *, progress: bool
-) -> None:
-    """Builds a pipeline and waits for it. Raises UsageError or JobError for every failure that we foresaw.
+class Launcher:
+    """Runs graphs on any runner. A subclass adds what a service needs whose jobs outlive their launcher."""
 
-    What `build` returns is shown before the progress.
-    """
-    import_beam()
-    import apache_beam as beam
+    def __init__(self, beam_args: Sequence[str], *, progress: bool) -> None:
+        self._beam_args, self._progress = beam_args, progress
 
-    from beam_pipelines.runners.introspection import cached_introspection
-    from beam_pipelines.runners.local import LocalRunner
+    def prepare(self, job: Job, steps: Sequence[object]) -> Job:
+        """The job as this runner will run it. Raises UsageError if it cannot."""
+        return job
 
-    options, name = beam_options(beam_args)
-    display = Display(work)
-    start_display = display.start if progress else lambda: None
-    # Beam's own DirectRunner downloads another runner if it can, and so behaves differently offline.
-    local = name.lower() in _LOCAL_NAMES
-    with cached_introspection():
-        try:
-            pipeline = beam.Pipeline(LocalRunner(on_start=start_display) if local else name, options)
-        except ValueError as error:
-            raise UsageError(f"Beam refuses its options: {error}") from None
-        announcement = build(pipeline)
-    if progress and announcement:
-        print(announcement, file=sys.stderr)
-    with own_errors(), contextlib.closing(display):
-        if not local:
-            from beam_pipelines.runners.portable import is_portable, run_portable
+    def rejoin(self, job: Job) -> bool:
+        """Follows the job to its end if an earlier launch left it running, and says whether it did."""
+        return False
 
-            start_display()
-            if is_portable(pipeline):
-                run_portable(pipeline)
-                return
-        pipeline.run().wait_until_finish()
+    def needs_claim(self, job: Job) -> bool:
+        return True
+
+    def run(self, build: Build, work: Work) -> None:
+        """Builds a pipeline and waits for it. Raises UsageError or JobError for every foreseen failure."""
+        options = self._options()
+        import apache_beam as beam
+
+        from beam_pipelines.runners.local import LocalRunner
+        from beam_pipelines.runners.patches import patched_beam
+
+        with usage_errors(), patched_beam(), self._display(work) as display:
+            local = runner_kind(self._beam_args) == "local"
+            try:
+                pipeline = beam.Pipeline(LocalRunner(on_start=display.start) if local else None, options)
+            except ValueError as error:
+                raise UsageError(f"Beam refuses its options: {error}") from None
+            self.say(build(pipeline))
+            with worker_errors():
+                if local:
+                    pipeline.run().wait_until_finish()
+                else:
+                    self._run_on_cluster(pipeline, work, display)
+
+    def say(self, text: str | None) -> None:
+        if self._progress and text:
+            print(text, file=sys.stderr)
+
+    def _options(self) -> PipelineOptions:
+        return beam_options(self._beam_args)
+
+    def _display(self, work: Work) -> contextlib.closing[Display]:
+        return contextlib.closing(Display(work, shown=self._progress))
+
+    def _run_on_cluster(self, pipeline: beam.Pipeline, work: Work, display: Display) -> None:
+        from beam_pipelines.runners.portable import run_on_cluster
+
+        display.start()
+        run_on_cluster(pipeline)
 
 
-def names_dataflow(beam_args: Sequence[str]) -> bool:
-    """Whether --runner is Dataflow. A job that is up to date is spared importing Beam to find out."""
-    runners = re.findall(r"(?:^| )--runner[= ](\S+)", " ".join(beam_args))
-    return bool(runners) and runners[-1].rpartition(".")[2].lower() in ("dataflow", "dataflowrunner")
-
-
-def local_processes(pipeline: beam.Pipeline) -> int | None:
-    """How many processes of this machine will run the pipeline's DoFns; None for another runner than ours."""
-    from beam_pipelines.runners.local import LocalRunner
-
-    if not isinstance(pipeline.runner, LocalRunner):
-        return None
-    workers = pipeline.runner.worker_count(pipeline._options)
-    mode = pipeline._options.get_all_options(drop_default=True).get("direct_running_mode")
-    return 1 if mode == "multi_threading" else workers
-
-
-def beam_options(arguments: Sequence[str]) -> tuple[PipelineOptions, str]:
-    """Beam's options and the runner's name. Beam would answer a wrong value with all its flags, and exit."""
-    from apache_beam.options.pipeline_options import PipelineOptions
-
-    # Built out here because it gives the root logger a handler, which keeps the stderr of that moment.
-    given, complaint = PipelineOptions(list(arguments)), io.StringIO()
-    try:
-        with contextlib.redirect_stderr(complaint):
-            runner = given.get_all_options()["runner"]
-    except SystemExit:
-        raise UsageError(complaint.getvalue().rpartition("error: ")[2].strip()) from None
-    name = runner or "DirectRunner"
-    if name.lower() not in _LOCAL_NAMES:
-        from beam_pipelines.runners.portable import with_defaults
-
-        arguments = with_defaults(name, arguments)
-    return PipelineOptions(list(arguments)), name
+def launch(build: Build, work: Work, beam_args: Sequence[str], *, progress: bool) -> None:
+    """Runs a graph that writes no dataset, and so needs no claim on an output."""
+    Launcher(beam_args, progress=progress).run(build, work)
 
 
 @contextlib.contextmanager
-def own_errors() -> Iterator[None]:
-    """Runners hand over a worker's exception as the text of another."""
+def worker_errors() -> Iterator[None]:
+    """Runners hand over a worker's exception inside another. This raises it as UsageError or JobError."""
     try:
         yield
     except (UsageError, JobError):
         raise
     except Exception as error:
-        if found := _OUR_ERROR.findall(str(error)):
-            name, message = found[-1]
-            raise (UsageError if name in ("UsageError", "SetupError") else JobError)(
-                message.strip()
-            ) from None
-        if found := _SYSTEM_ERROR.findall(str(error)):
-            raise JobError(found[-1]) from None
-        if "Traceback" not in str(error) and (failure := _CLUSTER_FAILURE.match(str(error))):
-            raise JobError(f"The cluster failed the job: {failure[1]}") from None
+        import_own_transforms()
+        from transforms.errors import SetupError, StepError
+
+        if found := raised_in_worker(error, (UsageError, SetupError, JobError, StepError)):
+            kind, message = found
+            raise (UsageError if kind in (UsageError, SetupError) else JobError)(message) from None
+        if reason := outside_failure(error):
+            raise JobError(reason) from error
         raise
+
+
+own_errors = worker_errors
+
+
+def local_processes(pipeline: beam.Pipeline) -> int | None:
+    from beam_pipelines.runners.local import local_processes
+
+    return local_processes(pipeline)

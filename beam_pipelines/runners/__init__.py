@@ -1,1 +1,1 @@
-"""Running a Beam pipeline: here (`local.py`), through a job server (`portable.py`), or on Dataflow."""
+"""Every workaround for Beam: here (`local.py`), with a job server (`portable.py`), and on Dataflow."""

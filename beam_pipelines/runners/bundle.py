@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,7 +25,7 @@ def run_bundle(stage: Stage, bundle: int) -> bytes:
     except (Exception, SystemExit) as error:
         if _began_as_interrupt(error):
             raise KeyboardInterrupt from None
-        raise WorkerFailed(traceback.format_exc()) from None
+        raise WorkerFailed.of(error) from None
 
 
 def _began_as_interrupt(error: BaseException | None) -> bool:

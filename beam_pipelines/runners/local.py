@@ -26,7 +26,7 @@ from apache_beam.runners.runner import PipelineResult, PipelineRunner
 from beam_pipelines.errors import UsageError
 from beam_pipelines.runners.cpus import allotted_cpus
 from beam_pipelines.runners.failures import WorkerDied, WorkerFailed
-from beam_pipelines.runners.introspection import cached_introspection
+from beam_pipelines.runners.patches import patched_beam
 from beam_pipelines.runners.pools import ProcessPool, run_here
 from beam_pipelines.runners.processes import worker_processes
 from beam_pipelines.runners.stage import Stage
@@ -76,10 +76,18 @@ class LocalRunner(PipelineRunner):
         if pipeline.contains_external_transforms:
             raise UsageError("LocalRunner runs Python transforms only. Use another runner for this pipeline.")
         workers = self.worker_count(options)
-        with cached_introspection(), _pool(workers, options) as run_stage:
+        with patched_beam(), _pool(workers, options) as run_stage:
             if self._on_start:
                 self._on_start()
             return _Scheduler(workers, run_stage).run_pipeline(pipeline, _for_scheduler(options))
+
+
+def local_processes(pipeline: beam.Pipeline) -> int | None:
+    """How many processes of this machine will run the pipeline's DoFns; None for another runner than ours."""
+    if not isinstance(pipeline.runner, LocalRunner):
+        return None
+    threads = _given(pipeline._options, "direct_running_mode") == "multi_threading"
+    return 1 if threads else pipeline.runner.worker_count(pipeline._options)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from multiprocessing.connection import wait
 from typing import Any
 
 from beam_pipelines.runners.bundle import run_bundle
-from beam_pipelines.runners.failures import WorkerDied, WorkerFailed
+from beam_pipelines.runners.failures import WorkerDied
 from beam_pipelines.runners.processes import Process
 from beam_pipelines.runners.stage import Stage
 from beam_pipelines.runners.worker import Settings
@@ -48,7 +48,7 @@ class ProcessPool:
                 if name == "done":
                     responses.append(arguments[0])
                 elif name == "failed":
-                    raise WorkerFailed(arguments[0])
+                    raise arguments[0]
                 elif name == "log":
                     logging.getLogger(arguments[0].name).handle(arguments[0])
                 else:

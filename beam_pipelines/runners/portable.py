@@ -50,13 +50,11 @@ def with_defaults(runner: str, arguments: Sequence[str]) -> list[str]:
     return [*_FLINK_DEFAULTS, *(master.default_flags() if master else []), *arguments, f"--job_name={name}"]
 
 
-def is_portable(pipeline: beam.Pipeline) -> bool:
-    """Whether `run_portable` applies. Dataflow has a client of its own."""
-    return isinstance(pipeline.runner, PortableRunner)
-
-
-def run_portable(pipeline: beam.Pipeline) -> None:
-    """Runs the pipeline to its end, without Beam's chatter. An interruption cancels the job."""
+def run_on_cluster(pipeline: beam.Pipeline) -> None:
+    """Runs the pipeline to its end. With a job server, it does so quietly and an interruption cancels it."""
+    if not isinstance(pipeline.runner, PortableRunner):
+        pipeline.run().wait_until_finish()
+        return
     result = None
     _quieten_beam()
     with _job_server_output() as output, _local_workers(pipeline):

@@ -105,7 +105,7 @@ def work(pipe: Connection, driver: int) -> NoReturn:
         import_beam()
         from beam_pipelines.runners.worker import serve
 
-        serve(pipe)
+        serve(pipe, _flush_output)
     except (EOFError, ConnectionError):
         pass  # The driver has gone.
     except BaseException:
@@ -114,7 +114,7 @@ def work(pipe: Connection, driver: int) -> NoReturn:
         os._exit(1)  # A forked worker must not unwind into the driver's code or run its exit handlers.
 
 
-def flush_output() -> None:
+def _flush_output() -> None:
     """Writes out what has been printed, which a fork would repeat and a kill would lose."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
@@ -132,7 +132,7 @@ def _may_fork() -> bool:
 def _fork(count: int, processes: list[Process]) -> None:
     """Adds `count` forked workers to `processes`, or none if a native thread could have held a lock."""
     driver = os.getpid()
-    flush_output()
+    _flush_output()
     for _ in range(count):
         ours, theirs = Pipe()
         with warnings.catch_warnings():

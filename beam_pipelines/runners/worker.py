@@ -22,7 +22,6 @@ from apache_beam.options.value_provider import RuntimeValueProvider
 
 from beam_pipelines.runners.bundle import run_bundle
 from beam_pipelines.runners.failures import WorkerFailed
-from beam_pipelines.runners.processes import flush_output
 from beam_pipelines.runners.stage import Stage
 
 
@@ -47,7 +46,7 @@ class Settings:
         pickler.set_library(options.view_as(SetupOptions).pickle_library)
 
 
-def serve(pipe: Connection) -> NoReturn:
+def serve(pipe: Connection, flush_output: Callable[[], None]) -> NoReturn:
     """Runs bundles until the driver kills this process or closes the pipe."""
     driver = _Driver(pipe)
     for logger in _loggers():
@@ -60,7 +59,7 @@ def serve(pipe: Connection) -> NoReturn:
         try:
             outcome: tuple[str, Any] = "done", run_bundle(cast(Stage, driver), bundle)
         except WorkerFailed as failure:
-            outcome = "failed", str(failure)
+            outcome = "failed", failure
         flush_output()
         driver.tell(*outcome)
 

@@ -8,14 +8,15 @@ import json
 import mmap
 import os
 import struct
-import uuid
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from beam_pipelines import storage
 from beam_pipelines.errors import JobError
 from beam_pipelines.runners.failures import WorkerDied
-from beam_pipelines.wording import first_few
+from beam_pipelines.wording import first_of
 from beam_pipelines.work.folder import Work
 
 FATAL = "it crashed a worker twice"
@@ -35,7 +36,7 @@ def survive_crashes(
 ) -> None:
     """Repeats `attempt`, which resumes the job and rejects the samples at the given positions unread.
 
-    A sample that was in hand at two deaths is taken for their cause.
+    A sample that two workers were converting when they died is taken for the cause.
     """
     deaths: Counter[int] = Counter()
     fruitless, results = 0, _results(work)
@@ -44,7 +45,7 @@ def survive_crashes(
         try:
             return attempt(fatal)
         except WorkerDied as death:
-            position, batch = _in_hand(work, death.pid)
+            position, batch = _last_mark(work, death.pid)
             deaths.update([position] if position >= 0 else [])
             before, results = results, _results(work)
             found_cause = deaths[position] == 2
@@ -54,43 +55,51 @@ def survive_crashes(
                 raise JobError(f"Workers keep dying. {death}{advice}") from None
             tell(f"{death} Going on with new workers.")
             work.sweep()
+        finally:
+            for path in _mark_files(work):  # Killed workers leave theirs.
+                path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
-def hand_marker(work: Work, batch: Sequence[str] = ()) -> Iterator[Callable[[int], object]]:
-    """Gives a function with which this process says what position it has in hand, in case it dies of it.
+def crash_mark(work: Work, batch: Sequence[str] = ()) -> Iterator[Callable[[int], object]]:
+    """Gives a function with which this process marks the position it is converting, in case it dies of it.
 
-    A marker with the keys of a teacher's `batch` overrides one without.
+    A mark with the keys of a teacher's `batch` overrides one without.
     """
-    if not storage.is_local(work.folder):
-        yield lambda position: None
-        return
-    path = work.scratch("in-hand", f"{os.getpid()}-{uuid.uuid4().hex}")  # Threads and hosts share numbers.
-    os.makedirs(storage.parent(path), exist_ok=True)
+    # Mapped, as a system call for each sample shows in a job that keeps bytes. So it is not in the work
+    # folder, which may be on a mount that cannot map files.
+    descriptor, path = tempfile.mkstemp(prefix=f"{_mark_prefix(work)}{os.getpid()}-")
     try:
-        # Mapped, as a system call for each sample shows in a job that keeps bytes. Written first, as a full
-        # disk would otherwise be a crash.
-        with open(path, "w+b", buffering=0) as file:
-            file.write(_MARK.pack(_NOTHING) + json.dumps(batch).encode())
-            with mmap.mmap(file.fileno(), _MARK.size) as mark:
-                yield functools.partial(_MARK.pack_into, mark, 0)
+        os.write(descriptor, _MARK.pack(_NOTHING) + json.dumps(batch).encode())  # Or a full disk is a crash.
+        with mmap.mmap(descriptor, _MARK.size) as mark:
+            yield functools.partial(_MARK.pack_into, mark, 0)
     finally:
-        storage.remove(path)
+        os.close(descriptor)
+        Path(path).unlink(missing_ok=True)
 
 
-def _in_hand(work: Work, process: int) -> tuple[int, list[str]]:
-    """What a dead process marked last, and the keys of its teacher's batch if it was at one."""
+hand_marker = crash_mark
+
+
+def _mark_prefix(work: Work) -> str:
+    return f"beam-pipelines-mark-{work.launch}-"
+
+
+def _mark_files(work: Work, process: int | str = "*") -> list[Path]:
+    return list(Path(tempfile.gettempdir()).glob(f"{_mark_prefix(work)}{process}-*"))
+
+
+def _last_mark(work: Work, process: int) -> tuple[int, list[str]]:
+    """The position that a dead process marked last, and the keys of its teacher's batch if it was at one."""
     marks: list[tuple[int, list[str]]] = []
-    for found in storage.list_dir(work.scratch("in-hand")):
-        if found.name.startswith(f"{process}-"):
-            data = storage.read(work.scratch("in-hand", found.name))
-            with contextlib.suppress(struct.error, ValueError):  # It died while writing the marker.
-                marks.append((_MARK.unpack_from(data)[0], json.loads(data[_MARK.size :])))
+    for data in map(Path.read_bytes, _mark_files(work, process)):
+        with contextlib.suppress(struct.error, ValueError):  # It died while writing the file.
+            marks.append((_MARK.unpack_from(data)[0], json.loads(data[_MARK.size :])))
     return max(marks, key=lambda mark: len(mark[1]), default=(_NOTHING, []))
 
 
 def _teacher_advice(batch: Sequence[str]) -> str:
-    keys = first_few(batch, _MOST_KEYS_SHOWN)
+    keys = first_of(batch, _MOST_KEYS_SHOWN)
     remedy = " Narrow it down with --teacher_batch_size 1." if len(batch) > 1 else ""
     return f" The teacher was running on a batch of {len(batch)}: {keys}.{remedy}"
 

@@ -1,4 +1,4 @@
-"""Showing progress: a bar on a terminal, and a plain line now and then anywhere else."""
+"""Showing progress: a bar on a terminal or in a notebook, and a plain line now and then anywhere else."""
 
 from __future__ import annotations
 
@@ -14,19 +14,21 @@ from beam_pipelines.work.folder import Work
 from beam_pipelines.work.progress import Progress, read_progress
 
 _SECONDS_A_LINE = 10.0
+_NOTEBOOK_COLUMNS = 90
 
 
 class Display:
     """Follows a job from a thread, between `start` and `close`."""
 
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: Work, *, shown: bool) -> None:
         self._work = work
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
-        self._terminal = sys.stderr.isatty()
+        self._shown = shown and sys.stderr is not None
 
     def start(self) -> None:
-        self._thread.start()
+        if self._shown:
+            self._thread.start()
 
     def close(self) -> None:
         self._stopped.set()
@@ -41,15 +43,15 @@ class Display:
                 continue
             if progress.stage != stage:
                 stage, began, line_due = progress.stage, now, now
-            if self._terminal:
-                line = describe(progress, now - began, _terminal_width())
+            if columns := _bar_width():
+                line = describe(progress, now - began, columns)
                 print(f"\r{line:<{width}}", end="", file=sys.stderr, flush=True)
                 width = len(line)
             elif now >= line_due:
                 print(describe(progress, now - began, None), file=sys.stderr, flush=True)
                 line_due = now + _SECONDS_A_LINE
         if width:
-            print(f"\r{'':<{width}}\r", end="", file=sys.stderr, flush=True)
+            print(f"\r{'':<{width}}", end="\r", file=sys.stderr, flush=True)
 
 
 def describe(progress: Progress, seconds: float, width: int | None) -> str:
@@ -67,5 +69,10 @@ def describe(progress: Progress, seconds: float, width: int | None) -> str:
     return tqdm.format_meter(done, total, seconds, ncols=width, bar_format=shape, ascii=plain)
 
 
-def _terminal_width() -> int:
-    return min((os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1, 120)
+def _bar_width() -> int | None:
+    """None where a line cannot be redrawn."""
+    if type(sys.stderr).__module__.startswith("ipykernel"):
+        return _NOTEBOOK_COLUMNS
+    if sys.stderr.isatty():
+        return min((os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1, 120)
+    return None

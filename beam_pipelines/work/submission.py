@@ -51,7 +51,7 @@ def forget_submission(work: Work) -> None:
 
 def respect_submission(earlier: Work) -> None:
     """Raises UsageError if claiming the output might stop a Dataflow job."""
-    if not storage.is_local(earlier.output) and (submission := read_submission(earlier)):
+    if submission := read_submission(earlier):
         raise UsageError(
             f"The Dataflow job {submission.id} may still be writing to {earlier.output}. "
             "Run its command again to follow it, or cancel it and add --overwrite."

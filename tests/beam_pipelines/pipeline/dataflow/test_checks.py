@@ -90,7 +90,7 @@ def test_a_flag_that_cannot_work_is_named(flag, photos, store, flags, tmp_path):
 
 @only_gs
 def test_a_missing_extra_is_named(photos, store, flags, monkeypatch):
-    monkeypatch.setitem(sys.modules, "beam_pipelines.pipeline.dataflow.service", None)
+    monkeypatch.setitem(sys.modules, "beam_pipelines.runners.dataflow", None)
     with pytest.raises(UsageError, match=r'pip install "beam-pipelines\[gcp\]"'):
         convert_dataset(photos, f"{store.url}/out", beam_args=flags)
 

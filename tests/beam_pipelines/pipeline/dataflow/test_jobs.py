@@ -24,7 +24,7 @@ RESHUFFLE = "beam:transform:reshuffle:v1"
 @pytest.fixture(autouse=True)
 def pause(monkeypatch):
     """The launcher's wait between two questions. It is a Ctrl-C, until a test sets `pause.sleep`."""
-    from beam_pipelines.pipeline.dataflow import service as dataflow_service
+    from beam_pipelines.runners import dataflow as dataflow_service
 
     def interrupt(seconds):
         raise KeyboardInterrupt

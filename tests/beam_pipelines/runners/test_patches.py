@@ -2,12 +2,12 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 from apache_beam.transforms import core, userstate
 
-from beam_pipelines.runners.introspection import cached_introspection
+from beam_pipelines.runners.patches import patched_beam
 
 
 def test_cached_views_see_changes_and_belong_to_their_own_options():
     one, other = PipelineOptions(["--runner=A"]), PipelineOptions(["--runner=B"])
-    with cached_introspection():
+    with patched_beam():
         assert one.view_as(StandardOptions) is one.view_as(StandardOptions)
         one.view_as(StandardOptions).runner = "C"
         assert [options.view_as(StandardOptions).runner for options in (one, other)] == ["C", "B"]
@@ -30,6 +30,6 @@ def test_a_signature_is_read_once_where_beam_reads_it_every_time(monkeypatch):
         assert core.get_function_arguments(Stamp(), "process")[0] == ["element", "when"]
         return read.count("process")
 
-    with cached_introspection():
+    with patched_beam():
         assert reads() == 1
     assert reads() == 3

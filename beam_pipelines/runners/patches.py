@@ -1,4 +1,4 @@
-"""Remembering two answers that Beam works out thousands of times while it builds and starts a graph."""
+"""What we replace in Beam while it builds and starts a graph."""
 
 from __future__ import annotations
 
@@ -7,24 +7,27 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from apache_beam import pipeline
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.transforms import core
 
 
 @contextlib.contextmanager
-def cached_introspection() -> Iterator[None]:
-    """Halves the time that building a graph takes, for any runner, and changes nothing in the graph.
-
-    `LocalRunner` uses it while running. Beam is left as it was on leaving.
-    """
-    view_as, arguments = PipelineOptions.view_as, core.get_function_args_defaults
-    PipelineOptions.view_as = _remembering_views(view_as)  # type: ignore[method-assign]
-    core.get_function_args_defaults = _remembering_methods(arguments)
-    try:
+def patched_beam() -> Iterator[None]:
+    """Halves the time that building a graph takes, and lets it work in IPython. Undone on leaving."""
+    patches = [
+        (PipelineOptions, "view_as", _remembering_views(PipelineOptions.view_as)),
+        (core, "get_function_args_defaults", _remembering_methods(core.get_function_args_defaults)),
+        # In IPython, each transform imports Interactive Beam, which fails without pandas and with pandas 3.
+        (pipeline, "alter_label_if_ipython", lambda transform, input: None),
+        # And a run leaves its temporary folder for Interactive Beam to remove.
+        (pipeline, "is_in_ipython", lambda: False),
+    ]
+    with contextlib.ExitStack() as undo:
+        for owner, name, replacement in patches:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, replacement)
         yield
-    finally:
-        PipelineOptions.view_as = view_as  # type: ignore[method-assign]
-        core.get_function_args_defaults = arguments
 
 
 def _remembering_views(view_as: Callable[..., Any]) -> Callable[..., Any]:
