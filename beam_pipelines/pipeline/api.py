@@ -20,9 +20,9 @@ from beam_pipelines.pipeline.launch import Launcher, launch, worker_errors
 from beam_pipelines.pipeline.output_claim import claim_output
 from beam_pipelines.runners.flags import runner_kind
 from beam_pipelines.runners.quiet import import_beam
+from beam_pipelines.stages.estimate import estimate_bytes
 from beam_pipelines.stages.plan import load_plan
 from beam_pipelines.stages.plan.decide import Plan
-from beam_pipelines.stages.plan.estimate import estimate_bytes
 from beam_pipelines.work.crashes import survive_crashes
 
 

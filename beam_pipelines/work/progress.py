@@ -65,7 +65,7 @@ def _reports(work: Work) -> Iterator[tuple[dict[str, int], float]]:
 class _Meter:
     def __init__(self, folder: str) -> None:
         self._path = storage.join(folder, uuid.uuid4().hex)
-        self._interval = 0.2 if storage.is_local(folder) else 15.0
+        self._interval = 0.2 if storage.has_cheap_requests(folder) else 15.0
         self._counts: Counter[str] = Counter()
         self._due = 0.0
         self._lock = threading.Lock()

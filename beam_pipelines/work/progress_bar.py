@@ -37,7 +37,7 @@ class Display:
 
     def _follow(self) -> None:
         stage, began, line_due, width = None, 0.0, 0.0, 0
-        while not self._stopped.wait(0.2 if storage.is_local(self._work.folder) else 5.0):
+        while not self._stopped.wait(0.2 if storage.has_cheap_requests(self._work.folder) else 5.0):
             progress, now = read_progress(self._work), time.monotonic()
             if progress is None:
                 continue

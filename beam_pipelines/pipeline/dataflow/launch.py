@@ -28,6 +28,7 @@ from beam_pipelines.pipeline.launch import Launcher, worker_errors
 from beam_pipelines.pipeline.output_claim import read_claim
 from beam_pipelines.runners.failures import WorkerFailed
 from beam_pipelines.runners.flags import beam_options
+from beam_pipelines.storage.settings import access_to
 from beam_pipelines.work.folder import Work
 from beam_pipelines.work.progress_bar import Display
 from beam_pipelines.work.submission import Submission, forget_submission, note_submission, read_submission
@@ -142,7 +143,7 @@ class DataflowLauncher(Launcher):
                 "Send it with --setup_file or --extra_package, or name an --sdk_container_image that has it."
             )
         for name, path in places(job):
-            if path.startswith("s3://"):
+            if path.startswith("s3://") and not access_to(path).is_anonymous:
                 raise UsageError(
                     f"Dataflow's workers have no keys for {name} {path}, as keys never travel with a job. "
                     "Give a gs:// URL, or name an --sdk_container_image that can get them."
