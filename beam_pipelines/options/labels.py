@@ -79,6 +79,12 @@ class LabelOptions:
     landmark_columns: tuple[str, ...] = flag(
         (), "The ten columns of five landmarks.", parse=_ten_columns, metavar="X1,Y1,..."
     )
+    label_order: str | None = flag(
+        None,
+        "How rows without names meet the samples: in the input's order, where 10.png comes before 2.png "
+        "(source, the default), or by the numbers in their keys (numeric).",
+        choices=("source", "numeric"),
+    )
     label_encoding: str | None = flag(
         None, "The encoding of label and class files, where detection is wrong.", parse=_encoding
     )
@@ -107,7 +113,7 @@ class LabelOptions:
     )
 
     def __post_init__(self) -> None:
-        for name in (*_COLUMN_FLAGS, "label_delimiter"):
+        for name in (*_COLUMN_FLAGS, "label_order", "label_delimiter"):
             if getattr(self, name) and not self.label_file:
                 raise UsageError(f"--{name} describes a --label_file, and none is given.")
         for name in ("label_regex", "label_column", "class_file"):

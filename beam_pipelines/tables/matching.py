@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import difflib
 import itertools
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from beam_pipelines.tables.cells import is_image_name, without_extension
 MISSING = -1
 _AMBIGUOUS = -2
 _PROBES = 2000
+_DIGITS = re.compile("([0-9]+)")
 
 Names = Callable[[], Iterable[str]]
 Keys = Callable[[], Iterable[tuple[str, str]]]
@@ -64,6 +66,30 @@ def match_names(path: str, names: Names, keys: Keys, samples: int) -> tuple[np.n
             "List the names with their folders and extensions, or narrow --input."
         )
     return found, spelling
+
+
+def numeric_order(keys: Keys, splits: np.ndarray) -> np.ndarray:
+    """The samples with 2 before 10, within each stretch of one input and split."""
+    stretches = itertools.groupby(
+        zip(keys(), splits.tolist(), strict=True), lambda each: (each[0][0], each[1])
+    )
+    places = [(at, _numbered(key)) for at, (_, stretch) in enumerate(stretches) for (_, key), _ in stretch]
+    return np.array(sorted(range(len(places)), key=places.__getitem__))
+
+
+def first_against_numbers(keys: Keys) -> tuple[str, str] | None:
+    """Neighbouring keys in which the larger number comes first only because they are sorted as text."""
+    for (root, key), (next_root, next_key) in itertools.pairwise(keys()):
+        if root == next_root and key < next_key:
+            first, second = _numbered(key), _numbered(next_key)
+            if first[::2] == second[::2] and first > second:
+                return key, next_key
+    return None
+
+
+def _numbered(key: str) -> list[str | int]:
+    """Text and numbers in turn."""
+    return [int(part) if at % 2 else part for at, part in enumerate(_DIGITS.split(key))]
 
 
 def _match(names: Names, keys: Keys, spelling: Spelling) -> np.ndarray:

@@ -11,9 +11,8 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.sources.labels import DATASET_JSON
 from beam_pipelines.tables.text import Line, open_text
-
-DATASET_JSON = "dataset.json"
 
 
 def npy_lines(path: str) -> Iterator[Line]:
@@ -56,9 +55,11 @@ def dataset_json(path: str) -> bytes | None:
 def _parse(text: str | bytes, path: str) -> Any:
     try:
         return json.loads(text)
-    except ValueError as error:
+    except (RecursionError, ValueError) as error:
         try:
             return [json.loads(line) for line in text.splitlines() if line.strip()]
+        except RecursionError:
+            raise UsageError(f"{path} is nested too deeply to be a table of labels.") from None
         except ValueError:
             raise UsageError(f"{path} is not valid JSON: {error}.") from None
 

@@ -5,23 +5,24 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-import json
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.labels import LabelOptions
+from beam_pipelines.sources.labels import DATASET_JSON, stylegan_labels
 from beam_pipelines.sources.splits import is_split, split_in
 from beam_pipelines.tables import structured, text
 from beam_pipelines.tables.cells import as_label, as_number, is_blank, plain
 from beam_pipelines.tables.columns import Columns, find_columns, place_of
 from beam_pipelines.tables.header import SPLIT_QUESTIONS, find_header, is_comment
-from beam_pipelines.wording import suggestion
+from beam_pipelines.wording import first_of, suggestion
 
 _TOTALS = ("Total", "TOTAL", "Grand Total", "Sum")
-_NUMBERED_SPLITS = {"0": "train", "1": "validation", "2": "test"}
+_NUMBERED_SPLITS = ("train", "validation", "test")
 
 
 class Row(NamedTuple):
@@ -43,8 +44,12 @@ class Table:
     skip: int
     columns: Columns
     notices: list[str]
+    order: str | None
+    """As --label_order gives it."""
     split: str | None = None
     """That of all its rows, where the file is one of several lists that are named after their splits."""
+    split_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """What the numbers in the column of splits stand for."""
 
     def names(self) -> Iterator[str]:
         """The `name` of each of `rows`, found more quickly."""
@@ -54,12 +59,15 @@ class Table:
     def rows(self) -> Iterator[Row]:
         columns, label_of = self.columns, functools.lru_cache(1 << 16)(as_label)
         answers = None if columns.split is None else SPLIT_QUESTIONS.get(plain(columns.titles[columns.split]))
+        split_of = functools.lru_cache(1 << 10)(
+            lambda cell: self.split_names.get(cell) or _split(cell, answers)
+        )
         for line, cells in self._cells():
             yield Row(
                 line,
                 "" if columns.path is None else cells[columns.path],
                 None if columns.label is None else label_of(cells[columns.label]),
-                self.split if columns.split is None else _split(cells[columns.split], answers),
+                self.split if columns.split is None else split_of(cells[columns.split]),
                 [self._number(line, cells, at) for at in columns.attributes],
                 [self._number(line, cells, at) for at in columns.landmarks],
             )
@@ -122,17 +130,14 @@ def read_class_names(path: str, encoding: str | None) -> list[str]:
 
 def own_label_file(path: str) -> str | None:
     """The label file that a StyleGAN folder or zip carries, if it lists any labels."""
-    inside = storage.join(path, structured.DATASET_JSON)
+    inside = storage.join(path, DATASET_JSON)
     if storage.is_dir(path) and storage.exists(inside):
         found, content = inside, storage.read(inside)
     elif path.lower().endswith(".zip") and storage.exists(path) and not storage.is_dir(path):
         found, content = path, structured.dataset_json(path) or b""
     else:
         return None
-    try:
-        return found if isinstance(json.loads(content)["labels"][0], list) else None
-    except (ValueError, LookupError, TypeError):  # Other tools use the name too.
-        return None
+    return found if stylegan_labels(path, content) else None
 
 
 def _with_splits_from_names(tables: list[Table]) -> list[Table]:
@@ -161,10 +166,32 @@ def _open_table(path: str, options: LabelOptions) -> Table:
         header = ["", *header]  # R numbers the rows, and gives that column no title.
     columns = find_columns(path, header, rows, options)
     notices.append(f"{storage.basename(path)}: {columns.describe()}.")
-    table = Table(path, lines, header, skip, columns, notices)
+    table = Table(path, lines, header, skip, columns, notices, options.label_order)
     for _ in itertools.islice(table.rows(), text.GLANCE):
         pass
-    return table
+    return _with_numbered_splits(table)
+
+
+def _with_numbered_splits(table: Table) -> Table:
+    """0, 1 and 2 are CelebA's three splits, unless the title or a further number shows them to be folds."""
+    at = table.columns.split
+    if at is None or plain(title := table.columns.titles[at]) in SPLIT_QUESTIONS:
+        return table
+
+    def numbers_in(rows: int | None) -> dict[str, int]:
+        found = {cells[at] for _, cells in itertools.islice(table._cells(), rows)}
+        return {cell: label for cell in found if isinstance(label := as_label(cell), int) and label >= 0}
+
+    if not numbers_in(text.GLANCE):
+        return table
+    numbers = numbers_in(None)  # A table may be sorted by fold.
+    if re.search("fold|^cv", plain(title)) or max(numbers.values()) >= len(_NUMBERED_SPLITS):
+        names = {cell: f"fold{number}" for cell, number in numbers.items()}
+    else:
+        names = {cell: _NUMBERED_SPLITS[number] for cell, number in numbers.items()}
+    taken = first_of([f"{cell} is {names[cell]}" for cell in sorted(numbers, key=numbers.__getitem__)], 3)
+    notice = f"In {title} of {storage.basename(table.path)}, {taken}. Write names there if that is wrong."
+    return dataclasses.replace(table, split_names=names, notices=[*table.notices, notice])
 
 
 def _reader(path: str, options: LabelOptions) -> tuple[Callable[[], Iterator[text.Line]], list[str], bool]:
@@ -192,6 +219,4 @@ def _split(cell: str, answers: tuple[str, str] | None) -> str | None:
     """`Train` and `train` are one split. `answers` are those for no and yes, if the title is a question."""
     if answers and (truth := as_number(cell)) in (0, 1):
         return answers[bool(truth)]
-    return (
-        None if is_blank(cell) else plain(cell) if is_split(plain(cell)) else _NUMBERED_SPLITS.get(cell, cell)
-    )
+    return None if is_blank(cell) else plain(cell) if is_split(plain(cell)) else cell

@@ -22,14 +22,10 @@ GUESSED_ENCODING = "cp1252"
 GLANCE = 1000
 """How many rows decide what a file's columns are."""
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-_NOT_TEXT = "is not text. A label file is an uncompressed text table, JSON or .npy."
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", GUESSED_ENCODING)
+"""Among more code pages than one, a few accents are too little to choose by."""
+_DETECTED_BYTES = 128 << 20
+_STRAY_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 _PADDING = "\0 \t\r\n\xa0\ufeff\u200b\u3000\x1a"
 _NAME_FIRST = re.compile(rf'([^"]+?{IMAGE_EXTENSION})(?:\s+(.*))?')
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
@@ -37,26 +33,28 @@ _WORD = re.compile(r'"([^"]*)"|(\S+)')
 
 def find_encoding(path: str, given: str | None) -> str:
     """The encoding in which all of the file can be read."""
-    start = storage.read_range(path, 0, 4096)
-    if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+    import chardet
+
+    data = storage.read_range(path, 0, _DETECTED_BYTES)
+    if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise UsageError(f"{path} is a workbook or an archive. Save the table as CSV.")
-    known = given or next((name for mark, name in _MARKS if start.startswith(mark)), None)
-    if not known and start.count(0) * 8 > len(start):
-        even, odd = start[::2].count(0), start[1::2].count(0)
-        if min(even, odd) * 10 > max(even, odd):
-            raise UsageError(f"{path} {_NOT_TEXT}")
-        known = "utf-16-le" if odd > even else "utf-16-be"
-    if not known and start.startswith((b"\x89PNG", b"\xff\xd8", b"\x1f\x8b", b"\x80")):
-        raise UsageError(f"{path} {_NOT_TEXT}")
-    for encoding in [known] if known else ["utf-8", GUESSED_ENCODING]:
-        try:
-            with open_text(path, encoding) as file:
-                while file.read(1 << 20):
-                    pass
-        except UnicodeError:
-            continue
-        return encoding
-    raise UsageError(f"{path} is not {known or 'UTF-8'} text. Name its encoding with --label_encoding.")
+    if data.count(0) * 8 <= len(data):  # Not UTF-16. One control in a hundred would pass for binary data.
+        data = data.translate(None, _STRAY_CONTROLS)
+    found = given or chardet.detect(data, max_bytes=_DETECTED_BYTES, include_encodings=_ENCODINGS)["encoding"]
+    if not found:
+        raise UsageError(
+            f"{path} is not text. A label file is an uncompressed text table, JSON or .npy. "
+            "If it is one, name its encoding with --label_encoding."
+        )
+    try:
+        with open_text(path, encoding := codecs.lookup(found).name) as file:
+            while file.read(1 << 20):
+                pass
+    except UnicodeError:
+        raise UsageError(
+            f"{path} is not {given or 'UTF-8'} text. Name its encoding with --label_encoding."
+        ) from None
+    return encoding
 
 
 def open_text(path: str, encoding: str) -> io.TextIOWrapper:

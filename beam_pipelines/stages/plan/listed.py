@@ -16,8 +16,17 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.stages.plan.census import Coded
-from beam_pipelines.tables.matching import MISSING, AmbiguousNameError, Keys, Spelling, match_names
+from beam_pipelines.tables.matching import (
+    MISSING,
+    AmbiguousNameError,
+    Keys,
+    Spelling,
+    first_against_numbers,
+    match_names,
+    numeric_order,
+)
 from beam_pipelines.tables.table import Row, Table
+from beam_pipelines.wording import counted
 
 _ROWS_A_STEP = 1 << 14
 
@@ -57,7 +66,10 @@ def join_tables(tables: Sequence[Table], keys: Keys, own_splits: Coded, missing:
         homes = [name for name in own_splits.values if table.split and name.lower()[:3] == table.split[:3]]
         at_home = own_splits.where([name in homes for name in own_splits.values])
         table = replace(table, split=homes[0]) if homes else table
-        found = _match(table, keys, at_home, listed.notices)
+        if table.columns.path is None:
+            found = _in_order(table, keys, own_splits, listed.notices)
+        else:
+            found = _match(table, keys, at_home, listed.notices)
         seen[kind][found[found != MISSING]] = True
         if table.split and not at_home[found[found != MISSING]].all():
             listed.notices.append(
@@ -96,6 +108,10 @@ def join_tables(tables: Sequence[Table], keys: Keys, own_splits: Coded, missing:
         landmarks.filled(),
         len(reported),
     )
+    if blank := attributes.with_blanks(np.all(list(seen.values()), axis=0)):
+        listed.notices.append(
+            f"Some attributes are blank in {counted(blank, 'sample')}, and are stored as NaN."
+        )
     return listed
 
 
@@ -154,8 +170,30 @@ class _Numbers:
         if np.any(differ := (self._table[cells] != numbers) & ~np.isnan(numbers)):
             raise _Disagreement(self._what, np.argmax(differ.any(axis=1)))
 
+    def with_blanks(self, among: np.ndarray) -> int:
+        """How many of the masked rows lack a value."""
+        return int(np.count_nonzero(np.isnan(self._table).any(axis=1) & among))
+
     def filled(self) -> np.ndarray | None:
         return self._table if self._table.size else None
+
+
+def _in_order(table: Table, keys: Keys, own_splits: Coded, notices: list[str]) -> np.ndarray:
+    """The sample of each row of a table that names none."""
+    samples = len(own_splits.codes)
+    if (rows := sum(1 for _ in table.names())) != samples:
+        raise UsageError(
+            f"{table.path} has {rows:,} rows for {samples:,} samples, and no column of names to match "
+            "them by. If it has one, give --path_column."
+        )
+    if table.order == "numeric":
+        return numeric_order(keys, own_splits.codes)
+    if table.order is None and (pair := first_against_numbers(keys)):
+        notices.append(
+            f"The rows of {storage.basename(table.path)} went to the samples in an order where {pair[0]} "
+            f"comes before {pair[1]}. If they follow the numbers instead, give --label_order numeric."
+        )
+    return np.arange(samples)
 
 
 def _match(table: Table, keys: Keys, at_home: np.ndarray, notices: list[str]) -> np.ndarray:
@@ -165,13 +203,6 @@ def _match(table: Table, keys: Keys, at_home: np.ndarray, notices: list[str]) ->
         return (key if wanted else ("", "\0") for key, wanted in zip(keys(), at_home, strict=True))
 
     samples = len(at_home)
-    if table.columns.path is None:
-        if (rows := sum(1 for _ in table.names())) != samples:
-            raise UsageError(
-                f"{table.path} has {rows:,} rows for {samples:,} samples, and no column of names to match "
-                "them by. If it has one, give --path_column."
-            )
-        return np.arange(samples)
     try:
         found, spelling = match_names(table.path, table.names, keys, samples)
     except AmbiguousNameError:

@@ -33,7 +33,7 @@ def rows(table):
     [
         *(
             CLEAN.encode(name)
-            for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+            for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
         ),
         *(CLEAN.replace(",", delimiter) for delimiter in ("\t", ";", "|", " , ")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", "\n,,,\n", ",,\n")),
@@ -124,6 +124,47 @@ def test_flags_name_columns_by_title_or_number(table_of):
 
 def test_a_blank_attribute_is_nan(table_of):
     assert math.isnan(rows(table_of("file,a,b\nx.jpg,,1\ny.jpg,1,0\n"))[0][3][0])
+
+
+@pytest.mark.parametrize("end", ["", "\x1a", "\0" * 3])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("plain_rows", [0, 30_000])
+def test_one_accent_settles_the_encoding_wherever_it_stands(table_of, plain_rows, encoding, end):
+    content = "plain.jpg,tea\n" * plain_rows + f"a_long_name.jpg,café\n{end}"
+    assert rows(table_of(content.encode(encoding)))[-1][1] == "café"
+
+
+@pytest.mark.parametrize(
+    ("title", "cells", "expected"),
+    [
+        ("part", "0 1 2", "train validation test"),
+        ("part", "0.0 2.0", "train test"),
+        ("part", "1 2 3", "fold1 fold2 fold3"),
+        ("kfold", "0 1 2", "fold0 fold1 fold2"),
+        ("part", "0 " * 1500 + "4", "fold0 " * 1500 + "fold4"),
+        ("fold", "0 1 test", "fold0 fold1 test"),
+    ],
+    ids=range(6),
+)
+def test_numbers_are_three_splits_only_where_they_cannot_be_folds(table_of, title, cells, expected):
+    content = f"file,{title}\n" + "".join(f"{at}.jpg,{cell}\n" for at, cell in enumerate(cells.split()))
+    table = table_of(content, split_column=title)
+    assert [row.split for row in table.rows()] == expected.split()
+    assert f"{cells.split()[0]} is {expected.split()[0]}" in table.notices[-1]
+
+
+@pytest.mark.parametrize("before", ["", "{}\n"])
+def test_deeply_nested_json_is_refused(table_of, before):
+    with pytest.raises(UsageError, match="nested too deeply"):
+        table_of(before + "[" * 200_000 + "]" * 200_000, name="deep.json")
+
+
+@pytest.mark.parametrize(
+    "content", [b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", bytes(range(256)) * 9, bytes(99)], ids=range(3)
+)
+def test_binary_data_is_refused(table_of, content):
+    with pytest.raises(UsageError, match=r"is not (UTF-8 )?text"):
+        table_of(content)
 
 
 def test_a_guessed_encoding_is_reported_and_can_be_named(table_of):
