@@ -5,7 +5,7 @@ import os
 import pytest
 
 from beam_pipelines import storage
-from beam_pipelines.pipeline.launch import beam_options
+from beam_pipelines.runners.flags import beam_options
 
 KEYS = ["--s3_access_key_id", "hush-id", "--aws_secret_access_key=hush=key"]
 
@@ -13,7 +13,7 @@ KEYS = ["--s3_access_key_id", "hush-id", "--aws_secret_access_key=hush=key"]
 @pytest.mark.parametrize("runner", ["DataflowRunner", "FlinkRunner", "PortableRunner", "SparkRunner"])
 def test_keys_do_not_travel_with_a_job(runner):
     flags = [f"--runner={runner}", *KEYS, "--s3_session_token=hush", "--s3_region_name", "far-away-1"]
-    sent = repr(beam_options(flags)[0].get_all_options())
+    sent = repr(beam_options(flags).get_all_options())
     assert "far-away-1" in sent and "hush" not in sent
 
 

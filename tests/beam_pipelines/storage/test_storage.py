@@ -113,3 +113,25 @@ def test_ranges_are_announced_only_if_the_system_lacks_them(tmp_path, monkeypatc
     monkeypatch.setattr(os, "posix_fadvise", lambda _, offset, size, advice: advised.append((offset, size)))
     storage.read_soon([(path, 0, 5), (path, 12, 8)])
     assert advised == ([] if cached else [(0, 5), (12, 8)])
+
+
+def test_a_durable_file_is_synced_and_then_every_folder_that_gained_a_name(tmp_path, monkeypatch):
+    path, synced = tmp_path / "a/b/file", []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file).st_ino, path.exists())))
+    storage.write(str(path), b"x", durable=True)
+    before = [(each.stat().st_ino, False) for each in (tmp_path, tmp_path / "a", path)]
+    assert synced == [*before, (path.parent.stat().st_ino, True)]
+
+
+def test_close_ranges_of_one_file_share_a_read_of_bounded_size(tmp_path):
+    data = bytes(range(256)) * 1000
+    for name in "ab":
+        (tmp_path / name).write_bytes(data)
+    a, b = f"{tmp_path}/a", f"{tmp_path}/b"
+    ranges = [(a, 50, 10), (a, 0, 10), (b, 60, 5), (b, 200_000, 80), (b, 200_080, 80), (b, 200_160, 1)]
+    assert list(storage.read_spans(ranges, 100)) == [
+        (slice(0, 2), 0, data[:60]),
+        (slice(2, 3), 60, data[60:65]),
+        (slice(3, 5), 200_000, data[200_000:200_160]),
+        (slice(5, 6), 200_160, data[200_160:200_161]),
+    ]
