@@ -20,14 +20,18 @@ def byte_size(size: float) -> str:
     return f"{size:,.1f} TB"
 
 
-def first_few(names: Sequence[str], shown: int = _NAMES_SHOWN) -> str:
-    return ", ".join(names[:shown]) + (", ..." if len(names) > shown else "")
-
-
-def first_of(items: Sequence[object], shown: int) -> str:
+def first_of(items: Sequence[object], shown: int = _NAMES_SHOWN) -> str:
     """A list for a message, such as "a, b and 7 more"."""
     rest = len(items) - shown
     return ", ".join(map(str, items[:shown])) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+first_few = first_of
+
+
+def printable(text: str) -> str:
+    """A name from the data, with control characters and bytes that are not UTF-8 spelled out."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

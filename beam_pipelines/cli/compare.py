@@ -7,11 +7,11 @@ import argparse
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from beam_pipelines.cli.arguments import add_splits, explained
 from beam_pipelines.errors import JobError, UsageError
-from beam_pipelines.inspection.arguments import add_splits, explained
 from beam_pipelines.options.command_line import Parser
 from beam_pipelines.options.flags import listed, whole_number
-from beam_pipelines.wording import counted
+from beam_pipelines.wording import counted, printable
 
 if TYPE_CHECKING:
     from beam_pipelines.inspection.compare import Comparison
@@ -26,8 +26,6 @@ def run(arguments: Sequence[str]) -> int:
         result = _compare(parsed)
     except (JobError, OSError) as error:  # Their usual status, 1, would say "different".
         raise UsageError(str(error)) from None
-
-    from beam_pipelines.inspection.records import printable
 
     titles = {"first": f"Only in {parsed.first}", "second": f"Only in {parsed.second}"}
     for kind, title in (titles | {field: f"Different {field}" for field in _FIELDS}).items():
@@ -64,14 +62,11 @@ def _parser() -> Parser:
 
 def _compare(parsed: argparse.Namespace) -> Comparison:
     from beam_pipelines.inspection.compare import Tolerance, compare
-    from beam_pipelines.inspection.records import Records, chosen_splits
+    from beam_pipelines.reading.records import Records, chosen_splits
 
     whole = [Records.open(path) for path in (parsed.first, parsed.second)]
     splits = chosen_splits(list(dict.fromkeys(whole[0].splits + whole[1].splits)), parsed.splits)
-    first, second = (
-        Records(each.root, each.manifest, [split for split in each.splits if split in splits])
-        for each in whole
-    )
+    first, second = (each.of(split for split in each.splits if split in splits) for each in whole)
     tolerance = Tolerance(parsed.pixel_tolerance, parsed.embedding_tolerance, parsed.ignore)
     return compare(first, second, tolerance, parsed.show)
 

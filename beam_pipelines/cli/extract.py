@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Sequence
 
-from beam_pipelines.inspection.arguments import add_splits, explained
+from beam_pipelines.cli.arguments import add_splits, explained
 from beam_pipelines.options.command_line import Parser
 from beam_pipelines.options.run import parse_path
 from beam_pipelines.wording import counted
@@ -22,7 +22,7 @@ def run(arguments: Sequence[str]) -> int:
     parsed = parser.parse(arguments)
 
     from beam_pipelines.inspection.extract import LISTING, extract
-    from beam_pipelines.inspection.records import Records
+    from beam_pipelines.reading.records import Records
 
     say = functools.partial(print, file=sys.stderr)
     records = Records.open(parsed.dataset, parsed.splits)

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from beam_pipelines import storage
+from beam_pipelines.cli.arguments import add_splits, explained
 from beam_pipelines.errors import UsageError
-from beam_pipelines.inspection.arguments import add_splits, explained
+from beam_pipelines.format.manifest import MANIFEST
 from beam_pipelines.inspection.targets import check_file
 from beam_pipelines.options import Options
 from beam_pipelines.options.command_line import Parser
@@ -35,6 +36,7 @@ def run(arguments: Sequence[str]) -> int:
         parser.error("The sheet would be too large: lower --count or --tile")
     if not parsed.output.lower().endswith(".png"):
         parser.error("--output must end in .png")
+    import_own_transforms()
     sheet = _of_dataset(parsed, flags) if parsed.dataset else _of_source(parsed, flags)
     with storage.publish(parsed.output) as file:
         sheet.save(file, "PNG")
@@ -58,17 +60,18 @@ def _parser() -> Parser:
 
 
 def _of_dataset(parsed: argparse.Namespace, flags: dict[str, Any]) -> Image.Image:
-    from beam_pipelines.inspection.dataset_preview import preview_dataset
-    from beam_pipelines.inspection.records import Records
+    from beam_pipelines.inspection.preview import preview_dataset
+    from beam_pipelines.reading.records import Records
 
     for name in (name for name, value in flags.items() if value is not None):
         remedy = "Choose splits with --splits." if name == "split" else f"Write --input {parsed.dataset}."
         raise UsageError(f"--{name} is for a source, and a dataset is shown as it is stored. {remedy}")
-    try:
-        records = Records.open(parsed.dataset, parsed.splits)
-    except UsageError as error:
-        hint = "\nTo preview a source, give it as --input." if "has no manifest" in str(error) else ""
-        raise UsageError(f"{error}{hint}") from None
+    if not storage.exists(storage.join(storage.absolute(parsed.dataset), MANIFEST)):
+        raise UsageError(
+            f"{parsed.dataset} has no {MANIFEST}: it is not a dataset's folder, or its job has not finished.\n"
+            "To preview a source, give it as --input."
+        )
+    records = Records.open(parsed.dataset, parsed.splits)
     check_file(parsed.output, "--output", [records.root], overwrite=parsed.overwrite)
     return preview_dataset(records, parsed.count, parsed.tile)
 
@@ -77,7 +80,6 @@ def _of_source(parsed: argparse.Namespace, flags: dict[str, Any]) -> Image.Image
     options = Options.from_flags(**flags)
     inputs = [*(str(given.source) for given in options.run.input), *options.labels.label_file]
     check_file(parsed.output, "--output", inputs, overwrite=parsed.overwrite)
-    import_own_transforms()
-    from beam_pipelines.inspection.source_preview import preview_source
+    from beam_pipelines.inspection.preview import preview_source
 
     return preview_source(options, parsed.splits, parsed.count, parsed.tile)

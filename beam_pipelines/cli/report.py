@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from beam_pipelines import storage
-from beam_pipelines.inspection.arguments import add_splits, explained
+from beam_pipelines.cli.arguments import add_splits, explained
 from beam_pipelines.inspection.targets import check_file
 from beam_pipelines.options.command_line import Parser
 from beam_pipelines.options.run import parse_path
@@ -23,9 +23,9 @@ def run(arguments: Sequence[str]) -> int:
     data = f"{page.removesuffix('.html')}.json"
 
     from beam_pipelines.format.manifest import to_json
-    from beam_pipelines.inspection.records import Records
     from beam_pipelines.inspection.report.graph import run_report
     from beam_pipelines.inspection.report.page import render, verdicts
+    from beam_pipelines.reading.records import Records
 
     records = Records.open(parsed.dataset, parsed.splits)
     for path in (page, data):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from beam_pipelines.format.manifest import REJECTS, Manifest
-from beam_pipelines.wording import byte_size, counted, first_few
+from beam_pipelines.wording import byte_size, counted, first_of, printable
 
 if TYPE_CHECKING:
     from beam_pipelines.stages.plan.decide import Plan
@@ -24,7 +24,7 @@ def summarise(manifest: Manifest) -> str:
         lines.append(f"{name}: {counted(split.records, 'record')} in {shards}, {byte_size(size)}")
     lines.append(describe_classes(manifest.num_classes, manifest.classes))
     if names := manifest.attribute_names:
-        lines.append(f"{counted(len(names), 'attribute')}: {first_few(names)}")
+        lines.append(f"{counted(len(names), 'attribute')}: {printable(first_of(names))}")
     if manifest.embedding:
         lines.append(f"Embeddings: {manifest.embedding.size:,} {manifest.embedding.dtype} each")
     return "\n".join(lines + [f"Note: {notice}" for notice in manifest.notices])
@@ -47,5 +47,5 @@ def summarise_plan(plan: Plan, recipe: str, size: int | None) -> str:
 def describe_classes(count: int, names: list[str]) -> str:
     if not count:
         return "No labels"
-    shown = first_few(names)
+    shown = printable(first_of(names))
     return counted(count, "class", "classes") + (f": {shown}" if shown else "")

@@ -12,9 +12,13 @@ import numpy as np
 
 from beam_pipelines.format.shuffling import permutation, rank_in_groups
 
+_NO_BATCHES = np.empty((0, 1), np.int64)
+
 
 def pk_batches(labels: np.ndarray, classes: int, images: int, seed: int) -> np.ndarray:
     """As many batches as can be had of `classes` different classes, each with `images` adjacent samples."""
+    if classes * images > len(labels):
+        return _NO_BATCHES
     groups = _full_groups(labels, images, seed)
     _, owners, sizes = np.unique(labels[groups[:, 0]], return_inverse=True, return_counts=True)
 
@@ -24,7 +28,7 @@ def pk_batches(labels: np.ndarray, classes: int, images: int, seed: int) -> np.n
 
     count = bisect.bisect_left(range(len(groups) // classes + 1), True, key=too_many) - 1
     if not count:
-        return np.empty((0, classes * images), np.int64)
+        return _NO_BATCHES
     usable = np.flatnonzero(rank_in_groups(owners) < count)
     chosen = usable[permutation(len(usable), seed, 1)[: count * classes]]
     chosen = chosen[np.argsort(permutation(len(sizes), seed, 2)[owners[chosen]], kind="stable")]
@@ -34,6 +38,8 @@ def pk_batches(labels: np.ndarray, classes: int, images: int, seed: int) -> np.n
 
 def partial_fc_batches(labels: np.ndarray, num_classes: int, ranges: int, size: int, seed: int) -> np.ndarray:
     """Batches of `size` from one range of class ids each. The ranges take turns for as long as they last."""
+    if size > len(labels):
+        return _NO_BATCHES
     owners = np.where(labels < 0, -1, labels // range_size(num_classes, ranges))
     batches = _full_groups(owners, size, seed)
     return batches[np.argsort(rank_in_groups(owners[batches[:, 0]]), kind="stable")]

@@ -1,4 +1,4 @@
-"""Fingerprints of values and of users' code, as a manifest's identity holds them."""
+"""Fingerprints of values, keys and users' code. Each is the same in every process."""
 
 from __future__ import annotations
 
@@ -15,6 +15,19 @@ def digest(values: Iterable[object]) -> str:
     for value in values:
         hasher.update(repr(value).encode("utf-8", "surrogateescape") + b"\n")
     return hasher.hexdigest()
+
+
+def short_digest(*values: object, content: bytes = b"") -> int:
+    """64 bits that stand for some plain values and a block of bytes."""
+    hashed = hashlib.sha256(ascii(values).encode())
+    hashed.update(content)
+    return int.from_bytes(hashed.digest()[:8], "little")
+
+
+def key_hash(key: str) -> int:
+    """63 bits that the views of an image share, whichever shards they are in."""
+    hashed = hashlib.blake2b(key.encode("utf-8", "surrogateescape"), digest_size=8).digest()
+    return int.from_bytes(hashed, "little") >> 1
 
 
 def describe_code(code: Any) -> str:

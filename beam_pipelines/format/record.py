@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,3 +42,10 @@ class Record:
             image = Image.open(io.BytesIO(self.image))
         mode = _MODES[channels]
         return np.array(image if image.mode == mode else image.convert(mode)).reshape(shape)
+
+
+def class_name(classes: Sequence[str], label: int | None) -> str | None:
+    """The label's number where classes have no names, and None for a sample without a label."""
+    if label is None or label < 0:
+        return None
+    return classes[label] if label < len(classes) else str(label)

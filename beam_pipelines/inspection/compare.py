@@ -16,10 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_pipelines.errors import DamageError
-from beam_pipelines.format.record import Record
+from beam_pipelines.format.digests import short_digest
+from beam_pipelines.format.record import Record, class_name
 from beam_pipelines.format.shuffling import rank_in_groups
 from beam_pipelines.inspection.pictures import decoded
-from beam_pipelines.inspection.records import Records, class_name, digest
+from beam_pipelines.reading.records import Records
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def compare(first: Records, second: Records, tolerance: Tolerance, most_examples
         alone = np.setdiff1d(np.arange(len(records)), shared, assume_unique=True)
         if len(alone) and "missing" not in tolerance.ignored:
             result.counts[kind] = len(alone)
-            for _, record in records.fetch(alone[:most_examples].tolist()):
+            for record in records.fetch(alone[:most_examples].tolist()):
                 result.note(kind, record)
     unequal = contents[here] != other_contents[there]
     for one, other in _pairs(first, here[unequal], second, there[unequal]):
@@ -77,29 +78,30 @@ def compare(first: Records, second: Records, tolerance: Tolerance, most_examples
 
 def _sides(records: Records, wanted: np.ndarray | None = None) -> Iterator[_Side]:
     """All records in order, or those that the mask `wanted` picks."""
-    start = 0
     for stretch in records.shards():
-        picked = np.ones(stretch.stop, bool) if wanted is None else wanted[start : start + stretch.stop]
-        start += stretch.stop
+        picked = np.ones(len(stretch), bool) if wanted is None else wanted[stretch.start : stretch.stop]
         if not picked.any():
             continue
-        for is_picked, record in zip(picked, stretch.read(records.manifest), strict=True):
+        split = records.split_of(stretch.start)
+        for is_picked, record in zip(picked, records.read(stretch), strict=True):
             if isinstance(record, DamageError):
                 raise DamageError(f"{records.root}/{record}")
             if is_picked:
-                yield _Side(record, stretch.split, class_name(records.manifest.classes, record.label))
+                yield _Side(record, split, class_name(records.manifest.classes, record.label))
 
 
 def _hashes(records: Records) -> tuple[np.ndarray, np.ndarray]:
     """For each record, a hash of what names it and one of all the rest."""
     names, contents = array.array("Q"), array.array("Q")
     for record, split, label in _sides(records):
-        names.append(digest(record.key, record.view or 0))
+        names.append(short_digest(record.key, record.view or 0))
         vectors = [
-            None if vector is None else digest(vector.dtype.str, content=vector.tobytes())
+            None if vector is None else short_digest(vector.dtype.str, content=vector.tobytes())
             for vector in (record.attributes, record.embedding)
         ]
-        contents.append(digest(split, label, record.text, _shape(record), vectors, content=record.image))
+        contents.append(
+            short_digest(split, label, record.text, _shape(record), vectors, content=record.image)
+        )
     # A training order may store a sample several times. The nth copy is paired with the nth.
     ids = np.array(names, np.uint64)
     return ids + rank_in_groups(ids).astype(np.uint64), np.array(contents, np.uint64)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import io
 import json
+import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,11 +13,11 @@ from typing import IO
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
-from beam_pipelines.format.record import Record
+from beam_pipelines.format.record import Record, class_name
 from beam_pipelines.inspection.names import Names
 from beam_pipelines.inspection.pictures import decoded
-from beam_pipelines.inspection.records import Records, class_name
 from beam_pipelines.inspection.targets import is_within
+from beam_pipelines.reading.records import Records
 
 LISTING = "files.jsonl"
 
@@ -75,12 +76,13 @@ def _files(
     for known in manifest.classes:  # In id order, so that names do not depend on the order of records.
         names.folder(known)
     for stretch in records.shards():
-        for record in stretch.read(manifest):
+        split = records.split_of(stretch.start)
+        for record in records.read(stretch):
             if isinstance(record, DamageError):
                 outcome.damaged += 1
                 on_damage(str(record))
                 continue
-            tree = trees.folder(stretch.split)
+            tree = trees.folder(split)
             if manifest.views > 1:
                 tree = f"view{record.view or 0}/{tree}"
             label = class_name(manifest.classes, record.label)
@@ -88,7 +90,7 @@ def _files(
             path = (
                 f"{tree}/{names.file(tree, '' if label is None else names.folder(label), record.key, format)}"
             )
-            listing.write(_line(path, stretch.split, label, record))
+            listing.write(_line(path, split, label, record))
             yield path, data
     outcome.renamed = names.changed
 
@@ -102,7 +104,9 @@ def _stored_file(record: Record) -> tuple[str, bytes]:
 
 
 def _line(path: str, split: str, label: str | None, record: Record) -> bytes:
-    attributes = None if record.attributes is None else record.attributes.tolist()
+    attributes = None
+    if record.attributes is not None:  # A blank is stored as NaN, which JSON does not have.
+        attributes = [value if math.isfinite(value) else None for value in record.attributes.tolist()]
     fields = {"path": path, "key": record.key, "split": split, "label": label}
     others = {"view": record.view, "text": record.text, "attributes": attributes}
     given = {name: value for name, value in (fields | others).items() if value is not None}

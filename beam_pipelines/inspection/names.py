@@ -6,7 +6,7 @@ import itertools
 import re
 import unicodedata
 
-from beam_pipelines.inspection.records import digest
+from beam_pipelines.format.digests import short_digest
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|^[. ]|[. ]$')
 _IMAGE_SUFFIX = re.compile(r"\.(jpe?g|png|webp|bmp|gif|tiff?|p[bgp]m)$", re.IGNORECASE)
@@ -52,11 +52,11 @@ class Names:
 
     def _claim(self, tree: str, folder: str, stem: str, suffix: str, origin: str) -> str:
         # A hash and not a count, which would take quadratic time where every file is called image.jpg.
-        marks = (f"~{digest(origin, attempt) >> 32:08x}" for attempt in itertools.count())
+        marks = (f"~{short_digest(origin, attempt) >> 32:08x}" for attempt in itertools.count())
         for mark in itertools.chain([""], marks):
             path = f"{folder}/{stem}{mark}{suffix}".lstrip("/")
             folded = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", path).upper().casefold())
-            if self._taken.isdisjoint((digest("", folded), claim := digest(tree, folded))):
+            if self._taken.isdisjoint((short_digest("", folded), claim := short_digest(tree, folded))):
                 break
         self._taken.add(claim)
         self.changed += bool(mark)

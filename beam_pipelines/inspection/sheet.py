@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
-from beam_pipelines.inspection.records import printable
+from beam_pipelines.wording import printable
 
 _PAPER, _CARD, _WELL, _INK, _FAINT, _ALERT = "#f4f4f1", "#ffffff", "#ebebe7", "#1b1e23", "#666c76", "#b3372b"
 _WIDTH, _MARGIN, _GAP, _PAD = 1200, 20, 10, 6

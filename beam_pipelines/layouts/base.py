@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from beam_pipelines.options import Options
     from transforms.sample import Sample
 
+_MOST_ONE_HOT = 100_000
+
 
 class UnfitImage(Exception):
     """An image that a layout cannot hold. It becomes a reject, so the message says the remedy briefly."""
@@ -116,6 +118,11 @@ class Layout(abc.ABC):
         if rules.needs_labels and sample.label is None:
             raise UsageError(
                 f"--layout {self.name} needs labels, and there are none. Give --label_file or --label_regex."
+            )
+        if rules.one_hot and (sample.label or 0) >= _MOST_ONE_HOT:
+            raise UsageError(
+                f"--layout {self.name} stores one-hot labels, and so takes class ids below {_MOST_ONE_HOT:,}, "
+                f"but {sample.key} has {sample.label}. Number the classes from 0, or give --no_labels."
             )
         if rules.needs_embeddings and sample.embedding is None:
             raise UsageError(

@@ -8,13 +8,13 @@ import abc
 import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from beam_pipelines import storage
-from beam_pipelines.errors import DamageError
+from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.manifest import FileInfo, Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Checksum, StagedFile, Staging, checksum_of
@@ -53,6 +53,23 @@ def split_line(payload: bytes) -> tuple[Line, bytes]:
     return json.loads(line), body
 
 
+def of_one_shape(records: Iterable[tuple[Line, bytes]]) -> Iterator[tuple[Line, bytes]]:
+    """The last check, for what could not be foreseen: a user's own steps, or differing channels."""
+    first = None
+    for line, body in records:
+        first = first or line
+        if _shape(line) != _shape(first):
+            raise UsageError(
+                f"This layout needs images of one shape, but {first['key']} is {_shape(first)} and "
+                f"{line['key']} is {_shape(line)}. Give --size and --channels, and --overwrite."
+            )
+        yield line, body
+
+
+def _shape(line: Line) -> str:
+    return f"{line['width']}x{line['height']}x{line['channels']}"
+
+
 class Catalogue:
     """One being written."""
 
@@ -72,12 +89,12 @@ def create_catalogue(stem: str, staging: Staging) -> Iterator[Catalogue]:
         yield Catalogue(file)
 
 
-def read_lines(root: str, shard: ShardInfo) -> Iterator[Line]:
-    with storage.open_read(storage.join(root, _catalogue_of(shard).file)) as file:
+def read_lines(root: str, catalogue: FileInfo) -> Iterator[Line]:
+    with storage.open_read(storage.join(root, catalogue.file)) as file:
         yield from map(json.loads, file)
 
 
-def _catalogue_of(shard: ShardInfo) -> FileInfo:
+def catalogue_of(shard: ShardInfo) -> FileInfo:
     return next(file for file in (shard, *shard.companions) if file.file.endswith(_SUFFIX))
 
 
@@ -90,7 +107,7 @@ class _Reader(ShardReader):
     def __init__(self, root: str, manifest: Manifest, shard: ShardInfo, layout: CataloguedLayout) -> None:
         super().__init__(root, manifest, shard)
         self._layout = layout
-        self._catalogue = _catalogue_of(shard)
+        self._catalogue = catalogue_of(shard)
         self._catalogue_path = storage.join(root, self._catalogue.file)
         self._path = storage.join(root, shard.file)
 

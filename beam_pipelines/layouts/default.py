@@ -51,7 +51,7 @@ class DefaultLayout(Layout):
         name = shard.stem
         if self.compression == "gzip":
             return write_gzipped(f"{name}.tfrecord.gz", payloads, shard.records, staging)
-        return write_indexed(f"{name}.tfrecord", f"index/{name}.idx", payloads, shard.records, staging)
+        return write_indexed(f"{name}.tfrecord", name, payloads, shard.records, staging)
 
     def reader(self, root: str, manifest: Manifest, shard: ShardInfo) -> ShardReader:
         reader = _Reader(root, manifest, shard)

@@ -40,8 +40,7 @@ class ExampleLayout(CataloguedLayout):
                 yield example
 
         with create_catalogue(shard.stem, staging) as catalogue:
-            index = f"index/{shard.stem}.idx"
-            info = write_indexed(self.file_name(shard), index, catalogued(), shard.records, staging)
+            info = write_indexed(self.file_name(shard), shard.stem, catalogued(), shard.records, staging)
         return dataclasses.replace(info, companions=[*info.companions, catalogue.info()])
 
     def unpack(self, stored: bytes, record: Record, manifest: Manifest) -> Record:

@@ -13,11 +13,10 @@ from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard, pixels_of
-from beam_pipelines.layouts.catalogue import split_line, with_line
+from beam_pipelines.layouts.catalogue import of_one_shape, split_line, with_line
 from beam_pipelines.layouts.examples import ExampleLayout
 from beam_pipelines.layouts.indexed import Features
 from beam_pipelines.layouts.rules import Rules
-from beam_pipelines.layouts.shapes import of_one_shape
 
 if TYPE_CHECKING:
     from beam_pipelines.options import Options

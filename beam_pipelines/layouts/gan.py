@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +11,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import FileInfo
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard
-from beam_pipelines.layouts.catalogue import Line
+from beam_pipelines.layouts.catalogue import Line, read_lines
 from beam_pipelines.layouts.containers import npy_header
 from beam_pipelines.layouts.rules import Rules
 
@@ -32,35 +32,37 @@ def sides(line: Line) -> list[int]:
     return [line["width"] >> level for level in range(line["width"].bit_length() - 2)]
 
 
-def condition(line: Line, first: Line) -> int | list[float] | None:
-    """What a GAN is conditioned on: the class, or else the attributes. `first` is its split's first."""
-    if first.get("label", -1) >= 0:
-        return line["label"]
-    if len(line.get("attributes", ())) != len(first.get("attributes", ())):
-        raise UsageError(
-            f"{first['key']} and {line['key']} have different numbers of attributes, so those cannot be a "
-            "GAN's labels. Convert their inputs apart."
-        )
-    return line.get("attributes")
+def conditions(catalogue: FileInfo, staging: Staging) -> Iterator[tuple[Line, int | list[float]]]:
+    """What a GAN is conditioned on, for each line of a staged catalogue, or for none.
+
+    That is the class if any record has one, and then negative for those without. Else it is the attributes.
+    """
+    has_classes = any(line.get("label", -1) >= 0 for line in read_lines(staging.folder, catalogue))
+    first = None
+    for line in read_lines(staging.folder, catalogue):
+        first = first or line
+        if has_classes:
+            yield line, line.get("label", -1)
+        elif len(line.get("attributes", ())) != len(first.get("attributes", ())):
+            raise UsageError(
+                f"{first['key']} and {line['key']} have different numbers of attributes, so those cannot be "
+                "a GAN's labels. Convert their inputs apart."
+            )
+        elif line.get("attributes"):
+            yield line, line["attributes"]
 
 
-class LabelsFile(contextlib.ExitStack):
-    """An NPY array with a float32 row for each record: one-hot, or the attributes. Not written without."""
-
-    def __init__(self, name: str, shard: Shard, first: Line, staging: Staging) -> None:
-        super().__init__()
-        self._first = first
-        example = condition(first, first)
-        self._width = shard.num_classes if isinstance(example, int) else len(example or ())
-        self._file = self.enter_context(staging.create(name)) if self._width else None
-        if self._file:
-            self._file.write(npy_header("<f4", shard.records, self._width))
-
-    def add(self, line: Line) -> None:
-        value = condition(line, self._first)
-        if self._file:
-            row = np.arange(self._width) == value if isinstance(value, int) else np.array(value)
-            self._file.write(row.astype("<f4").tobytes())
-
-    def infos(self) -> list[FileInfo]:
-        return [self._file.info()] if self._file else []
+def write_labels(name: str, shard: Shard, catalogue: FileInfo, staging: Staging) -> list[FileInfo]:
+    """An NPY array with a float32 row for each record: one-hot, or the attributes. No file without either."""
+    ids = np.arange(shard.num_classes)
+    rows = (
+        np.array(ids == value if isinstance(value, int) else value, "<f4")
+        for _, value in conditions(catalogue, staging)
+    )
+    if (first := next(rows, None)) is None:
+        return []
+    with staging.create(name) as file:
+        file.write(npy_header("<f4", shard.records, len(first)))
+        for row in itertools.chain([first], rows):
+            file.write(row.tobytes())
+    return [file.info()]

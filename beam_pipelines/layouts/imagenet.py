@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from beam_pipelines.format.example import bytes_feature, example, int_feature, text_feature, with_features
 from beam_pipelines.format.manifest import FileInfo, Manifest, ShardInfo
-from beam_pipelines.format.record import Record
+from beam_pipelines.format.record import Record, class_name
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard, UnfitImage, pixels_of
 from beam_pipelines.layouts.catalogue import Line, split_line, with_line
@@ -49,8 +49,7 @@ class ImageNetLayout(ExampleLayout):
 
     def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
         def named(line: Line, body: bytes) -> tuple[Line, bytes]:
-            label, names = line["label"], shard.classes
-            name = "" if label < 0 else names[label] if label < len(names) else str(label)
+            name = class_name(shard.classes, line["label"]) or ""
             features = text_feature("image/class/synset", name), text_feature("image/class/text", name)
             return line, with_features(body, *features)
 

@@ -16,19 +16,20 @@ from beam_pipelines.format import tfrecord
 from beam_pipelines.format.example import parse_example
 from beam_pipelines.format.manifest import ShardInfo
 from beam_pipelines.format.record import Record
-from beam_pipelines.format.staging import Checksum, Staging
+from beam_pipelines.format.staging import Staging, checksum_of
 from beam_pipelines.layouts.base import Placed, ShardReader, embedding_from
 
 Features = Mapping[str, Sequence[Any]]
 
+_SUFFIX = ".idx"
 _BATCH_BYTES = 256 << 10  # Many small records a call, and still within the CPU's cache.
 
 
 def write_indexed(
-    name: str, index: str, payloads: Iterable[bytes], records: int, staging: Staging
+    name: str, stem: str, payloads: Iterable[bytes], records: int, staging: Staging
 ) -> ShardInfo:
     offset = 0
-    with staging.create(name) as file, staging.create(index) as index_file:
+    with staging.create(name) as file, staging.create(f"index/{stem}{_SUFFIX}") as index_file:
         for batch in _batches(payloads):
             sizes = [len(payload) + tfrecord.FRAME_SIZE for payload in batch]
             places = zip(itertools.accumulate(sizes, initial=offset), sizes, strict=False)
@@ -74,11 +75,16 @@ class IndexedReader(ShardReader):
     @functools.cached_property
     def _offsets(self) -> np.ndarray:
         """Where each record starts, and the last one ends."""
-        index, checksum = self.shard.companions[0], Checksum()
-        checksum.add(lines := storage.read(storage.join(self.root, index.file)))
-        if checksum.info(index.file) != index:
+        index = next(file for file in self.shard.companions if file.file.endswith(_SUFFIX))
+        lines = storage.read(storage.join(self.root, index.file))
+        if checksum_of(lines) != index.crc32c:
             raise DamageError(f"{index.file}: the index fails its checksum")
         return np.append(np.fromstring(lines, np.int64, sep=" ")[::2], self.shard.bytes)
+
+    def offset(self, number: int) -> int:
+        """Where a record starts in the shard's file."""
+        number += self._skipped
+        return int(self._offsets[number]) if number else 0
 
     def __getitem__(self, number: int) -> Record:
         number += self._skipped

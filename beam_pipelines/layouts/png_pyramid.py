@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import io
-import itertools
 import zlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -16,9 +15,14 @@ from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard, pixels_of
-from beam_pipelines.layouts.catalogue import CataloguedLayout, create_catalogue, split_line, with_line
-from beam_pipelines.layouts.gan import GAN_RULES, LabelsFile, pyramid, sides
-from beam_pipelines.layouts.shapes import of_one_shape
+from beam_pipelines.layouts.catalogue import (
+    CataloguedLayout,
+    create_catalogue,
+    of_one_shape,
+    split_line,
+    with_line,
+)
+from beam_pipelines.layouts.gan import GAN_RULES, pyramid, sides, write_labels
 
 if TYPE_CHECKING:
     from transforms.sample import Sample
@@ -28,7 +32,7 @@ class PngPyramidLayout(CataloguedLayout):
     """The shard's file is its catalogue. A payload holds the PNG of each level, framed."""
 
     rules = dataclasses.replace(
-        GAN_RULES, encodings=("raw", "png"), globs=("{split}/*/*.png", "{split}/labels.npy")
+        GAN_RULES, encodings=("raw", "png"), one_hot=True, globs=("{split}/*/*.png", "{split}/labels.npy")
     )
 
     def pack(self, sample: Sample) -> bytes:
@@ -36,22 +40,16 @@ class PngPyramidLayout(CataloguedLayout):
         return with_line(sample, b"".join(levels), format="png")
 
     def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
-        records = of_one_shape(map(split_line, payloads))
-        first = next(records)
-        with (
-            staging.create_loose(shard.stem) as files,
-            LabelsFile(f"{shard.split}/labels.npy", shard, first[0], staging) as labels,
-            create_catalogue(shard.stem, staging) as catalogue,
-        ):
-            for number, (line, body) in enumerate(itertools.chain([first], records)):
+        with staging.create_loose(shard.stem) as files, create_catalogue(shard.stem, staging) as catalogue:
+            for number, (line, body) in enumerate(of_one_shape(map(split_line, payloads))):
                 # The reader sorts names as text, and matches labels by position.
                 largest, *_ = (
                     files.write(f"{shard.split}/{side}/{number:08d}.png", png)
                     for side, png in zip(sides(line), tfrecord.payloads(io.BytesIO(body)), strict=True)
                 )
                 catalogue.add(line, image={"file": largest.file, "crc32c": largest.crc32c})
-                labels.add(line)
-        info = ShardInfo(**vars(catalogue.info()), records=shard.records, companions=labels.infos())
+        labels = write_labels(f"{shard.split}/labels.npy", shard, catalogue.info(), staging)
+        info = ShardInfo(**vars(catalogue.info()), records=shard.records, companions=labels)
         return files.added_to(info)
 
     def unpack(self, stored: bytes, record: Record, manifest: Manifest) -> Record:

@@ -28,6 +28,8 @@ class Rules:
     needs_labels: bool = False
     needs_names: bool = False
     """Records hold the name of their class."""
+    one_hot: bool = False
+    """Each record has a number for every class id."""
     holds_embeddings: bool = False
     needs_embeddings: bool = False
     globs: Sequence[str] = ()

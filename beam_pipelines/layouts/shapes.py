@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from beam_pipelines.errors import UsageError
-
-if TYPE_CHECKING:
-    from beam_pipelines.layouts.catalogue import Line
-    from beam_pipelines.layouts.rules import Rules
+from beam_pipelines.layouts.rules import Rules
 
 Size = tuple[int, int]
 
@@ -39,20 +35,3 @@ def usual_size(layout: str, rules: Rules, sizes: Sequence[Size]) -> Size | None:
             f"{odd[0][0]}x{odd[0][1]}. Add or change --size, as in --size {side}."
         )
     return usual
-
-
-def of_one_shape(records: Iterable[tuple[Line, bytes]]) -> Iterator[tuple[Line, bytes]]:
-    """The last check, for what could not be foreseen: a user's own steps, or differing channels."""
-    first = None
-    for line, body in records:
-        first = first or line
-        if _shape(line) != _shape(first):
-            raise UsageError(
-                f"This layout needs images of one shape, but {first['key']} is {_shape(first)} and "
-                f"{line['key']} is {_shape(line)}. Give --size and --channels, and --overwrite."
-            )
-        yield line, body
-
-
-def _shape(line: Line) -> str:
-    return f"{line['width']}x{line['height']}x{line['channels']}"

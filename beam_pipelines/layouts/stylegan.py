@@ -16,9 +16,14 @@ from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard, pixels_of
-from beam_pipelines.layouts.catalogue import CataloguedLayout, create_catalogue, split_line, with_line
-from beam_pipelines.layouts.gan import GAN_RULES, LabelsFile, pyramid, sides
-from beam_pipelines.layouts.shapes import of_one_shape
+from beam_pipelines.layouts.catalogue import (
+    CataloguedLayout,
+    create_catalogue,
+    of_one_shape,
+    split_line,
+    with_line,
+)
+from beam_pipelines.layouts.gan import GAN_RULES, pyramid, sides, write_labels
 
 if TYPE_CHECKING:
     from transforms.sample import Sample
@@ -27,7 +32,7 @@ if TYPE_CHECKING:
 class StyleGanLayout(CataloguedLayout):
     """The shard's file is the largest level. A payload holds the framed records of all levels."""
 
-    rules = dataclasses.replace(GAN_RULES, globs=("{split}/*.tfrecords*", "{split}/*.labels"))
+    rules = dataclasses.replace(GAN_RULES, one_hot=True, globs=("{split}/*.tfrecords*", "{split}/*.labels"))
 
     def pack(self, sample: Sample) -> bytes:
         levels = (level.transpose(2, 0, 1) for level in pyramid(pixels_of(sample)))
@@ -43,7 +48,6 @@ class StyleGanLayout(CataloguedLayout):
         with contextlib.ExitStack() as stack:
             names = (f"{stem}-r{side.bit_length() - 1:02d}.tfrecords" for side in sides(first[0]))
             files = [stack.enter_context(staging.create(name)) for name in names]
-            labels = stack.enter_context(LabelsFile(f"{stem}-rxx.labels", shard, first[0], staging))
             catalogue = stack.enter_context(create_catalogue(shard.stem, staging))
             for line, body in itertools.chain([first], records):
                 offset, at = files[0].tell(), 0
@@ -51,8 +55,8 @@ class StyleGanLayout(CataloguedLayout):
                     size = tfrecord.payload_size(body[at : at + tfrecord.HEAD_SIZE]) + tfrecord.FRAME_SIZE
                     at += file.write(body[at : at + size])
                 catalogue.add(line, offset=offset, size=files[0].tell() - offset)
-                labels.add(line)
-        companions = [*(file.info() for file in files[1:]), *labels.infos(), catalogue.info()]
+        labels = write_labels(f"{stem}-rxx.labels", shard, catalogue.info(), staging)
+        companions = [*(file.info() for file in files[1:]), *labels, catalogue.info()]
         return ShardInfo(**vars(files[0].info()), records=shard.records, companions=companions)
 
     def unpack(self, stored: bytes, record: Record, manifest: Manifest) -> Record:

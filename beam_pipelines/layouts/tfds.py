@@ -11,7 +11,7 @@ from beam_pipelines.format.manifest import FileInfo, Manifest, to_json
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard, embedding_from
-from beam_pipelines.layouts.catalogue import read_lines, with_line
+from beam_pipelines.layouts.catalogue import catalogue_of, read_lines, with_line
 from beam_pipelines.layouts.default import default_example
 from beam_pipelines.layouts.examples import ExampleLayout
 from beam_pipelines.layouts.indexed import Features
@@ -80,9 +80,8 @@ def _features(manifest: Manifest, staging: Staging) -> dict[str, Any]:
     """Declares what every record has."""
     kinds = {
         (line["channels"], "view" in line, "text" in line, len(line.get("attributes", ())))
-        for split in manifest.splits.values()
-        for shard in split.shards
-        for line in read_lines(staging.folder, shard)
+        for shard in manifest.all_shards()
+        for line in read_lines(staging.folder, catalogue_of(shard))
     }
     channels, views, texts, attributes = map(set, zip(*kinds, strict=True))
     image = {"shape": _shape(-1, -1, max(channels)), "dtype": "uint8"}

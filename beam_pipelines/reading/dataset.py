@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import importlib.util
-import itertools
 import operator
 import os
-import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -15,22 +12,20 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import Manifest, read_manifest
 from beam_pipelines.format.record import Record
-from beam_pipelines.layouts.sequence import ShardSequence
-from beam_pipelines.reading.loaders.columns import Columns, scan_columns
+from beam_pipelines.reading.loaders.folds import select
+from beam_pipelines.reading.loaders.loader import Loader, usual_channels, warn_of_lost_order
+from beam_pipelines.reading.loaders.normalizing import Statistics, measure
 from beam_pipelines.reading.loaders.settings import LoaderSettings
+from beam_pipelines.reading.records import Records, training_splits
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from beam_pipelines.reading.loaders.normalizing import Statistics
     from beam_pipelines.reading.loaders.torch_loader import TorchBatches
 
 
 class Dataset:
-    """The records of a split, in stored order. It holds no file open, so it can be forked and pickled.
-
-    Names with an underscore are shared with `loaders`, and are not for users.
-    """
+    """The records of a split, in stored order. It holds no file open, so it can be forked and pickled."""
 
     def __init__(self, path: str, manifest: Manifest, *splits: str) -> None:
         self.path = path
@@ -38,7 +33,7 @@ class Dataset:
         self.splits = splits
         """One, unless this is several folds together."""
         self.split = "+".join(splits)
-        self._shards = ShardSequence(path, manifest, splits)
+        self._records = Records(path, manifest, splits)
 
     @property
     def classes(self) -> list[str]:
@@ -48,25 +43,21 @@ class Dataset:
     @property
     def files(self) -> list[str]:
         """The paths of the split's shards, for other readers."""
-        return [storage.join(self.path, reader.shard.file) for reader in self._shards.readers]
+        return self._records.files
 
     def tf_dataset(self, **settings: Any) -> tf.data.Dataset:
         """Batches for TensorFlow. The keywords are in docs/training.md; each pass is the next epoch."""
-        checked = LoaderSettings.from_keywords(settings)
-        _require("tensorflow")
-        from beam_pipelines.reading.loaders.loader import Loader
-        from beam_pipelines.reading.loaders.tf_loader import tf_batches
+        checked = self._settings(settings, "tensorflow")
+        from beam_pipelines.reading.loaders.tf_loader import tf_batches, tf_mapped
 
-        return tf_batches(Loader(self, checked))
+        return tf_batches(Loader(self._records, checked, tf_mapped))
 
     def torch_dataset(self, **settings: Any) -> TorchBatches:
         """Batches for PyTorch, with the keywords of `tf_dataset`. Images have their channels first."""
-        checked = LoaderSettings.from_keywords(settings)
-        _require("torch")
-        from beam_pipelines.reading.loaders.loader import Loader
-        from beam_pipelines.reading.loaders.torch_loader import TorchBatches
+        checked = self._settings(settings, "torch")
+        from beam_pipelines.reading.loaders.torch_loader import TorchBatches, torch_mapped
 
-        return TorchBatches(Loader(self, checked))
+        return TorchBatches(Loader(self._records, checked, torch_mapped))
 
     def statistics(
         self,
@@ -77,51 +68,38 @@ class Dataset:
         folds: int | None = None,
     ) -> Statistics:
         """Channel mean and deviation of this split less `fold`, from `samples` records or, with None, all."""
-        from beam_pipelines.reading.loaders.folds import select
-        from beam_pipelines.reading.loaders.loader import usual_channels
-        from beam_pipelines.reading.loaders.normalizing import measure
-
         settings = LoaderSettings(statistics_samples=samples, channels=channels, fold=fold, folds=folds)
-        return measure(select(self, settings), channels or usual_channels(self), samples)
+        return measure(select(self._records, settings), channels or usual_channels(self._records), samples)
 
     def __len__(self) -> int:
-        return self._shards.starts[-1]
+        return len(self._records)
 
     def __getitem__(self, index: int) -> Record:
         index = operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"There is no record {index} among {len(self)}.")
-        return self._shards.record(index % len(self))
+        return self._records[index % len(self)]
 
     def __iter__(self) -> Iterator[Record]:
-        return itertools.chain.from_iterable(self._shards.readers)
+        return iter(self._records)
 
     def __repr__(self) -> str:
-        return f"<Dataset {self.path!r}, split {self.split!r}, {len(self):,} records>"
+        return repr(self._records)
 
-    @functools.cached_property
-    def _columns(self) -> Columns:
-        return scan_columns(self)
+    def _settings(self, keywords: dict[str, Any], framework: str) -> LoaderSettings:
+        settings = LoaderSettings.from_keywords(keywords)
+        if importlib.util.find_spec(framework) is None:
+            raise UsageError(f"This loader needs {framework}: pip install 'beam-pipelines[{framework}]'")
+        if "shuffle" not in keywords and not settings.sampler:
+            warn_of_lost_order(self._records)
+        return settings
 
 
 def open_dataset(path: str | os.PathLike[str], split: str | None = None) -> Dataset:
     """Opens a split of the dataset in the folder `path`: by default the only one, `train`, or all folds."""
     root = storage.absolute(path)
     manifest = read_manifest(root)
-    if split is None and "train" not in manifest.splits and (folds := fold_splits(manifest)):
-        return Dataset(root, manifest, *folds.values())
-    if split is None:
-        split = next(iter(manifest.splits)) if len(manifest.splits) == 1 else "train"
-    if split not in manifest.splits:
-        raise UsageError(f"{root} has no split {split!r}. Name one of: {', '.join(manifest.splits)}.")
-    return Dataset(root, manifest, split)
-
-
-def fold_splits(manifest: Manifest) -> dict[int, str]:
-    """The names of the splits that are folds, by number."""
-    return dict(sorted((int(name[4:]), name) for name in manifest.splits if re.fullmatch(r"fold\d+", name)))
-
-
-def _require(framework: str) -> None:
-    if importlib.util.find_spec(framework) is None:
-        raise UsageError(f"This loader needs {framework}: pip install 'beam-pipelines[{framework}]'")
+    splits = (training_splits(manifest) or ["train"]) if split is None else [split]
+    if splits[0] not in manifest.splits:
+        raise UsageError(f"{root} has no split {splits[0]!r}. Name one of: {', '.join(manifest.splits)}.")
+    return Dataset(root, manifest, *splits)

@@ -2,36 +2,20 @@
 
 from __future__ import annotations
 
-import abc
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.batching import partial_fc_batches, pk_batches
+from beam_pipelines.format.batching import partial_fc_batches, pk_batches, range_size
 from beam_pipelines.format.shuffling import permutation
-from beam_pipelines.reading.loaders.columns import Columns
 from beam_pipelines.reading.loaders.mining import contrastive_pairs, hard_triplets, spilled
-from beam_pipelines.reading.loaders.settings import LoaderSettings, check_count
-from beam_pipelines.reading.loaders.steps import deal_batches, rank_batches
-
-if TYPE_CHECKING:
-    from beam_pipelines.reading.loaders.folds import Selection
-
-Draw = Callable[[int], list[np.ndarray]]
-"""From an epoch's seed to one rank's batches, as places in the selection. It can be pickled."""
-
-
-class Sampler(abc.ABC):
-    members: ClassVar[int] = 1
-    """Records in each row of a batch."""
-
-    @abc.abstractmethod
-    def prepare(self, selection: Selection, settings: LoaderSettings) -> Draw:
-        """Does the work that all epochs share. Every epoch must then have the same batch sizes."""
+from beam_pipelines.reading.loaders.ranks import deal_batches, rank_batches
+from beam_pipelines.reading.loaders.settings import Draw, LoaderSettings, Sampler, check_count
+from beam_pipelines.reading.records import Membership, Selection
 
 
 @dataclass(frozen=True)
@@ -52,24 +36,29 @@ class ViewBatches(Sampler):
     """Batches of different images, each with all its views adjacent."""
 
     def prepare(self, selection: Selection, settings: LoaderSettings) -> Draw:
-        columns = selection.columns
-        views = int(np.unique(columns.images, return_counts=True)[1].max())
+        membership = selection.membership
+        views = int(np.unique(membership.images, return_counts=True)[1].max())
         if views == 1:
-            raise UsageError(f"{selection.dataset!r} has one view of each image. Convert with --views.")
-        return _grouped(columns.images, views, settings)
+            raise UsageError(f"{selection.records!r} has one view of each image. Convert with --views.")
+        return _grouped(membership.images, views, settings)
 
 
 @dataclass(frozen=True)
 class PartialFCBatches(Sampler):
     """Steps whose classes, on all ranks, are from one of `ranges` equal ranges of ids, which take turns."""
 
+    adds = "range"
+
     ranges: int
 
     def __post_init__(self) -> None:
         check_count("ranges", self.ranges, 1)
 
+    def classes(self, stored: int) -> int:
+        return range_size(stored, self.ranges)
+
     def prepare(self, selection: Selection, settings: LoaderSettings) -> Draw:
-        labels, classes = _labelled(self, selection).labels, selection.dataset.manifest.num_classes
+        labels, classes = _labelled(self, selection).labels, selection.records.manifest.num_classes
         return functools.partial(self._draw, labels, classes, settings)
 
     def _draw(
@@ -86,12 +75,13 @@ class ContrastivePairs(Sampler):
     """Each record and, by a fair coin, another image of its class or one of another class."""
 
     members = 2
+    adds = "same"
 
     def prepare(self, selection: Selection, settings: LoaderSettings) -> Draw:
         return functools.partial(self._draw, _labelled(self, selection, least_classes=2), settings)
 
-    def _draw(self, columns: Columns, settings: LoaderSettings, seed: int) -> list[np.ndarray]:
-        return _shuffled(contrastive_pairs(columns, seed), settings, seed)
+    def _draw(self, membership: Membership, settings: LoaderSettings, seed: int) -> list[np.ndarray]:
+        return _shuffled(contrastive_pairs(membership, seed), settings, seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,14 +100,14 @@ class HardTriplets(Sampler):
             check_count("candidates", self.candidates, 1)
 
     def prepare(self, selection: Selection, settings: LoaderSettings) -> Draw:
-        columns = _labelled(self, selection, least_classes=2)
-        triplets = hard_triplets(self._vectors(selection), columns, self.candidates, settings.seed)
+        membership = _labelled(self, selection, least_classes=2)
+        triplets = hard_triplets(self._vectors(selection), membership, self.candidates, settings.seed)
         if not len(triplets):
-            raise UsageError(f"HardTriplets needs a class with two images; {selection.dataset!r} has none.")
+            raise UsageError(f"HardTriplets needs a class with two images; {selection.records!r} has none.")
         return functools.partial(_shuffled, triplets, settings)
 
     def _vectors(self, selection: Selection) -> Callable[[np.ndarray], np.ndarray]:
-        dataset, indices = selection
+        records, indices = selection
         if self.embeddings is not None:
             given = np.asarray(self.embeddings)
             if given.ndim != 2 or len(given) != len(indices):
@@ -126,18 +116,18 @@ class HardTriplets(Sampler):
                     f"shape {given.shape}. Make them with shuffle=False and the same fold."
                 )
             return given.__getitem__
-        if dataset.manifest.embedding is None:
-            raise UsageError(f"{dataset.path} has no embeddings. Give some, or convert with --teacher.")
-        stored = (record.embedding for record in dataset._shards.stream(map(int, indices)))
-        return spilled(stored, len(indices), dataset.manifest.embedding.size).__getitem__
+        if records.manifest.embedding is None:
+            raise UsageError(f"{records.root} has no embeddings. Give some, or convert with --teacher.")
+        stored = (record.embedding for record in records.stream(map(int, indices)))
+        return spilled(stored, len(indices), records.manifest.embedding.size).__getitem__
 
 
-def _labelled(sampler: Sampler, selection: Selection, least_classes: int = 1) -> Columns:
-    columns = selection.columns
-    if len(np.unique(columns.labels[columns.labels >= 0])) < least_classes:
+def _labelled(sampler: Sampler, selection: Selection, least_classes: int = 1) -> Membership:
+    membership = selection.membership
+    if len(np.unique(membership.labels[membership.labels >= 0])) < least_classes:
         lacks = "labels" if least_classes == 1 else "labels of two classes or more"
-        raise UsageError(f"{type(sampler).__name__} needs {lacks}, which {selection.dataset!r} lacks.")
-    return columns
+        raise UsageError(f"{type(sampler).__name__} needs {lacks}, which {selection.records!r} lacks.")
+    return membership
 
 
 def _grouped(owners: np.ndarray, size: int, settings: LoaderSettings) -> Draw:

@@ -12,14 +12,15 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import JobError
 from beam_pipelines.format.manifest import REJECTS
+from beam_pipelines.format.record import class_name
 from beam_pipelines.format.shuffling import spaced
-from beam_pipelines.inspection.records import Records, class_name
 from beam_pipelines.inspection.report.duplicates import find_duplicates
 from beam_pipelines.inspection.report.findings import Class, Example, Findings, Outlier, Rejects, Sizes, Split
 from beam_pipelines.inspection.report.likeness import is_flat
 from beam_pipelines.inspection.report.measure import ROW, Page
 from beam_pipelines.inspection.report.outliers import find_misfits
-from beam_pipelines.work import folder as work
+from beam_pipelines.reading.records import Records
+from beam_pipelines.work.folder import load
 
 _EXAMPLES, _LISTED = 27, 10
 
@@ -45,7 +46,7 @@ class _Measured:
         self.rows = rows[: self._starts[-1]]
 
     def pages(self) -> Iterator[Page]:
-        return map(work.load, self._paths)
+        return map(load, self._paths)
 
     def describe(self, places: np.ndarray) -> list[Example]:
         found, rising = {}, np.unique(places)
@@ -53,8 +54,8 @@ class _Measured:
         for number, group in itertools.groupby(
             zip(pages, rising.tolist(), strict=True), lambda pair: pair[0]
         ):
-            page: Page = work.load(self._paths[number])
-            first = self.records.starts[self.records.splits.index(page.split)]
+            page: Page = load(self._paths[number])
+            first = self.records.split_starts[self.records.splits.index(page.split)]
             for _, place in group:
                 index, label, *size = self.rows[["number", "label", "width", "height"]][place].item()
                 key, name = page.keys[place - self._starts[number]], self.class_name(label)
@@ -73,7 +74,7 @@ def conclude(records: Records, paths: Sequence[str], similarity: float) -> Findi
         raise JobError(f"No record of {records.root} could be read: {measured.faults[0]}")
     samples = _one_for_each_sample(rows, np.arange(len(rows)))
     flat = _one_for_each_sample(rows, np.flatnonzero(is_flat(rows["signature"])))
-    splits = np.searchsorted(records.starts, rows["number"][samples], side="right") - 1
+    splits = np.searchsorted(records.split_starts, rows["number"][samples], side="right") - 1
     by_label = samples[np.argsort(rows["label"][samples], kind="stable")]
     return Findings(
         dataset=storage.basename(records.root),
@@ -158,7 +159,7 @@ def _rejects(records: Records) -> Rejects:
             for line in lines:
                 try:
                     reject = {name: str(json.loads(line)[name]) for name in ("key", "reason")}
-                except (KeyError, TypeError, ValueError):
+                except (KeyError, RecursionError, TypeError, ValueError):
                     raise JobError(f"{path} is damaged. See beam-pipelines verify.") from None
                 reasons[reject["reason"]] += 1
                 if len(first) < _LISTED:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from beam_pipelines import storage
 from beam_pipelines.errors import JobError, UsageError
-from beam_pipelines.inspection.records import Records, Stretch
 from beam_pipelines.inspection.report.conclude import conclude
 from beam_pipelines.inspection.report.findings import Findings
 from beam_pipelines.inspection.report.measure import cut_tasks, measure
 from beam_pipelines.inspection.targets import is_within
 from beam_pipelines.pipeline.launch import launch
+from beam_pipelines.reading.records import Records
 from beam_pipelines.work.folder import Work, load, save
 from beam_pipelines.work.progress import begin_stage, count_progress
 
@@ -57,11 +57,10 @@ def build_graph(pipeline: beam.Pipeline, records: Records, work: Work, similarit
     pipeline | "Once" >> beam.Impulse() | "Conclude" >> conclusion
 
 
-def _save_pages(task: tuple[int, Stretch], records: Records, work: Work) -> Iterator[str]:
+def _save_pages(stretch: range, records: Records, work: Work) -> Iterator[str]:
     """A page is named for its place, so a repeated task replaces its own, and names sort as records do."""
-    first, stretch = task
-    for number, page in enumerate(measure(first, stretch, records.manifest)):
-        save(path := work.scratch("pages", f"{first:015d}-{number:09d}"), page)
+    for number, page in enumerate(measure(records, stretch)):
+        save(path := work.scratch("pages", f"{stretch.start:015d}-{number:09d}"), page)
         count_progress(work, "Measuring", len(page.rows) + len(page.faults))
         yield path
 

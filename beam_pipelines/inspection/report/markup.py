@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from beam_pipelines.inspection.records import printable
+from beam_pipelines.wording import printable
 
 _VOID = {"img", "meta", "link"}
 

@@ -11,11 +11,11 @@ import numpy as np
 from PIL import Image
 
 from beam_pipelines.errors import DamageError
-from beam_pipelines.format.manifest import Manifest
+from beam_pipelines.format.digests import short_digest
 from beam_pipelines.format.record import Record
 from beam_pipelines.inspection.pictures import decoded
-from beam_pipelines.inspection.records import Records, Stretch, digest
 from beam_pipelines.inspection.report.likeness import SIGNATURE, signature
+from beam_pipelines.reading.records import Records
 
 ROW = np.dtype(
     [
@@ -51,24 +51,22 @@ class Page:
     faults: list[str] = field(default_factory=list)
 
 
-def cut_tasks(records: Records) -> Iterator[tuple[int, Stretch]]:
-    """Stretches that cover the records, each with the number of its first."""
-    first, share = 0, max(len(records) // _FEWEST_TASKS, _LEAST_RECORDS)
-    for whole in records.shards():
-        size = whole.stop
-        if whole.reader(records.manifest).seekable:
-            size = min(share, math.ceil(whole.stop * _TASK_BYTES / max(whole.shard.total_bytes, 1)))
-        for start in range(0, whole.stop, size):
-            yield first + start, whole._replace(start=start, stop=min(start + size, whole.stop))
-        first += whole.stop
+def cut_tasks(records: Records) -> Iterator[range]:
+    """Stretches that cover the records, each within one shard."""
+    share = max(len(records) // _FEWEST_TASKS, _LEAST_RECORDS)
+    for whole, reader in zip(records.shards(), records.readers, strict=True):
+        size = len(whole)
+        if records.seekable:
+            size = min(share, math.ceil(size * _TASK_BYTES / max(reader.shard.total_bytes, 1)))
+        yield from (whole[start : start + size] for start in range(0, len(whole), size))
 
 
-def measure(first: int, stretch: Stretch, manifest: Manifest) -> Iterator[Page]:
-    found, end = stretch.read(manifest), first + stretch.stop - stretch.start
-    size = manifest.embedding.size if manifest.embedding else 0
-    for start in range(first, end, _PAGE_RECORDS):
-        numbers = range(start, min(start + _PAGE_RECORDS, end))
-        page = Page(stretch.split, np.zeros(len(numbers), ROW), np.zeros((len(numbers), size), np.float16))
+def measure(records: Records, stretch: range) -> Iterator[Page]:
+    found, split = records.read(stretch), records.split_of(stretch.start)
+    size = records.manifest.embedding.size if records.manifest.embedding else 0
+    for start in range(0, len(stretch), _PAGE_RECORDS):
+        numbers = stretch[start : start + _PAGE_RECORDS]
+        page = Page(split, np.zeros(len(numbers), ROW), np.zeros((len(numbers), size), np.float16))
         for number, record in zip(numbers, found, strict=False):
             try:
                 if isinstance(record, DamageError):
@@ -85,8 +83,8 @@ def _add(page: Page, number: int, record: Record, image: Image.Image) -> None:
     page.keys.append(record.key)
     page.rows[at] = (
         number,
-        digest(page.split, record.key),
-        digest(image.size, content=image.tobytes()),
+        short_digest(page.split, record.key),
+        short_digest(image.size, content=image.tobytes()),
         NO_LABEL if record.label is None else max(record.label, NO_LABEL),
         *image.size,
         signature(image),

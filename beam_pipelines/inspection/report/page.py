@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from beam_pipelines.inspection.pictures import decoded, thumbnail
-from beam_pipelines.inspection.records import Records
 from beam_pipelines.inspection.report.findings import Example, Findings, Group
 from beam_pipelines.inspection.report.markup import Markup, table, tag
 from beam_pipelines.inspection.report.style import SPLIT_COLOURS, STYLE
+from beam_pipelines.reading.records import Records
 from beam_pipelines.wording import byte_size, counted
 
 _GROUPS, _MEMBERS, _TABLE_ROWS, _THUMBNAIL = 16, 8, 30, 180
@@ -246,10 +246,10 @@ def _shown_members(group: Group) -> list[Example]:
 
 
 def _pictures(examples: Sequence[Example], records: Records) -> dict[Example, str]:
-    starts = dict(zip(records.splits, records.starts, strict=False))
+    starts = dict(zip(records.splits, records.split_starts, strict=False))
     wanted = {starts[example.split] + example.index: example for example in examples}
     pictures = {}
-    for number, record in records.fetch(wanted):
+    for number, record in zip(sorted(wanted), records.fetch(sorted(wanted)), strict=True):
         encoded = io.BytesIO()
         thumbnail(decoded(record), _THUMBNAIL).save(encoded, "JPEG", quality=80)
         pictures[wanted[number]] = f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"

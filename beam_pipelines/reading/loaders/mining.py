@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from beam_pipelines.reading.loaders.columns import Columns
+from beam_pipelines.reading.records import Membership
 
 # Similarities are held for this many anchors by this many candidates: 16 MB.
 ANCHORS, CANDIDATES = 1024, 4096
@@ -16,10 +16,10 @@ Vectors = Callable[[np.ndarray], np.ndarray]
 """The embeddings of some records."""
 
 
-def contrastive_pairs(columns: Columns, seed: int) -> np.ndarray:
+def contrastive_pairs(membership: Membership, seed: int) -> np.ndarray:
     """A row for each labelled record: itself and its partner. The only image of a class gets a stranger."""
-    order = _by_class(columns)
-    labels, images = columns.at(order)
+    order = _by_class(membership)
+    labels, images = membership.at(order)
     class_start, class_size = _runs(labels)
     own_start, own_size = _runs(images)
     chance = np.random.default_rng(seed)
@@ -31,9 +31,9 @@ def contrastive_pairs(columns: Columns, seed: int) -> np.ndarray:
     return np.stack([order, order[drawn + hole_size * (drawn >= hole)]], axis=1)
 
 
-def hard_triplets(vectors: Vectors, columns: Columns, candidates: int | None, seed: int) -> np.ndarray:
+def hard_triplets(vectors: Vectors, membership: Membership, candidates: int | None, seed: int) -> np.ndarray:
     """Rows of anchor, positive and negative, by cosine similarity, for each record that has a positive."""
-    order, chance = _by_class(columns), np.random.default_rng(seed)
+    order, chance = _by_class(membership), np.random.default_rng(seed)
 
     def partners(group: np.ndarray, owners: np.ndarray, sign: int) -> np.ndarray:
         found = []
@@ -45,9 +45,9 @@ def hard_triplets(vectors: Vectors, columns: Columns, candidates: int | None, se
             found.append(_extreme(vectors, anchors, pool, owners, sign))
         return np.concatenate(found)
 
-    classes = np.split(order, np.flatnonzero(np.diff(columns.labels[order])) + 1)
-    positives = np.concatenate([partners(members, columns.images, -1) for members in classes])
-    return np.stack([order, positives, partners(order, columns.labels, 1)], axis=1)[positives >= 0]
+    classes = np.split(order, np.flatnonzero(np.diff(membership.labels[order])) + 1)
+    positives = np.concatenate([partners(members, membership.images, -1) for members in classes])
+    return np.stack([order, positives, partners(order, membership.labels, 1)], axis=1)[positives >= 0]
 
 
 def spilled(rows: Iterable[np.ndarray | None], count: int, size: int) -> np.ndarray:
@@ -80,10 +80,10 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
 
-def _by_class(columns: Columns) -> np.ndarray:
+def _by_class(membership: Membership) -> np.ndarray:
     """The labelled records, with each class together and each image's views together."""
-    order = np.lexsort((columns.images, columns.labels))
-    return order[columns.labels[order] >= 0]
+    order = np.lexsort((membership.images, membership.labels))
+    return order[membership.labels[order] >= 0]
 
 
 def _runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

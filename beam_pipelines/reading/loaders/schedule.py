@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,9 +13,9 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.shuffling import permutation
-from beam_pipelines.reading.loaders.folds import Selection
+from beam_pipelines.reading.loaders.ranks import rank_batches
 from beam_pipelines.reading.loaders.settings import LoaderSettings
-from beam_pipelines.reading.loaders.steps import rank_batches
+from beam_pipelines.reading.records import Selection
 
 
 class Window(NamedTuple):
@@ -32,14 +33,14 @@ class Schedule:
         self.selection = selection
         self.settings = settings
         self._draw = settings.sampler.prepare(selection, settings) if settings.sampler else None
-        dataset = selection.dataset
-        self._seeks = dataset._shards.seekable
-        self._seeks_cheaply = self._seeks and storage.is_local(dataset.path)
+        records = selection.records
+        self._seeks = records.seekable
+        self._seeks_cheaply = self._seeks and storage.is_local(records.root)
         self.sizes = [len(batch) for batch in self._batches(settings.epoch, streamed=True)]
         if not self.sizes:
             raise UsageError(
                 f"{settings.sampler} finds no whole batch of {settings.batch_size} for each rank in "
-                f"{dataset.path}. Lower batch_size."
+                f"{records.root}. Lower batch_size."
             )
 
     @property
@@ -47,9 +48,9 @@ class Schedule:
         """Whether reading in stored order, through a buffer, gives the order that was asked for."""
         if self._draw or (self.settings.shuffle and self.settings.shuffle_buffer is None):
             return False
-        # A buffer cannot mix records that were stored class by class.
-        is_mixed = self.selection.dataset.manifest.order == "shuffle"
-        return is_mixed or not self.settings.shuffle
+        # A buffer cannot mix records that were stored class by class, and would part pairs.
+        records = self.selection.records
+        return (records.manifest.order == "shuffle" and not records.paired) or not self.settings.shuffle
 
     def epoch_seed(self, epoch: int) -> int:
         return int(np.random.SeedSequence([self.settings.seed, epoch]).generate_state(1, np.uint64)[0]) >> 1
@@ -60,32 +61,44 @@ class Schedule:
 
     def read(self, epoch: int, worker: int = 0, workers: int = 1) -> Iterator[tuple[int, list[Record]]]:
         """The step and the records of each batch that falls to one of the rank's workers."""
-        dataset = self.selection.dataset
+        records = self.selection.records
         if not self._seeks_cheaply and self.may_stream:
             windows, ahead = itertools.tee(self._streamed_windows(epoch, worker, workers))
-            records = dataset._shards.stream(index for window in ahead for index in window.reading_order)
+            fetched = records.stream(index for window in ahead for index in window.reading_order)
         else:
             windows, ahead = itertools.tee(self._indexed_windows(epoch, worker, workers))
-            records = dataset._shards.fetch(index for window in ahead for index in window.reading_order)
+            fetched = records.fetch(index for window in ahead for index in window.reading_order)
         for window in windows:
-            held = dict(zip(window.reading_order, records, strict=False))
+            held = dict(zip(window.reading_order, fetched, strict=False))
             for step, batch in zip(window.steps, window.batches, strict=True):
                 yield step, [held[index] for index in batch.ravel().tolist()]
             del held  # Or two windows would be in memory while the next is read.
 
     def _batches(self, epoch: int, streamed: bool) -> list[np.ndarray]:
-        dataset, indices = self.selection
+        records, indices = self.selection
         seed = self.epoch_seed(epoch)
         if self._draw:
             return [indices[batch] for batch in self._draw(seed)]
+        if records.paired and (self.settings.shuffle or self.settings.world_size > 1):
+            return self._pair_batches(seed)
         if self.settings.shuffle and streamed:
-            shards = np.split(indices, np.searchsorted(indices, dataset._shards.starts[1:-1]))
+            shards = np.split(indices, np.searchsorted(indices, records.shard_starts[1:-1]))
             indices = np.concatenate([shards[number] for number in permutation(len(shards), seed)])
             # Starting anywhere varies each rank's share, and what is dropped, even with one shard.
             indices = np.roll(indices, seed % len(indices))
         elif self.settings.shuffle:
             indices = indices[permutation(len(indices), seed)]
         return rank_batches(indices, self.settings)
+
+    def _pair_batches(self, seed: int) -> list[np.ndarray]:
+        (records, indices), size = self.selection, self.settings.batch_size
+        if size % 2:
+            raise UsageError(f"batch_size={size} would part the pairs of {records.root}. Use an even one.")
+        pairs = indices.reshape(-1, 2)
+        if self.settings.shuffle:
+            pairs = pairs[permutation(len(pairs), seed)]
+        halved = dataclasses.replace(self.settings, batch_size=size // 2)
+        return [batch.ravel() for batch in rank_batches(pairs, halved)]
 
     def _indexed_windows(self, epoch: int, worker: int, workers: int) -> Iterator[Window]:
         batches = self._batches(epoch, streamed=False)

@@ -2,20 +2,39 @@
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
+
+import numpy as np
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.reading.records import Selection
 from beam_pipelines.wording import suggestion
 
-if TYPE_CHECKING:
-    from beam_pipelines.reading.samplers import Sampler
-
 STORED_FIELDS = ("image", "label", "embedding", "attributes", "key", "view", "text")
-SAMPLER_FIELDS = ("same", "range")
+SAMPLER_FIELDS = {"same": "ContrastivePairs", "range": "PartialFCBatches"}
+
+Draw = Callable[[int], list[np.ndarray]]
+"""From an epoch's seed to one rank's batches, as places in the selection. It can be pickled."""
+
+
+class Sampler(abc.ABC):
+    members: ClassVar[int] = 1
+    """Records in each row of a batch."""
+    adds: ClassVar[str | None] = None
+    """The field that only this sampler's batches can have."""
+
+    def classes(self, stored: int) -> int:
+        """How many values a label can have, in a dataset of `stored` classes."""
+        return stored
+
+    @abc.abstractmethod
+    def prepare(self, selection: Selection, settings: LoaderSettings) -> Draw:
+        """Does the work that all epochs share. Every epoch must then have the same batch sizes."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +89,8 @@ class LoaderSettings:
             raise UsageError("folds and held_out need fold, the number of the fold to hold out.")
         if not (isinstance(self.mixup, numbers.Real) and self.mixup >= 0):
             raise UsageError(f"mixup is a Beta distribution's parameter, such as 0.4, not {self.mixup!r}.")
+        if not isinstance(self.sampler, Sampler | None):
+            raise UsageError(f"sampler takes an object such as PKBatches(k=4), not {self.sampler!r}.")
         if self.mixup and self.sampler:
             raise UsageError("mixup would blur the classes that the sampler arranges. Use one of the two.")
         if self.sampler and not self.shuffle:

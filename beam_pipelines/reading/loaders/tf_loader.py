@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from beam_pipelines.reading.loaders.loader import MIXED_FIELDS, Loader
@@ -44,6 +46,10 @@ def tf_batches(loader: Loader) -> tf.data.Dataset:
         .prefetch(tf.data.AUTOTUNE)
         .with_options(_options(loader))
     )
+
+
+def tf_mapped(map_image: Callable[[Any], Any], pixels: np.ndarray) -> np.ndarray:
+    return np.asarray(map_image(tf.constant(pixels)))
 
 
 def _options(loader: Loader) -> tf.data.Options:

@@ -11,8 +11,9 @@ import tensorflow as tf
 
 from beam_pipelines import storage
 from beam_pipelines.format.record import Record
-from beam_pipelines.reading.dataset import Dataset
+from beam_pipelines.layouts.indexed import IndexedReader
 from beam_pipelines.reading.loaders.loader import Loader
+from beam_pipelines.reading.records import Records
 
 Features = dict[str, tf.Tensor]
 
@@ -27,13 +28,13 @@ _READ_BUFFER = 1 << 20
 
 def reads_natively(loader: Loader) -> bool:
     """Whether TensorFlow can read the shards itself."""
-    dataset = loader.dataset
+    records = loader.records
     return (
         loader.schedule.may_stream
-        and loader.schedule.selection.is_whole
-        and dataset.manifest.layout == "default"
-        and storage.is_local(dataset.path)
-        and dataset._shards.seekable
+        and len(loader.schedule.selection.indices) == len(records)
+        and records.manifest.layout == "default"
+        and storage.is_local(records.root)
+        and records.seekable
     )
 
 
@@ -44,7 +45,7 @@ def native_batches(loader: Loader) -> tf.data.Dataset:
 
     def plan() -> tuple[Any, ...]:
         epoch = next(epochs)
-        stretches = _stretches(loader.dataset, schedule.stream_order(epoch))
+        stretches = _stretches(loader.records, schedule.stream_order(epoch))
         return np.int64(epoch), np.int64(schedule.epoch_seed(epoch)), stretches
 
     @as_written
@@ -53,7 +54,7 @@ def native_batches(loader: Loader) -> tf.data.Dataset:
         epoch, seed, stretches = tf.numpy_function(plan, [], [tf.int64] * 3)
         epoch, seed = tf.ensure_shape(epoch, []), tf.ensure_shape(seed, [])
         shards, offsets, lengths = tf.unstack(tf.ensure_shape(stretches, [3, None]))
-        files = tf.gather(loader.dataset.files, shards)
+        files = tf.gather(loader.records.files, shards)
         records = tf.data.Dataset.from_tensor_slices((files, offsets, lengths))
         if settings.shuffle:
             records = records.interleave(_read_stretch, _SHARDS_AT_ONCE, block_length=16)
@@ -75,7 +76,7 @@ def parse(loader: Loader, examples: tf.Tensor) -> Features:
         name: tf.io.FixedLenFeature(spec.shape[1:], spec.dtype, {"view": 0, "text": ""}.get(name))
         for name, spec in specs.items()
     }
-    stored = loader.dataset.manifest.embedding
+    stored = loader.records.manifest.embedding
     if stored is None or "embedding" not in specs:
         return tf.io.parse_example(examples, wanted)
     features = tf.io.parse_example(examples, wanted | {"embedding": tf.io.FixedLenFeature([], tf.string)})
@@ -87,18 +88,18 @@ def general_batches(loader: Loader) -> tf.data.Dataset:
     """Python reads, from any layout and any storage. The features are as `parse` gives them."""
     epochs, specs = itertools.count(loader.settings.epoch), _specs(loader)
 
-    def column(name: str, records: list[Record]) -> tf.Tensor:
+    def feature(name: str, records: list[Record]) -> tf.Tensor:
         values: Any = [getattr(record, name) for record in records]
         if name in ("key", "text"):
             values = [(value or "").encode("utf-8", "surrogateescape") for value in values]
         elif name != "image" and name not in _SIZES:
-            values = loader.column(name, records)
+            values = loader.numbers(name, records)
         return tf.constant(values, specs[name].dtype)
 
     def read() -> Iterator[tuple[int, int, Features]]:
         epoch = next(epochs)
         for step, records in loader.schedule.read(epoch):
-            yield epoch, step, {name: column(name, records) for name in specs}
+            yield epoch, step, {name: feature(name, records) for name in specs}
 
     number = tf.TensorSpec([], tf.int64)
     return tf.data.Dataset.from_generator(read, output_signature=(number, number, specs))
@@ -112,21 +113,18 @@ def _specs(loader: Loader) -> dict[str, tf.TensorSpec]:
     return specs
 
 
-def _stretches(dataset: Dataset, order: np.ndarray) -> np.ndarray:
+def _stretches(records: Records, order: np.ndarray) -> np.ndarray:
     """Three rows: the shard, byte offset and length of each run of consecutive records."""
-    shards = np.searchsorted(dataset._shards.starts, order, side="right") - 1
+    shards = np.searchsorted(records.shard_starts, order, side="right") - 1
     firsts = np.flatnonzero(np.append(True, (np.diff(order) != 1) | (np.diff(shards) != 0)))
-    offsets = [_offset(dataset, shards[first], order[first]) for first in firsts]
+    offsets = [_offset(records, shards[first], order[first]) for first in firsts]
     return np.array([shards[firsts], offsets, np.diff(firsts, append=len(order))], np.int64)
 
 
-def _offset(dataset: Dataset, shard: int, record: int) -> int:
-    line = int(record) - dataset._shards.starts[shard] + (dataset.manifest.header == "separate")
-    if not line:
-        return 0
-    index = dataset._shards.readers[shard].shard.companions[0]
-    with storage.open_read(storage.join(dataset.path, index.file)) as file:
-        return int(next(itertools.islice(file, line, None)).split()[0])
+def _offset(records: Records, shard: int, record: int) -> int:
+    reader = records.readers[shard]
+    assert isinstance(reader, IndexedReader)
+    return reader.offset(int(record) - records.shard_starts[shard])
 
 
 def _shuffle(records: tf.data.Dataset, buffer: int, seed: tf.Tensor) -> tf.data.Dataset:

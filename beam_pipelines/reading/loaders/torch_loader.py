@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
@@ -56,7 +57,7 @@ def make_batch(loader: Loader, records: list[Record], epoch: int, step: int) -> 
         elif name in ("key", "text"):
             batch[name] = [getattr(record, name) or "" for record in records]
         else:
-            batch[name] = torch.from_numpy(loader.column(name, records))
+            batch[name] = torch.from_numpy(loader.numbers(name, records))
     if "label" in batch:
         batch |= loader.label_fields(batch["label"], _one_hot)
     if loader.settings.mixup:
@@ -67,6 +68,11 @@ def make_batch(loader: Loader, records: list[Record], epoch: int, step: int) -> 
     if loader.members > 1:
         batch |= {name: _in_rows(batch[name], loader.members) for name in batch.keys() - {"same"}}
     return loader.arrange(batch)
+
+
+def torch_mapped(map_image: Callable[[Any], Any], pixels: np.ndarray) -> np.ndarray:
+    with torch.random.fork_rng(devices=[]):  # A trial must not change what the user's seed gives.
+        return torch.as_tensor(map_image(torch.from_numpy(pixels).permute(2, 0, 1))).float().numpy(force=True)
 
 
 def _images(loader: Loader, records: list[Record]) -> torch.Tensor:

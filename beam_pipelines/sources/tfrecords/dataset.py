@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import hashlib
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.format.digests import key_hash
 from beam_pipelines.format.manifest import MANIFEST, Manifest, read_manifest
 from beam_pipelines.format.record import Record
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.layouts.base import Placed, ShardReader
+from beam_pipelines.reading.records import Records
 from beam_pipelines.sources.base import Entry, Source
-from beam_pipelines.sources.pairs import PairsSource
 from transforms.sample import Origin, Sample
 
 PARTITION_BYTES = 32 << 20
@@ -29,6 +30,16 @@ class Partition(NamedTuple):
     stop: int
 
 
+class ShardContext(NamedTuple):
+    """What a manifest says to a source that is given one of its shards as a plain TFRecord file."""
+
+    files: frozenset[str]
+    class_names: Sequence[str] | None
+    attribute_names: Sequence[str]
+    embedding_dtype: str | None
+    notices: Sequence[str]
+
+
 class DatasetSource(Source):
     """An entry's offset is its record's number in the shard. An image's views, or a pair, are a group."""
 
@@ -40,8 +51,7 @@ class DatasetSource(Source):
         self.manifest = manifest
         self.class_names = class_names_of(manifest)
         self.attribute_names = manifest.attribute_names
-        self.ordered = self._has_pairs = tuple(manifest.classes) == PairsSource.class_names
-        shards = [shard for split in manifest.splits.values() for shard in split.shards]
+        shards = list(manifest.all_shards())
         names = [MANIFEST, *(part.file for shard in shards for part in (shard, *shard.companions))]
         self.files = [storage.join(root, name) for name in names]
         for path in self.files:
@@ -49,8 +59,9 @@ class DatasetSource(Source):
                 raise UsageError(
                     f"{path} is missing from its dataset. Copy it again, or give the shards as a glob."
                 )
-        layout = find_layout(manifest.layout)
-        self.seekable = all(layout.reader(root, manifest, shard).seekable for shard in shards[:1])
+        records = Records(root, manifest, manifest.splits)
+        self.seekable = records.seekable
+        self.ordered = self.paired = records.paired
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_last"}
@@ -93,9 +104,9 @@ class DatasetSource(Source):
 
     def _group(self, record: Record) -> int | None:
         prefix, _, number = record.key.rpartition("/")
-        if self._has_pairs and number.isdecimal():
-            return group_of(f"{prefix}/{int(number) // 2}")
-        return None if record.view is None else group_of(record.key)
+        if self.paired and number.isdecimal():
+            return key_hash(f"{prefix}/{int(number) // 2}")
+        return None if record.view is None else key_hash(record.key)
 
     def _reader(self, partition: Partition) -> ShardReader:
         """Keeps the last one, whose index may have millions of lines."""
@@ -117,16 +128,37 @@ def own_manifest(folder: str) -> Manifest | None:
     return read_manifest(folder) if is_ours else None
 
 
+def dataset_holding(shard: str) -> ShardContext | None:
+    """None unless the manifest beside a file is ours, and names it. A glob's shards share one answer."""
+    folder = storage.parent(shard)
+    if not storage.exists(path := storage.join(folder, MANIFEST)):
+        return None
+    context = _context(folder, storage.stat(path))
+    return context if context and storage.basename(shard) in context.files else None
+
+
+@functools.lru_cache(maxsize=1)
+def _context(folder: str, manifest_state: storage.Stat) -> ShardContext | None:
+    if not (manifest := own_manifest(folder)):
+        return None
+    names, embedding = class_names_of(manifest), manifest.embedding
+    parted = f"{folder} holds verification pairs. Give that folder, not its shards, to keep them together."
+    return ShardContext(
+        frozenset(file.file for file in manifest.all_files()),
+        None if names is None else tuple(names),
+        manifest.attribute_names,
+        embedding.dtype if embedding else None,
+        [parted] if Records(folder, manifest, manifest.splits).paired else [],
+    )
+
+
 def class_names_of(manifest: Manifest) -> list[str] | None:
     """None if the classes are only numbers: two face sets that count people from 0 share nobody."""
     are_numbers = all(name == str(number) for number, name in enumerate(manifest.classes))
     return None if are_numbers else manifest.classes
 
 
-def group_of(key: str) -> int:
-    """A number that the views of an image share, whichever shards they are in."""
-    digest = hashlib.blake2s(key.encode("utf-8", "surrogateescape"), digest_size=8).digest()
-    return int.from_bytes(digest, "little") >> 1
+group_of = key_hash
 
 
 def _sample(key: str, found: Placed | DamageError, path: str) -> Sample:
@@ -144,5 +176,5 @@ def _sample(key: str, found: Placed | DamageError, path: str) -> Sample:
         attributes=record.attributes,
         embedding=record.embedding,
         view=record.view,
-        origin=Origin(path, offset, record.image) if offset is not None and storage.is_local(path) else None,
+        origin=None if offset is None else Origin(path, offset, record.image),
     )

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from beam_pipelines import open_dataset
-from beam_pipelines.inspection import dataset_preview, source_preview
+from beam_pipelines.inspection import preview
 from beam_pipelines.inspection.sheet import draw_sheet
 from tests.beam_pipelines.inspection.datasets import command, make_dataset
 from tests.inputs import class_folders, write_files
@@ -19,8 +19,7 @@ def sections(monkeypatch):
         seen.update(sections)
         return draw_sheet(title, subtitle, sections, side)
 
-    for module in (dataset_preview, source_preview):
-        monkeypatch.setattr(module, "draw_sheet", watch)
+    monkeypatch.setattr(preview, "draw_sheet", watch)
     return seen
 
 

@@ -12,8 +12,8 @@ import pytest
 
 from beam_pipelines import DamageError, UsageError, open_dataset
 from beam_pipelines.reading.loaders.loader import Loader
+from beam_pipelines.reading.loaders.ranks import batch_sizes
 from beam_pipelines.reading.loaders.settings import LoaderSettings
-from beam_pipelines.reading.loaders.steps import batch_sizes
 from tests.beam_pipelines.reading.loaders.data import pictures, write_dataset
 
 
@@ -27,7 +27,7 @@ def stored_keys(dataset):
 
 def scheduled(dataset, epoch=0, workers=1, **settings):
     """The keys of each batch of one rank, without a framework."""
-    schedule = Loader(dataset, LoaderSettings(**settings)).schedule
+    schedule = Loader(dataset._records, LoaderSettings(**settings), None).schedule
     steps = sorted(
         (step, [record.key for record in records])
         for worker in range(workers)
@@ -49,8 +49,7 @@ def remote(folder):
 @pytest.fixture
 def unseekable(folder):
     dataset = open_dataset(folder)
-    for reader in dataset._shards.readers:
-        reader.seekable = False
+    dataset._records.seekable = False
     return dataset
 
 
@@ -96,7 +95,7 @@ def test_ranks_and_workers_share_every_sample_once(request, place, order):
 
 
 def test_a_shard_that_cannot_seek_is_read_once_an_epoch(unseekable, monkeypatch):
-    reader, opened = type(unseekable._shards.readers[0]), []
+    reader, opened = type(unseekable._records.readers[0]), []
     read = reader.read
     monkeypatch.setattr(reader, "read", lambda *details: opened.append(details) or read(*details))
     scheduled(unseekable, batch_size=2, shuffle_buffer=4)
@@ -139,7 +138,7 @@ def test_records_stored_class_by_class_are_mixed_whatever_the_buffer(framework, 
 def test_tensorflow_reads_local_shards_itself(tf, dataset, monkeypatch):
     expected = stored_keys(dataset)
     batches = dataset.tf_dataset(fields="key", batch_size=25, shuffle=False)
-    monkeypatch.setattr(type(dataset._shards.readers[0]), "record", None)
+    monkeypatch.setattr(type(dataset._records.readers[0]), "record", None)
     assert [key.decode() for key in keys_of(batches.as_numpy_iterator())] == expected
     assert batches.element_spec.shape == [25]
 

@@ -5,8 +5,8 @@ import pytest
 
 from beam_pipelines import UsageError, open_dataset
 from beam_pipelines.reading.loaders import mining
-from beam_pipelines.reading.loaders.columns import Columns
 from beam_pipelines.reading.pair_masks import pair_masks
+from beam_pipelines.reading.records import Membership
 from beam_pipelines.reading.samplers import (
     ContrastivePairs,
     HardTriplets,
@@ -40,7 +40,7 @@ def brute_force_triplets(vectors, labels, images):
 def columns():
     """Two views of each of 31 images, of which the last is alone in its class."""
     images = np.random.default_rng(0).permutation(62) // 2
-    return Columns(np.where(images == 30, 9, images % 4), images)
+    return Membership(np.where(images == 30, 9, images % 4), images)
 
 
 def test_pk_batches_across_ranks(framework, dataset):

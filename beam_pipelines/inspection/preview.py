@@ -1,8 +1,4 @@
-"""The contact sheet of a source, before and after a recipe.
-
-The input is scanned and planned as a job would, so that keys, labels, splits, landmarks and random draws are
-those that `convert` will use. Only the samples on the sheet are read.
-"""
+"""The contact sheet of a finished dataset, or of a source before and after a recipe."""
 
 from __future__ import annotations
 
@@ -14,14 +10,14 @@ import numpy as np
 from PIL import Image
 
 from beam_pipelines import storage
-from beam_pipelines.errors import UsageError
-from beam_pipelines.format.record import Record
+from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.format.record import Record, class_name
 from beam_pipelines.format.shuffling import spaced
 from beam_pipelines.inspection.pictures import decoded, from_pixels, thumbnail
-from beam_pipelines.inspection.records import chosen_splits, class_name
 from beam_pipelines.inspection.sheet import Card, Tile, draw_sheet
 from beam_pipelines.job.job import Job, make_job
 from beam_pipelines.options import Options
+from beam_pipelines.reading.records import Records, chosen_splits
 from beam_pipelines.stages.plan import load_plan, plan_tasks
 from beam_pipelines.stages.read import read_chosen
 from beam_pipelines.stages.scan import list_parts, scan_part
@@ -33,8 +29,33 @@ from transforms.steps import DecodeStep, image_steps, run_steps
 _MOST_VIEWS = 7
 
 
+def preview_dataset(records: Records, count: int, side: int) -> Image.Image:
+    """`count` evenly spaced records of each split, in stored order."""
+    manifest, sections = records.manifest, {}
+    for split, start in zip(records.splits, records.split_starts, strict=False):
+        total = manifest.splits[split].records
+        shown = records.fetch(start + number for number in spaced(total, count))
+        cards = [_record_card(record, manifest.classes, side) for record in shown]
+        sections[f"{split}: {len(cards):,} of {counted(total, 'record')}"] = cards
+    return draw_sheet(storage.basename(records.root), manifest.recipe or "No recipe", sections, side)
+
+
+def _record_card(record: Record, classes: list[str], side: int) -> Card:
+    view = "" if record.view is None else f", view {record.view}"
+    caption = f"{record.width}x{record.height}, {record.format}{view}"
+    try:
+        tile = Tile(thumbnail(decoded(record), side), caption)
+    except DamageError:
+        tile = Tile("cannot be decoded", caption)
+    return Card(class_name(classes, record.label) or record.text, record.key, [tile])
+
+
 def preview_source(options: Options, splits: Sequence[str], count: int, side: int) -> Image.Image:
-    """`count` samples of each split, evenly spaced in the source's order, and so over its class folders."""
+    """`count` samples of each split, evenly spaced in the source's order, and so over its class folders.
+
+    The input is scanned and planned as a job would, so that keys, labels, splits, landmarks and random draws
+    are those that `convert` will use. Only the samples on the sheet are read.
+    """
     with tempfile.TemporaryDirectory() as folder:
         job = make_job(dataclasses.replace(options, run=dataclasses.replace(options.run, output=folder)))
         job.work.claim()
@@ -45,13 +66,13 @@ def preview_source(options: Options, splits: Sequence[str], count: int, side: in
             positions = saved.plan.splits[split]
             rows = np.unique(saved.plan.rows[positions.start : positions.stop])
             samples = read_chosen(job, saved.keys, rows[spaced(len(rows), count)])
-            cards = [_card(job, sample, saved.plan.classes, side) for sample in samples]
+            cards = [_sample_card(job, sample, saved.plan.classes, side) for sample in samples]
             sections[f"{split}: {len(cards):,} of {counted(len(rows), 'sample')}"] = cards
     title = ", ".join(storage.basename(found.path) for found in job.inputs)
     return draw_sheet(title, str(job.recipe) or "No recipe", sections, side)
 
 
-def _card(job: Job, sample: Sample, classes: list[str], side: int) -> Card:
+def _sample_card(job: Job, sample: Sample, classes: list[str], side: int) -> Card:
     seed, views = job.options.run.seed, job.options.views
     try:
         steps = image_steps(
