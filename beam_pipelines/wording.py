@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 
 _NAMES_SHOWN = 8
+# Not `str.isprintable`, which also refuses the spaces and joiners that Japanese, Persian and emoji need.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def counted(count: int, one: str, many: str | None = None) -> str:
@@ -31,7 +34,7 @@ first_few = first_of
 
 def printable(text: str) -> str:
     """A name from the data, with control characters and bytes that are not UTF-8 spelled out."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

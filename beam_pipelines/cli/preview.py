@@ -68,8 +68,8 @@ def _of_dataset(parsed: argparse.Namespace, flags: dict[str, Any]) -> Image.Imag
         raise UsageError(f"--{name} is for a source, and a dataset is shown as it is stored. {remedy}")
     if not storage.exists(storage.join(storage.absolute(parsed.dataset), MANIFEST)):
         raise UsageError(
-            f"{parsed.dataset} has no {MANIFEST}: it is not a dataset's folder, or its job has not finished.\n"
-            "To preview a source, give it as --input."
+            f"{parsed.dataset} has no {MANIFEST}: it is not a dataset's folder, or its job has not finished."
+            "\nTo preview a source, give it as --input."
         )
     records = Records.open(parsed.dataset, parsed.splits)
     check_file(parsed.output, "--output", [records.root], overwrite=parsed.overwrite)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
@@ -58,7 +57,9 @@ def loose_files(root: str, shard: ShardInfo) -> Iterator[FileInfo]:
             raise DamageError(f"{name}: the listing fails its checksum")
         with storage.open_read(storage.join(root, name)) as lines:
             yield from (FileInfo(**json.loads(line)) for line in lines)
-    except (FileNotFoundError, TypeError, ValueError) as error:
+    except storage.StoreSetupError:
+        raise
+    except (FileNotFoundError, RecursionError, TypeError, ValueError) as error:
         raise DamageError(f"{name}: the listing cannot be read ({error})") from None
 
 
@@ -107,8 +108,8 @@ class LooseFiles:
 
     def finish(self) -> None:
         self._write_waiting()
-        if self._files and storage.is_local(self._folder):
-            _sync_file_system(self._folder)
+        if self._files:
+            storage.sync_file_system(self._folder)
 
     def added_to(self, shard: ShardInfo) -> ShardInfo:
         """The shard with these files, once they are finished."""
@@ -126,10 +127,12 @@ class Staging:
     """A folder on the output's file system. Names are those that the files will have in the output."""
 
     folder: str
+    file_bytes: int = 0
+    """About the size of the largest file to come."""
 
     @contextlib.contextmanager
     def create(self, name: str) -> Iterator[StagedFile]:
-        with storage.publish(storage.join(self.folder, name), durable=True) as stream:
+        with storage.publish(storage.join(self.folder, name), durable=True, size=self.file_bytes) as stream:
             yield StagedFile(name, stream)
 
     @contextlib.contextmanager
@@ -143,16 +146,3 @@ class Staging:
         with self.create(name) as file:
             file.write(data)
         return file.info()
-
-
-def _sync_file_system(folder: str) -> None:
-    """Only Linux can sync one file system without waiting for all the others."""
-    import ctypes
-
-    syncfs = getattr(ctypes.CDLL(None), "syncfs", None)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        if syncfs is None or syncfs(descriptor):
-            os.sync()
-    finally:
-        os.close(descriptor)

@@ -23,12 +23,9 @@ def check_file(path: str, flag: str, inputs: Iterable[str], *, overwrite: bool) 
 
 def is_within(path: str, outer: str) -> bool:
     """Whether `path`, under any of its names, is `outer` or lies below it. `outer` may be a glob."""
-    names = {path}
-    if storage.is_local(path):
-        # A link is replaced where it stands, so both its place and its target count.
-        place = storage.join(os.path.realpath(storage.parent(path)), storage.basename(path))
-        names |= {place, os.path.realpath(path)}
-    for name in names:
+    # A link is replaced where it stands, so both its place and its target count.
+    place = storage.join(storage.real_path(storage.parent(path)), storage.basename(path))
+    for name in {path, place, storage.real_path(path)}:
         while name != "/":
             if _is_same(name, outer):
                 return True

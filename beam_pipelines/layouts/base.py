@@ -121,7 +121,7 @@ class Layout(abc.ABC):
             )
         if rules.one_hot and (sample.label or 0) >= _MOST_ONE_HOT:
             raise UsageError(
-                f"--layout {self.name} stores one-hot labels, and so takes class ids below {_MOST_ONE_HOT:,}, "
+                f"--layout {self.name} stores one-hot labels, so it takes class ids below {_MOST_ONE_HOT:,}, "
                 f"but {sample.key} has {sample.label}. Number the classes from 0, or give --no_labels."
             )
         if rules.needs_embeddings and sample.embedding is None:

@@ -168,6 +168,8 @@ class _Reader(ShardReader):
                 **{name: line[name] for name in _FIELDS if name in line},
             )
             record = self._layout.unpack(stored, record, self.manifest)
+        except storage.StoreSetupError:
+            raise
         except (DamageError, LookupError, ValueError) as error:
             offset = f" at offset {line['offset']}" if "offset" in line else ""
             raise DamageError(f"{self.shard.file}: record {number}{offset}: {error}") from None

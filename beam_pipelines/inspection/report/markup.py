@@ -36,7 +36,7 @@ def _render(content: Any) -> str:
     if isinstance(content, Markup):
         return content.source
     if isinstance(content, str):
-        return html.escape(content if content.isprintable() else printable(content))
+        return html.escape(printable(content))
     if isinstance(content, int):
         return f"{content:,}"
     return "" if content is None else "".join(map(_render, content))

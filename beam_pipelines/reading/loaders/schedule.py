@@ -35,7 +35,7 @@ class Schedule:
         self._draw = settings.sampler.prepare(selection, settings) if settings.sampler else None
         records = selection.records
         self._seeks = records.seekable
-        self._seeks_cheaply = self._seeks and storage.is_local(records.root)
+        self._seeks_cheaply = self._seeks and storage.has_cheap_requests(records.root)
         self.sizes = [len(batch) for batch in self._batches(settings.epoch, streamed=True)]
         if not self.sizes:
             raise UsageError(
