@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from beam_pipelines import storage
-from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.errors import DamageError
 from beam_pipelines.format.record import Record, class_name
 from beam_pipelines.format.shuffling import spaced
 from beam_pipelines.inspection.pictures import decoded, from_pixels, thumbnail
@@ -22,7 +22,6 @@ from beam_pipelines.stages.plan import load_plan, plan_tasks
 from beam_pipelines.stages.read import read_chosen
 from beam_pipelines.stages.scan import list_parts, scan_part
 from beam_pipelines.wording import counted
-from transforms.errors import SetupError
 from transforms.sample import Sample
 from transforms.steps import DecodeStep, image_steps, run_steps
 
@@ -74,13 +73,10 @@ def preview_source(options: Options, splits: Sequence[str], count: int, side: in
 
 def _sample_card(job: Job, sample: Sample, classes: list[str], side: int) -> Card:
     seed, views = job.options.run.seed, job.options.views
-    try:
-        steps = image_steps(
-            job.recipe, job.decoding, job.encoding, seed, views=views.views, clean_view=views.clean_view
-        )
-        results = run_steps(steps, sample)[:_MOST_VIEWS]
-    except SetupError as error:
-        raise UsageError(str(error)) from None
+    steps = image_steps(
+        job.recipe, job.decoding, job.encoding, seed, views=views.views, clean_view=views.clean_view
+    )
+    results = run_steps(steps, sample)[:_MOST_VIEWS]
     before = DecodeStep(job.decoding)(sample)
     tiles = [_tile(before, "before", side)]
     if before.drop is None:

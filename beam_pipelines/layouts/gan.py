@@ -15,7 +15,9 @@ from beam_pipelines.layouts.catalogue import Line, read_lines
 from beam_pipelines.layouts.containers import npy_header
 from beam_pipelines.layouts.rules import Rules
 
-GAN_RULES = Rules(encodings=("raw",), channels=(1, 3), one_shard=True, one_size=True, power_of_two=True)
+GAN_RULES = Rules(
+    encodings=("raw",), channels=(1, 3), one_shard=True, one_size=True, power_of_two=True, full_decode=True
+)
 
 
 def pyramid(pixels: np.ndarray) -> Iterator[np.ndarray]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, NamedTuple
 
 from beam_pipelines import storage
@@ -26,8 +27,8 @@ def pack_image(sample: Sample) -> bytes:
     data, origin = sample.data, sample.origin
     assert data is not None
     embedding = b"" if sample.embedding is None else sample.embedding.tobytes()
-    is_verbatim = origin and not origin.offset and origin.data == data and storage.is_local(origin.path)
-    if origin and is_verbatim and storage.stat(origin.path).size == len(data):
+    is_verbatim = origin and not origin.offset and origin.data == data and os.path.isfile(origin.path)
+    if origin and is_verbatim and os.path.getsize(origin.path) == len(data):
         image = {"path": origin.path, "crc32c": checksum_of(data)}
         return with_line(sample, embedding, image=image, embedding=len(embedding))
     return with_line(sample, embedding + data, embedding=len(embedding))
