@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import json
 import types
 import typing
@@ -126,6 +127,11 @@ class Manifest:
     """Of every image, if the job fixed them."""
     paired: bool | None = None
     """Whether records 2i and 2i + 1 are a verification pair. None in datasets from before this field."""
+    checksum: str = ""
+    """Of all the rest, for `verify`. Empty in datasets from before this field."""
+
+    def with_checksum(self) -> Manifest:
+        return dataclasses.replace(self, checksum=checksum_of(json.loads(to_json(self))))
 
     def all_shards(self) -> Iterator[ShardInfo]:
         return (shard for split in self.splits.values() for shard in split.shards)
@@ -163,21 +169,28 @@ def from_json(kind: Any, value: Any) -> Any:
     return value
 
 
+def checksum_of(content: dict[str, Any]) -> str:
+    """Of a manifest's parsed JSON, so that spacing and the order of fields do not count."""
+    return hashlib.sha256(json.dumps({**content, "checksum": ""}, sort_keys=True).encode()).hexdigest()
+
+
 def read_manifest(folder: str) -> Manifest:
     """The manifest of the dataset in `folder`. Raises UsageError if there is none that we can read."""
     path = storage.join(folder, MANIFEST)
     try:
-        content = json.loads(storage.read(path))
+        data = storage.read(path)
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(
+            f"{folder} has no {MANIFEST}: it is not a dataset's folder, or its job has not finished."
+        ) from None
+    try:
+        content = json.loads(data)
         version = content["format_version"]
         if version == FORMAT_VERSION:
             # Early datasets have their channels only among the job's flags.
             asked = content["job"]["flags"].get("--channels")
             content.setdefault("channels", asked and int(asked))
             return from_json(Manifest, content)
-    except (FileNotFoundError, NotADirectoryError):
-        raise UsageError(
-            f"{folder} has no {MANIFEST}: it is not a dataset's folder, or its job has not finished."
-        ) from None
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise UsageError(f"{path} is damaged, or was not written by beam-pipelines ({error}).") from None
     raise UsageError(f"{path} has format version {version}. Upgrade beam-pipelines to read it.")

@@ -20,7 +20,7 @@ def keeps_images(inputs: Sequence[Input], options: Options) -> bool:
     if options.run.input[0].is_original:
         return True
     datasets = _datasets(inputs)
-    images = dataclasses.replace(options.images, check=ImageOptions.check)
+    images = dataclasses.replace(options.images, check=ImageOptions.check, full_decode=False)
     layouts = {options.shards.layout, *(dataset.manifest.layout for dataset in datasets)}
     if len(datasets) < len(inputs) or images != ImageOptions() or options.views.views > 1:
         return False

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from beam_pipelines import storage
-from beam_pipelines.errors import UsageError
+from beam_pipelines.errors import UsageError, usage_errors
 from beam_pipelines.format.digests import digest
 from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.job.history import keeps_images, refuse_mixed_teachers, refuse_views_of_views
@@ -28,9 +28,8 @@ from beam_pipelines.sources.tfrecords.dataset import DatasetSource
 from beam_pipelines.work.folder import STATE_FOLDER, Work, state_path
 from transforms.decoding import Decoding
 from transforms.encoding import Encoding
-from transforms.errors import SetupError
 from transforms.recipe import Recipe
-from transforms.steps import KeptEncoding, image_steps
+from transforms.steps import image_steps
 from transforms.teachers import Teacher
 
 
@@ -64,6 +63,7 @@ class Job:
         return source.manifest if given.is_original and isinstance(source, DatasetSource) else None
 
 
+@usage_errors()
 def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     """Runs the cheap checks, and writes nothing.
 
@@ -75,18 +75,15 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     layout = find_layout(options.shards.layout)
     rules = layout.rules_for(options)
     options = settle_flags(options, rules)
-    try:
-        recipe, decoding, encoding = image_settings(options.images)
-        inputs = open_inputs(options)
-        refuse_replacing(inputs, run.output)
-        found_teacher = find_teacher(options.teacher)
-        if recipe.needs_survey:
-            recipe = recipe.resolved(image_sizes([found.source for found in inputs]))
-    except SetupError as error:
-        raise UsageError(str(error)) from None
+    recipe, decoding, encoding = image_settings(options.images)
+    inputs = open_inputs(options)
+    refuse_replacing(inputs, run.output)
+    found_teacher = find_teacher(options.teacher)
+    if recipe.needs_survey:
+        recipe = recipe.resolved(image_sizes([found.source for found in inputs]))
     refuse_views_of_views(inputs, options)
     if not steps and keeps_images(inputs, options):
-        encoding = KeptEncoding(check=encoding.check)
+        encoding = dataclasses.replace(encoding, copies_records=True)
     only_flags = steps is not None and not steps
     if only_flags and rules.holds_embeddings and not found_teacher:
         refuse_mixed_teachers(inputs)
@@ -106,7 +103,9 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
 def image_settings(options: ImageOptions) -> tuple[Recipe, Decoding, Encoding]:
     """Raises SetupError."""
     size = f"center_crop|resize({options.size})" if options.size else ""
-    decoding = Decoding(channels=options.channels, background=options.background)
+    decoding = Decoding(
+        channels=options.channels, background=options.background, full_decode=options.full_decode
+    )
     if options.max_pixels:
         decoding = dataclasses.replace(decoding, max_pixels=options.max_pixels)
     encoding = Encoding(format=options.encoding, quality=options.quality, check=options.check)

@@ -19,30 +19,29 @@ def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) ->
     """
     # Imported here so that --help and a mistyped flag do not wait for Beam.
     from beam_pipelines.job.teacher import try_teacher
-    from beam_pipelines.pipeline.launch import local_processes
     from beam_pipelines.pipeline.ptransforms import EmbedSamples, ReadSamples, TransformSamples, WriteShards
+    from beam_pipelines.runners.local import local_processes
+    from transforms.dofns import image_dofns
 
     announcement = None
     if job.found_teacher:
         teacher, announcement = try_teacher(job, local_processes(pipeline))
         job = dataclasses.replace(job, found_teacher=dataclasses.replace(job.found_teacher, teacher=teacher))
+    seed, views = job.options.run.seed, job.options.views
+    dofns = image_dofns(
+        job.recipe,
+        job.decoding,
+        job.encoding,
+        seed,
+        views=views.views,
+        clean_view=views.clean_view,
+        own_steps=steps,
+    )
     (
         pipeline
         | "Read" >> ReadSamples(job)
-        | "Transform" >> TransformSamples(_image_dofns(job, steps))
+        | "Transform" >> TransformSamples(dofns)
         | "Embed" >> EmbedSamples(job)
         | "Write" >> WriteShards(job)
     )
     return announcement
-
-
-def _image_dofns(job: Job, steps: Sequence[Any]) -> list[tuple[str, beam.DoFn]]:
-    """Decode, each op, the user's steps, and Encode."""
-    from transforms.dofns import Apply, image_dofns
-
-    seed, views = job.options.run.seed, job.options.views
-    *ops, encode = image_dofns(
-        job.recipe, job.decoding, job.encoding, seed, views=views.views, clean_view=views.clean_view
-    )
-    own = [(f"Step {number}", Apply(step)) for number, step in enumerate(steps, start=1)]
-    return [*ops, *own, encode]

@@ -20,7 +20,7 @@ from beam_pipelines.stages.runs import RunWriter
 from beam_pipelines.stages.scan import list_parts, scan_part
 from beam_pipelines.stages.tally import tally
 from beam_pipelines.stages.write import write_outcome
-from beam_pipelines.work.crashes import IN_TEACHER, hand_marker
+from beam_pipelines.work.crashes import IN_TEACHER, crash_mark
 from beam_pipelines.work.progress import count_progress
 from transforms.sample import Sample
 from transforms.teachers.dofn import Embed
@@ -143,7 +143,7 @@ class _MarkedEmbed(Embed):
             super().setup()
 
     def _embed(self, samples: list[Sample]) -> list[Sample]:
-        with hand_marker(self._work, batch=[sample.key for sample in samples]) as mark:
+        with crash_mark(self._work, batch=[sample.key for sample in samples]) as mark:
 
             def announce(sample: Sample | None) -> None:
                 mark(sample.positions[0] if sample is not None and sample.positions else IN_TEACHER)

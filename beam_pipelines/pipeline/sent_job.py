@@ -17,14 +17,14 @@ class SentJob:
 
     def __init__(self, job: Job) -> None:
         self.work = job.work
-        self._endpoints = storage.endpoints()
+        self._stores = storage.store_settings()
         self._path = job.work.new_scratch("job")
         if job.work.is_claimed():  # Neither a job that has finished nor a dry run may write.
             storage.write(self._path, pickler.dumps(job))
 
     def receive(self) -> Job | None:
         """Points this worker at the launcher's stores, and fetches the job. None once the launch is over."""
-        storage.adopt_endpoints(self._endpoints)
+        storage.use_store_settings(self._stores)
         try:
             return pickler.loads(storage.read(self._path))
         except FileNotFoundError:

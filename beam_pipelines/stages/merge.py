@@ -31,7 +31,7 @@ def plan_merges(work: Work) -> Iterator[Merge]:
     if not work.is_open():
         return
     runs = sorted(list_runs(work), key=lambda run: run.size)
-    fan_in = LOCAL_FAN_IN if storage.is_local(work.runs) else REMOTE_FAN_IN
+    fan_in = LOCAL_FAN_IN if storage.has_cheap_requests(work.runs) else REMOTE_FAN_IN
     if len(runs) <= fan_in:
         return
     size = max(math.isqrt(len(runs)) + 1, math.ceil(len(runs) / fan_in))

@@ -15,7 +15,7 @@ from beam_pipelines.stages.plan.classes import NO_LABEL
 from beam_pipelines.stages.plan.splits import is_training
 from beam_pipelines.stages.plan.tasks import NOWHERE, KeyFinder, RowFile, Task
 from beam_pipelines.stages.scan import Page
-from beam_pipelines.work.crashes import FATAL, hand_marker
+from beam_pipelines.work.crashes import FATAL, crash_mark
 from beam_pipelines.work.folder import load
 from transforms.sample import Sample
 
@@ -31,7 +31,7 @@ def read_samples(task: Task, job: Job) -> Iterator[Sample]:
     positions = rows["positions"][:, 0]
     wanted = positions != NOWHERE
     samples = _read_rows(job, page, task.start, task.rows, rows, wanted)
-    with hand_marker(job.work) as mark:
+    with crash_mark(job.work) as mark:
         for position in positions[wanted].tolist():
             mark(position)
             yield next(samples)

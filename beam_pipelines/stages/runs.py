@@ -103,7 +103,7 @@ class RunWriter:
 
 
 def write_run(path: str, table: RunTable, entries: Iterable[bytes]) -> None:
-    with storage.publish(path) as file:
+    with storage.publish(path, size=int(table.rows["stored"].sum())) as file:
         for entry in entries:
             file.write(entry)
         tail = table.rows.tobytes() + json.dumps([table.drops, sorted(table.extras)]).encode()

@@ -33,7 +33,7 @@ def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int
         payload, origin = job.layout.pack(sample), sample.origin
     except UnfitImage as error:
         return write_outcome(sample.rejected(str(error)), writer, job)
-    can_point = origin is not None and payload.endswith(origin.data) and storage.is_local(origin.path)
+    can_point = origin and payload.endswith(origin.data) and storage.has_cheap_requests(origin.path)
     pointer = origin if can_point and not job.options.run.no_pointers else None
     writer.add_record(sample.positions[0], payload, pointer, _extras(sample))
     return "records", 1

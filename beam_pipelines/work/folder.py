@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import pickle
 import socket
 import uuid
@@ -62,8 +61,7 @@ class Work:
         return self.scratch(f"{kind}-{uuid.uuid4().hex}")
 
     def claim(self) -> None:
-        if storage.is_local(self.folder):  # So that a worker can tell whether it sees the folder.
-            os.makedirs(self.folder, exist_ok=True)
+        storage.make_dir(self.folder)  # So that a worker can tell whether it sees the folder.
         storage.write(state_path(self.output, "claim.json"), to_json(self))
 
     def store(self, value: T) -> Stored[T]:

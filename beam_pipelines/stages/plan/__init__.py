@@ -57,8 +57,8 @@ def plan_tasks(scans: Iterable[Scan], job: Job) -> Iterator[Task]:
     keys = KeyFinder(pages, census.page_starts, rows)
     save(_plan_path(job.work), SavedPlan(plan, keys, listing, missing))
     begin_stage(job.work, "Converting", total=len(covered), done=int(covered.sum()))
-    is_local = all(map(storage.is_local, (job.work.folder, *(found.path for found in job.inputs))))
-    yield from cut_tasks(census, pages, rows, pending, remote=not is_local)
+    remote = not storage.has_cheap_requests(job.work.folder, *(found.path for found in job.inputs))
+    yield from cut_tasks(census, pages, rows, pending, remote=remote)
 
 
 def load_plan(job: Job) -> SavedPlan:
