@@ -190,7 +190,7 @@ def _with_numbered_splits(table: Table) -> Table:
     else:
         names = {cell: _NUMBERED_SPLITS[number] for cell, number in numbers.items()}
     taken = first_of([f"{cell} is {names[cell]}" for cell in sorted(numbers, key=numbers.__getitem__)], 3)
-    notice = f"In {title} of {storage.basename(table.path)}, {taken}. Write names there if that is wrong."
+    notice = f"{storage.basename(table.path)}, {title}: {taken}. For other splits, write their names there."
     return dataclasses.replace(table, split_names=names, notices=[*table.notices, notice])
 
 

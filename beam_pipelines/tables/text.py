@@ -22,7 +22,7 @@ GUESSED_ENCODING = "cp1252"
 GLANCE = 1000
 """How many rows decide what a file's columns are."""
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", GUESSED_ENCODING)
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", GUESSED_ENCODING)
 """Among more code pages than one, a few accents are too little to choose by."""
 _DETECTED_BYTES = 128 << 20
 _STRAY_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
@@ -47,7 +47,7 @@ def find_encoding(path: str, given: str | None) -> str:
             "If it is one, name its encoding with --label_encoding."
         )
     try:
-        with open_text(path, encoding := codecs.lookup(found).name) as file:
+        with open_text(path, encoding := codecs.lookup(found).name.replace("ascii", "utf-8")) as file:
             while file.read(1 << 20):
                 pass
     except UnicodeError:

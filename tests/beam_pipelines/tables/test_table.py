@@ -167,6 +167,11 @@ def test_binary_data_is_refused(table_of, content):
         table_of(content)
 
 
+@pytest.mark.parametrize("content", ["a.jpg,cat\n", "a.jpg,café\n"])
+def test_unicode_is_no_guess(table_of, content):
+    assert not any("--label_encoding" in notice for notice in table_of(content).notices)
+
+
 def test_a_guessed_encoding_is_reported_and_can_be_named(table_of):
     content = "a.jpg,кот\n".encode("cp1251")
     assert "--label_encoding" in table_of(content).notices[0]
