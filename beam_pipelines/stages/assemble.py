@@ -29,6 +29,8 @@ class Assembly:
     shard: Shard
     slots: str
     start: int
+    size: int
+    """The bytes of its payloads."""
     runs: Stored[list[str]]
     """The runs that slots refer to."""
     draft: Stored[Manifest]
@@ -60,7 +62,8 @@ def assemble(assembly: Assembly, job: Job) -> Iterator[Receipt]:
     named = dataclasses.replace(
         shard, classes=assembly.draft.load().classes if job.layout.rules.needs_names else ()
     )
-    info = job.layout.write(named, _payloads(assembly, job.work), job.work.staging)
+    staging = dataclasses.replace(job.work.staging, file_bytes=assembly.size)
+    info = job.layout.write(named, _payloads(assembly, job.work), staging)
     save(path, (shard, info), durable=True)
     yield Receipt(shard, info, assembly.draft)
 

@@ -122,10 +122,11 @@ def tally(job: Job) -> Iterator[Assembly]:
     save(job.work.scratch("manifest"), draft.load())
     slots = _write_slots(job.work, outcomes)
     begin_stage(job.work, "Assembling", total=len(plan.rows) - len(dropped), unit="records")
-    starts = itertools.accumulate((shard.records for shard in shards), initial=0)
-    yield from (
-        Assembly(shard, slots, start, runs, draft) for shard, start in zip(shards, starts, strict=False)
-    )
+    sizes, start = outcomes.slots["size"][outcomes.numbers == NO_DROP], 0
+    for shard in shards:
+        size = int(sizes[start : start + shard.records].sum(dtype=np.int64))
+        yield Assembly(shard, slots, start, size, runs, draft)
+        start += shard.records
 
 
 def cut_shards(sizes: np.ndarray, units: np.ndarray, options: ShardOptions) -> list[int]:

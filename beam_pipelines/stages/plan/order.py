@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
 from beam_pipelines.errors import UsageError
@@ -41,12 +39,12 @@ def form_batches(
     rows = pool.shuffled("order", rows)
     first, second = options.batch_shape()
     if options.order == "pk":
-        size, wanted = first * second, f"{first} classes with {second} samples each"
-        form = functools.partial(pk_batches, pool.labels[rows])
+        batches = pk_batches(pool.labels[rows], first, second, pool.seed)
+        wanted = f"{first} classes with {second} samples each"
     else:
-        size, wanted = second, f"{second} samples in one range of classes"
-        form = functools.partial(partial_fc_batches, pool.labels[rows], num_classes)
-    if size > len(rows) or not len(batches := form(first, second, pool.seed)):
+        batches = partial_fc_batches(pool.labels[rows], num_classes, first, second, pool.seed)
+        wanted = f"{second} samples in one range of classes"
+    if not len(batches):
         raise UsageError(f"{rule}: the split {split} does not have {wanted}. Ask for smaller batches.")
     pool.drop(rule, np.delete(rows, batches.ravel()))
     pool.leaders[rows[batches]] = rows[batches[:, :1]]

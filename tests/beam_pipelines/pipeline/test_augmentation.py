@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from beam_pipelines import cli, convert_dataset
-from beam_pipelines.errors import UsageError
+from beam_pipelines import JobError, cli, convert_dataset
 from beam_pipelines.pipeline.output_claim import claim_output
 from beam_pipelines.stages.runs import RunWriter
 from beam_pipelines.stages.write import write_outcome
@@ -142,7 +141,7 @@ def test_faces_are_aligned_by_the_landmarks_of_a_celeba_list(tf, tmp_path):
 
 
 def test_aligning_without_landmarks_says_what_to_do(photos, tmp_path):
-    with pytest.raises(UsageError, match="align_face needs landmarks.*--label_file"):
+    with pytest.raises(JobError, match="no landmarks.*--label_file"):
         convert(photos, tmp_path, ops="align_face(16)")
 
 

@@ -11,6 +11,7 @@ import pytest
 from beam_pipelines import LocalRunner, UsageError, open_job
 from beam_pipelines.pipeline.graph import build_graph
 from beam_pipelines.pipeline.sent_job import SentJob
+from beam_pipelines.storage import settings
 from tests.inputs import Listed, class_folders
 from tests.outputs import contents, convert
 
@@ -37,14 +38,16 @@ def test_the_graph_does_not_grow_with_class_names_or_with_a_teacher(tmp_path):
 
 
 def test_a_worker_takes_the_launchers_stores_only_when_it_asks_for_the_job(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(settings, "_launchers", {})
     with open_job(photos, tmp_path / "out") as job:
-        monkeypatch.setenv("STORAGE_EMULATOR_HOST", "http://127.0.0.1:1")
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", "http://launchers.invalid")
         pickled = pickle.dumps((job.work, SentJob(job)))
         monkeypatch.delenv("STORAGE_EMULATOR_HOST")
         _, sent = pickle.loads(pickled)
-        assert "STORAGE_EMULATOR_HOST" not in os.environ
+        assert settings.access_to("gs://bucket").endpoint is None
         assert sent.receive().options == job.options
-        assert os.environ.pop("STORAGE_EMULATOR_HOST") == "http://127.0.0.1:1"
+        assert settings.access_to("gs://bucket").endpoint == "http://launchers.invalid"
+        assert "STORAGE_EMULATOR_HOST" not in os.environ
 
 
 def test_nothing_is_sent_into_a_finished_dataset(photos, tmp_path):
