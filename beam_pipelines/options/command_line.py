@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import importlib.util
-import re
 import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.flags import help_of, metavar_of, unknown_flag
+from beam_pipelines.runners.flags import beam_flag_names
 
-# Beam passes these on to Flink's job server without declaring them.
-_JAVA_RUNNER_FLAGS = {"--number_of_execution_retries", "--execution_retry_delay"}
+# Flags of Beam's that sound like ours, but that only Dataflow heeds, and what was probably meant.
+_DATAFLOW_ONLY = {
+    "--num_workers": "--direct_num_workers",
+    "--dry_run": "--plan_only",
+    "--label": "--label_file",
+    "--labels": "--label_file",
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -57,8 +60,9 @@ class Parser(argparse.ArgumentParser):
                 if not takes_value:
                     self.error(f"{argument!r} follows no flag; quote globs and values with spaces")
             elif name not in beam_flags:
-                known = [*self._option_string_actions, *beam_flags - {"--num_workers"}]  # Dataflow's alone.
-                raise unknown_flag(name, known)
+                raise unknown_flag(name, [*self._option_string_actions, *beam_flags - _DATAFLOW_ONLY.keys()])
+            elif name in _DATAFLOW_ONLY and not any("dataflow" in word.lower() for word in rest):
+                _note(f"{name} has no effect without Dataflow. Did you mean {_DATAFLOW_ONLY[name]}?")
             takes_value = argument.startswith("-") and not equals
         return parsed, rest
 
@@ -71,7 +75,7 @@ class _StoreLast(argparse.Action):
     def __call__(self, parser: Any, parsed: argparse.Namespace, value: Any, name: str | None = None) -> None:
         earlier = getattr(parsed, self.dest)
         if self.given and earlier != value:
-            print(f"Note: {name} takes one value, so {value!r} replaces {earlier!r}.", file=sys.stderr)
+            _note(f"{name} takes one value, so {value!r} replaces {earlier!r}.")
         self.given = True
         setattr(parsed, self.dest, value)
 
@@ -84,12 +88,8 @@ def sections(groups: Iterable[type], common: Sequence[str] = ()) -> dict[str, li
     return {"Common flags": [by_name[name] for name in common], **rest}
 
 
-def beam_flag_names() -> set[str]:
-    """Beam's flags, read from its source because importing Beam takes longer than a typo deserves."""
-    spec = importlib.util.find_spec("apache_beam")
-    assert spec is not None and spec.origin is not None
-    source = (Path(spec.origin).parent / "options" / "pipeline_options.py").read_text(encoding="utf-8")
-    return _JAVA_RUNNER_FLAGS | set(re.findall(r"""['"](--[\w-]+)['"]""", source))
+def _note(text: str) -> None:
+    print(f"Note: {text}", file=sys.stderr)
 
 
 def _with_underscores(argument: str) -> str:

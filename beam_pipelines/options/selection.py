@@ -31,6 +31,8 @@ def _shares(value: Any) -> tuple[tuple[str, float], ...]:
         found = re.fullmatch(r"(\w[\w.-]*)\s*=(.*)", item)
         if not found:
             raise ValueError("expected names with their shares, such as train=0.9,validation=0.1")
+        if len(found[1].encode()) > 200:
+            raise ValueError("a split's name starts the names of its files, so it can have up to 200 bytes")
         if found[1].lower() in map(str.lower, shares):
             raise ValueError(f"{found[1]} is given twice")
         shares[found[1]] = _share(found[2])

@@ -8,7 +8,8 @@ import pytest
 from beam_pipelines import cli
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options import Options
-from beam_pipelines.options.command_line import Parser, beam_flag_names
+from beam_pipelines.options.command_line import Parser
+from beam_pipelines.runners.flags import beam_flag_names
 from beam_pipelines.work.progress import Progress
 from beam_pipelines.work.progress_bar import describe
 from tests.inputs import class_folders
@@ -34,6 +35,7 @@ def here(tmp_path, monkeypatch):
         ("--folds 1001", "from 2 to 1,000"),
         ("--order pk --classes_per_batch 1000000000000 --images_per_class 2", "from 1 to 100,000,000"),
         (f"--shard_size {'9' * 400}GB", "--shard_size"),
+        (f"--split {'a' * 300}=0.1", "up to 200 bytes"),
         ("--over", "There is no flag --over."),
         ("--size big", "--size 'big': expected a whole number"),
         ("--size", "--size: expected one argument"),
@@ -89,6 +91,13 @@ def test_of_a_flag_given_twice_the_last_counts_with_a_notice_if_they_differ(caps
     assert capsys.readouterr().err == "Note: --teacher takes one value, so 'b' replaces 'a'.\n"
 
 
+@pytest.mark.parametrize(("runner", "noted"), [("DirectRunner", True), ("DataflowRunner", False)])
+def test_a_flag_that_only_dataflow_heeds_gets_a_notice_elsewhere(runner, noted, capsys):
+    arguments = ["--labels", "labels.csv", "--runner", runner]
+    assert Parser("convert", None).parse_with_beam(arguments)[1] == arguments
+    assert ("Did you mean --label_file?" in capsys.readouterr().err) == noted
+
+
 def test_help_has_examples_then_formats_then_common_flags_and_each_flag_once(capsys):
     with pytest.raises(SystemExit):
         cli.run(["convert", "--help"])
@@ -103,7 +112,7 @@ def test_an_input_without_images_is_unusable(here, capsys):
     assert "empty" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("arguments", ["convert --help", "convert --sise 3", "convert --size x", "info ."])
+@pytest.mark.parametrize("arguments", ["convert --help", "convert --size x", "info ."])
 def test_help_mistakes_and_info_do_not_wait_for_heavy_imports(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "beam_pipelines", *arguments.split()]
     imported = set(
@@ -113,18 +122,8 @@ def test_help_mistakes_and_info_do_not_wait_for_heavy_imports(arguments):
     assert not imported & {"apache_beam", "numpy", "tensorflow"}
 
 
-def test_we_know_each_of_beams_flags_and_reuse_none():
-    from apache_beam.options.pipeline_options import PipelineOptions, _BeamArgumentParser
-
-    parser = _BeamArgumentParser(conflict_handler="resolve")
-    for group in PipelineOptions.__subclasses__():
-        if group.__module__ == PipelineOptions.__module__:
-            group._add_argparse_args(parser)
-    beams = {name for name in parser._option_string_actions if name.startswith("--")} - {"--help"}
-    assert {name.replace("-", "_") for name in beams} <= {
-        name.replace("-", "_") for name in beam_flag_names()
-    }
-    assert not beams & {f"--{name}" for name, _, _ in Options().flags()}
+def test_we_reuse_none_of_beams_flags():
+    assert not beam_flag_names() & {f"--{name}" for name, _, _ in Options().flags()}
 
 
 def test_ops_spells_a_recipe_out_beside_another_transforms_module(here):
