@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
@@ -15,13 +17,11 @@ from beam_pipelines.options.teacher import TeacherOptions
 from beam_pipelines.runners.cpus import allotted_cpus
 from beam_pipelines.work import folder as work
 from transforms.errors import SetupError
+from transforms.geometry import Size
 from transforms.teachers import Teacher
 from transforms.teachers.child_process import call_apart
 from transforms.teachers.loaded import locate
 from transforms.teachers.probe import USUAL_SIZES, Probe, probe
-
-if TYPE_CHECKING:
-    from beam_pipelines.job.job import Job
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,39 @@ class FoundTeacher:
     name: str
     kind: str
     sha256: str
+    probe: Probe | None = None
+    """None until it is `tried`, as it never is in a pipeline of the user's own."""
+
+    @property
+    def info(self) -> TeacherInfo:
+        """For the manifest."""
+        given = "; ".join(f"{name}: {value}" for name, value in self.teacher.shaping_settings().items())
+        return TeacherInfo(self.name, self.kind, self.sha256, self.probe.settings if self.probe else given)
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """What the trial run showed to be amiss."""
+        return self.probe.doubts if self.probe else ()
+
+    def tried(self, sizes: Sequence[Size], processes: int | None) -> tuple[FoundTeacher, str]:
+        """This teacher after a trial run, with its share of the CPUs, and what to tell the user about it.
+
+        `processes` is how many will use it on this machine: None on a cluster. Raises UsageError.
+        """
+        share = max(1, allotted_cpus() // processes) if processes else 1
+        teacher = self.teacher.replace(threads=self.teacher.threads or share)
+        # The machine that submits a job need not have the GPU that its workers will.
+        here = teacher if processes else teacher.replace(device="cpu")
+        # A framework in this process would keep it from forking its workers, and hold memory that they need.
+        # The only worker is this process, though, and keeps the model that the probe loads.
+        apart = processes != 1 and isinstance(teacher.model, str)
+        try:
+            result = call_apart(probe, here, sizes) if apart else probe(here, sizes)
+        except SetupError as error:
+            raise UsageError(str(error)) from error.__cause__
+        where = f"\n  on the {result.hardware}, {processes} x {teacher.threads} threads" if processes else ""
+        lines = [f"Teacher: {self.name} ({self.kind})", result.settings + where, *result.doubts]
+        return dataclasses.replace(self, teacher=teacher, probe=result), "\n  ".join(lines)
 
 
 def find_teacher(options: TeacherOptions) -> FoundTeacher | None:
@@ -48,49 +81,28 @@ def find_teacher(options: TeacherOptions) -> FoundTeacher | None:
     return FoundTeacher(teacher.replace(model=files.reference, sha256=sha256), files.name, files.kind, sha256)
 
 
-def try_teacher(job: Job, processes: int | None) -> tuple[Teacher, str]:
-    """The teacher with its share of the CPUs, and what to tell the user about it. Raises UsageError.
-
-    `processes` is how many will load it on this machine: None if the job runs elsewhere.
-    """
-    found = job.found_teacher
-    assert found is not None
-    share = max(1, allotted_cpus() // processes) if processes else 1
-    teacher = found.teacher.replace(threads=found.teacher.threads or share)
-    # The machine that submits a job need not have the GPU that its workers will.
-    tried = teacher if processes else teacher.replace(device="cpu")
+def try_teacher(job: Any, processes: int | None) -> tuple[Teacher, str]:
+    """`FoundTeacher.tried` for a job, saved in its work folder."""
     sizes = output_sizes(job.recipe, sources=())
     if not (sizes and job.only_flags):  # The user's own steps may change the size.
         sizes += USUAL_SIZES
-    # A framework in this process would keep it from forking its workers, and hold memory that they need.
-    # The only worker is this process, though, and keeps the model that the probe loads.
-    apart = processes != 1 and isinstance(teacher.model, str)
-    try:
-        result: Probe = call_apart(probe, tried, sizes) if apart else probe(tried, sizes)
-    except SetupError as error:
-        raise UsageError(str(error)) from error.__cause__
-    work.save(job.work.scratch("teacher"), result)
-    where = f"\n  on the {result.hardware}, {processes} x {teacher.threads} threads" if processes else ""
-    lines = [f"Teacher: {found.name} ({found.kind})", result.settings + where, *result.doubts]
-    return teacher, "\n  ".join(lines)
+    found, announcement = job.found_teacher.tried(sizes, processes)
+    work.save(job.work.scratch("teacher"), found.probe)
+    return found.teacher, announcement
 
 
-def teacher_doubts(job: Job) -> tuple[str, ...]:
-    """What the trial run showed to be amiss."""
-    return result.doubts if (result := _saved_probe(job)) else ()
+def teacher_doubts(job: Any) -> tuple[str, ...]:
+    """The notices of the saved trial."""
+    return _with_saved_probe(job).notices if job.teacher else ()
 
 
-def describe_teacher(job: Job) -> TeacherInfo | None:
+def describe_teacher(job: Any) -> TeacherInfo | None:
     """For the manifest."""
-    if (found := job.found_teacher) is None:
-        return None
-    given = "; ".join(f"{name}: {value}" for name, value in found.teacher.shaping_settings().items())
-    result = _saved_probe(job)
-    return TeacherInfo(found.name, found.kind, found.sha256, result.settings if result else given)
+    return _with_saved_probe(job).info if job.teacher else None
 
 
-def _saved_probe(job: Job) -> Probe | None:
+def _with_saved_probe(job: Any) -> FoundTeacher:
     try:
-        return work.load(job.work.scratch("teacher")) if job.teacher else None
-    except FileNotFoundError:  # A pipeline of the user's own runs no probe.
-        return None
+        return dataclasses.replace(job.found_teacher, probe=work.load(job.work.scratch("teacher")))
+    except FileNotFoundError:
+        return job.found_teacher
