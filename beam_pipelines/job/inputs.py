@@ -14,7 +14,8 @@ from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.sources.base import Source
 from beam_pipelines.sources.detect import open_source
 from beam_pipelines.sources.folder_rules import names_an_image
-from beam_pipelines.sources.tree import Tree, real_path
+from beam_pipelines.storage import real_path
+from beam_pipelines.storage.tree import Tree
 from beam_pipelines.tables.table import open_tables, own_label_file, read_class_names
 from beam_pipelines.work.folder import state_path
 

@@ -11,7 +11,7 @@ from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.manifest import MANIFEST, read_manifest
 from beam_pipelines.format.staging import loose_files
 from beam_pipelines.job.inputs import Input
-from beam_pipelines.sources.tree import real_path
+from beam_pipelines.storage import real_path
 
 
 def refuse_replacing(inputs: Sequence[Input], output: str) -> None:

@@ -12,7 +12,7 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.job.inputs import Input, label_files
 from beam_pipelines.job.job import Job
-from beam_pipelines.sources.spill import Spill
+from beam_pipelines.sources.python import Spill
 from beam_pipelines.work.folder import unseen
 
 _SPILL = "the temporary file of from_arrays, from_paths or from_function"

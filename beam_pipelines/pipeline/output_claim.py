@@ -24,11 +24,7 @@ def claim_output(job: Job) -> Iterator[Manifest | None]:
     """Holds the output for `job`. Gives the manifest instead if the same job has finished there already."""
     output = job.work.output
     with lock_output(output):
-        try:
-            finished = _prepare(job)
-        except storage.StoreSetupError as error:
-            raise UsageError(error.strerror) from None
-        if finished:
+        if finished := _prepare(job):
             yield finished
             return
         try:
@@ -54,6 +50,8 @@ def _prepare(job: Job) -> Manifest | None:
     else:
         try:
             manifest = read_manifest(output)
+        except storage.StoreError:
+            raise
         except UsageError as error:
             raise UsageError(f"{error} Empty the folder yourself, or choose another --output.") from None
         if not job.options.run.overwrite:
@@ -111,5 +109,7 @@ def _take_over(job: Job) -> None:
 def read_claim(output: str) -> Work | None:
     try:
         return from_json(Work, json.loads(storage.read(state_path(output, "claim.json"))))
+    except storage.StoreError:
+        raise
     except (FileNotFoundError, TypeError, ValueError):
         return None

@@ -14,7 +14,7 @@ MAX_SAMPLE_BYTES = 1 << 29
 
 
 class NoImagesError(UsageError):
-    """A sound file that holds something else, such as a model. Among other files it is left aside."""
+    """A sound file that holds something else, such as a model. Among other files it is skipped."""
 
 
 class Entry(NamedTuple):
@@ -46,6 +46,8 @@ class Source(abc.ABC):
     """Stands for what shapes the samples besides `files` and the flags. Default: the class and its fields."""
     ordered: bool = False
     """The order of the samples has a meaning, so it is kept unless --order says otherwise."""
+    paired: bool = False
+    """The samples are verification pairs: keys end in numbers, and 2i and 2i + 1 are a group."""
     class_names: Sequence[str] | None = None
     """Names of the integer labels, in id order."""
     attribute_names: Sequence[str] = ()
@@ -59,7 +61,7 @@ class Source(abc.ABC):
     seekable: bool = True
     """False if reading late entries of a partition costs as much as reading all of it."""
     notices: Sequence[str] = ()
-    """What the source inferred or left aside, for the user to see."""
+    """What the source inferred or skipped, for the user to see."""
 
     @abc.abstractmethod
     def partitions(self) -> Iterable[Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Callable
 
 import numpy as np
@@ -11,9 +10,7 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources.archives.tar_members import Gap, walk
 from beam_pipelines.sources.base import Source
-from beam_pipelines.sources.combined import CombinedSource
 from beam_pipelines.sources.labels import as_text
 from beam_pipelines.sources.pickled_arrays import Blob, LoadedSource, load_arrays, unpickle_arrays
 
@@ -27,21 +24,10 @@ def open_cifar(path: str, options: SourceOptions) -> Source:
         other = storage.join(storage.parent(path), name)
         return Blob(other) if storage.exists(other) else None
 
-    return _open_batch(Blob(path), beside, options)
+    return open_batch(Blob(path), beside, options)
 
 
-def open_cifar_archive(path: str, batch_name: re.Pattern[str], options: SourceOptions) -> Source:
-    """All batches in a tar file, with the keys and splits that its unpacked folder would give."""
-    blobs = {}
-    for member in walk(path):
-        if isinstance(member, Gap):
-            raise UsageError(f"{path}, byte {member.offset}: {member.reason}. Download it again.")
-        blobs[storage.basename(member.path)] = Blob(path, member.path, member.offset, member.size)
-    batches = [name for name in sorted(blobs) if batch_name.search(blobs[name].member)]
-    return CombinedSource({name: _open_batch(blobs[name], blobs.get, options) for name in batches})
-
-
-def _open_batch(blob: Blob, beside: Callable[[str], Blob | None], options: SourceOptions) -> Source:
+def open_batch(blob: Blob, beside: Callable[[str], Blob | None], options: SourceOptions) -> Source:
     is_binary = str(blob).endswith(".bin")
     parse = _parse_binary if is_binary else _parse_pickle
     if not options.label_dataset and "fine_labels" in load_arrays(blob, parse):

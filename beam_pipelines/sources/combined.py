@@ -33,6 +33,7 @@ class CombinedSource(Source):
         self.has_splits = anywhere or any(self.splits)
         self.files = list(dict.fromkeys(file for source in self.members for file in source.files))
         self.ordered = any(source.ordered for source in self.members)
+        self.paired = all(source.paired for source in self.members)
         self.labels_are_folders = any(source.labels_are_folders for source in self.members)
         self.seekable = all(source.seekable for source in self.members)
         self.heeded_flags = list({flag: None for source in self.members for flag in source.heeded_flags})
@@ -79,7 +80,9 @@ def _distinct_notices(members: Sequence[Source]) -> list[str]:
 
 
 def _shared_class_names(members: Mapping[str, Source]) -> Sequence[str] | None:
-    lists = {tuple(source.class_names): name for name, source in members.items() if source.class_names}
+    # The shards of one dataset share one list, which may be long.
+    distinct = {id(source.class_names): name for name, source in members.items()}.values()
+    lists = {tuple(names): name for name in distinct if (names := members[name].class_names)}
     if len(lists) > 1:
         first, second, *_ = lists.values()
         raise UsageError(f"{first} and {second} name their classes differently. Convert them one at a time.")

@@ -16,7 +16,7 @@ from beam_pipelines.sources.base import NoImagesError, Source
 from beam_pipelines.sources.combined import CombinedSource
 from beam_pipelines.sources.folder import FolderSource, is_image
 from beam_pipelines.sources.formats import FORMATS, Probe, format_of
-from beam_pipelines.sources.tree import Node, Tree
+from beam_pipelines.storage.tree import Node, Tree
 from beam_pipelines.wording import suggestion
 
 FORMAT_NAMES = ("auto", "folder", *FORMATS)
@@ -151,6 +151,8 @@ def _open_each(
     for name, nodes in packed.items():
         try:
             usable[name] = _open_packed(tree, name, nodes, options)
+        except storage.StoreError:
+            raise
         except UsageError as error:
             refusals.append(error)
     return usable, refusals

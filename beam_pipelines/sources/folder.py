@@ -10,7 +10,7 @@ from typing import NamedTuple
 from beam_pipelines import storage
 from beam_pipelines.sources import folder_rules
 from beam_pipelines.sources.base import Entry, Source
-from beam_pipelines.sources.tree import Node, Tree
+from beam_pipelines.storage.tree import Node, Tree
 from transforms.sample import Origin, Sample
 
 _NO_FILE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
@@ -106,7 +106,7 @@ def read_file(key: str, path: str) -> Sample:
         data = storage.read(path)
     except _NO_FILE as error:
         return Sample(key).rejected(unreadable("file", error), may_pass=True)
-    return Sample(key, data, origin=Origin(path, 0, data) if storage.is_local(path) else None)
+    return Sample(key, data, origin=Origin(path, 0, data))
 
 
 def is_image(tree: Tree, node: Node) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import itertools
 import re
 from collections.abc import Callable, Sequence
@@ -16,7 +15,6 @@ IMAGE_EXTENSIONS = frozenset(
     ("jpg", "jpeg", "jpe", "jfif", "mpo", "png", "apng", "webp", "gif", "bmp", "dib", "tif", "tiff", "tga")
 ) | frozenset(("ppm", "pgm", "pbm", "pnm", "jp2", "j2k", "avif", "heic", "heif", "jxl", "psd", "qoi"))
 _EXTENSION = re.compile(r"\.([a-z][a-z0-9]{0,7})$", re.IGNORECASE)
-_SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
 
 
 def names_an_image(path: str) -> bool | None:
@@ -27,23 +25,6 @@ def names_an_image(path: str) -> bool | None:
 
 def starts_like_an_image(head: bytes) -> bool:
     return sniff(head) is not None
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in _SYSTEM_FOLDERS
-
-
-def is_excluded(path: str, patterns: Sequence[str]) -> bool:
-    """Whether --exclude names the path or a folder above it: by name, or from the top with a slash."""
-    parts = path.split("/")
-    for pattern in patterns:
-        levels = pattern.removeprefix("./").strip("/").split("/")
-        if "/" not in pattern.rstrip("/"):
-            if any(_matches(part, levels[0]) for part in parts):
-                return True
-        elif len(levels) <= len(parts) and all(map(_matches, parts, levels)):
-            return True
-    return False
 
 
 def shared_folder(paths: Sequence[str]) -> str:
@@ -83,7 +64,3 @@ def find_splits(
     if holds_images(""):
         notices.append(f"The images directly in {root} are in no split folder and have no label.")
     return True, notices
-
-
-def _matches(name: str, pattern: str) -> bool:
-    return name == pattern or fnmatch.fnmatchcase(name, pattern)

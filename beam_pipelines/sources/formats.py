@@ -56,6 +56,8 @@ class Probe:
 class Format(NamedTuple):
     """A kind of file that packs many samples."""
 
+    description: str
+    """For the manual's table of formats."""
     source: str
     """`module.name` in this package, imported on first use and called with a path and the options."""
     recognises: Callable[[Probe], bool]
@@ -103,16 +105,33 @@ _is_idx = _magic(b"\0\0\x08\x03")
 
 # The first format that recognises a file has it.
 FORMATS = {
-    "recordio": Format("recordio.source.RecordIOSource", _magic(b"\x0a\x23\xd7\xce"), (".rec",)),
-    "lmdb": Format("lmdb.source.LmdbSource", _magic(b"\xde\xc0\xef\xbe", 16, 24), ("data.mdb",)),
-    "hdf5": Format("hdf5.Hdf5Source", _magic(b"\x89HDF\r\n\x1a\n", 0, 512, 1024, 2048), (".h5", ".hdf5")),
+    "recordio": Format(
+        "MXNet and insightface RecordIO",
+        "recordio.source.RecordIOSource",
+        _magic(b"\x0a\x23\xd7\xce"),
+        (".rec",),
+    ),
+    "lmdb": Format(
+        "LSUN, Caffe, CRNN and other LMDB databases",
+        "lmdb.source.LmdbSource",
+        _magic(b"\xde\xc0\xef\xbe", 16, 24),
+        ("data.mdb",),
+    ),
+    "hdf5": Format(
+        "Arrays in HDF5",
+        "hdf5.Hdf5Source",
+        _magic(b"\x89HDF\r\n\x1a\n", 0, 512, 1024, 2048),
+        (".h5", ".hdf5"),
+    ),
     "tfrecord": Format(
+        "TFRecord files of tf.train.Example",
         "tfrecords.source.TFRecordSource",
         _is_tfrecord,
         (".tfrecord", ".tfrecords", ".tfrec", ".tfrecord.gz"),
         unpacks=True,
     ),
     "tar": Format(
+        "Images in a tar file, also WebDataset",
         "archives.tar.open_tar",
         _magic(b"ustar", 257),
         (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"),
@@ -120,24 +139,49 @@ FORMATS = {
         gives_way=True,
     ),
     "keras_insightface": Format(
-        "keras_insightface.IndexSource", lambda probe: "image_names" in probe.arrays, gives_way=True
+        "Keras_insightface's index of paths",
+        "keras_insightface.IndexSource",
+        lambda probe: "image_names" in probe.arrays,
+        gives_way=True,
     ),
-    "npz": Format("numpy_files.open_npz", lambda probe: bool(probe.arrays), (".npz",), gives_way=True),
-    "npy": Format("numpy_files.open_npy", _magic(b"\x93NUMPY"), (".npy",), unpacks=True, gives_way=True),
+    "npz": Format(
+        "Several NumPy arrays",
+        "numpy_files.open_npz",
+        lambda probe: bool(probe.arrays),
+        (".npz",),
+        gives_way=True,
+    ),
+    "npy": Format(
+        "One NumPy array",
+        "numpy_files.open_npy",
+        _magic(b"\x93NUMPY"),
+        (".npy",),
+        unpacks=True,
+        gives_way=True,
+    ),
     "zip": Format(
+        "Images in a zip file, also StyleGAN's",
         "archives.zip.ZipSource",
         lambda probe: probe.head.startswith(b"PK\x03\x04") and not probe.name.endswith(".npz"),
         (".zip",),
         gives_way=True,
     ),
-    "cifar": Format("cifar.open_cifar", _is_cifar),
-    "mnist": Format("mnist.open_idx", _is_idx, ("idx3-ubyte", "idx3-ubyte.gz"), unpacks=True),
-    "stacked_mnist": Format(
-        "mnist.StackedMnistSource", lambda probe: _is_idx(probe) and "t10k" not in probe.name, unpacks=True
+    "cifar": Format("CIFAR-10 and CIFAR-100 batches", "cifar.open_cifar", _is_cifar),
+    "mnist": Format(
+        "MNIST's IDX files", "mnist.open_idx", _is_idx, ("idx3-ubyte", "idx3-ubyte.gz"), unpacks=True
     ),
-    "mat": Format("matlab.MatlabSource", _magic(b"MATLAB 5.0"), (".mat",), gives_way=True),
-    "pairs": Format("pairs.PairsSource", _is_pairs, gives_way=True),
+    "stacked_mnist": Format(
+        "Three MNIST digits as the planes of one image; only on request",
+        "mnist.StackedMnistSource",
+        lambda probe: _is_idx(probe) and "t10k" not in probe.name,
+        unpacks=True,
+    ),
+    "mat": Format(
+        "MATLAB arrays, such as SVHN", "matlab.MatlabSource", _magic(b"MATLAB 5.0"), (".mat",), gives_way=True
+    ),
+    "pairs": Format("insightface's verification pairs", "pairs.PairsSource", _is_pairs, gives_way=True),
     "pickle": Format(
+        "Pickled NumPy arrays",
         "pickled_arrays.open_pickle",
         lambda probe: _is_pickle(probe) and b"numpy" in probe.head,
         (".pkl", ".pickle", ".pkl.gz"),

@@ -63,17 +63,15 @@ class Hdf5Source(ArraySource):
 
     @contextlib.contextmanager
     def _file(self) -> Iterator[h5py.File]:
-        with contextlib.ExitStack() as stack:
-            # By name where possible, because links to other files need it.
-            local = storage.is_local(self.path)
-            target = self.path if local else stack.enter_context(storage.open_read(self.path))
+        with storage.name_or_stream(self.path) as target:  # Links to other files need the name.
             try:
                 file = h5py.File(target, "r", locking=False)  # Network disks may refuse a lock.
             except OSError as error:
                 if "locking flag" not in str(error):
                     raise
                 file = h5py.File(target, "r")  # This process has it open already, and must ask alike.
-            yield stack.enter_context(file)
+            with file:
+                yield file
 
     def _check_virtual_sources(self) -> None:
         """HDF5 gives zeros, and no error, for the part of a virtual dataset whose file it cannot open."""
@@ -140,9 +138,8 @@ def _alias(sibling: str) -> str:
 
 def _load_npy(path: str) -> np.ndarray:
     try:
-        if storage.is_local(path):
-            return np.load(path, mmap_mode="r")
-        with storage.open_read(path) as file:
-            return np.load(file)
+        return storage.load_array(path)
+    except storage.StoreError:
+        raise
     except (ValueError, EOFError):
         raise UsageError(f"{path} is not a whole NPY array of numbers or text. Write it again.") from None

@@ -31,7 +31,7 @@ _STRING_OPCODES = (
 class PairsSource(Source):
     """Keys are image numbers: pair i is 2i and 2i + 1, a group. Both have the pair's flag as their label."""
 
-    ordered = True
+    ordered = paired = True
     class_names = ("different", "same")
 
     def __init__(self, path: str, options: SourceOptions) -> None:
@@ -69,7 +69,6 @@ class PairsSource(Source):
             yield Entry(str(number), int(self.flags[pair]), None, offset, size, group=pair, fault=fault)
 
     def read(self, partition: int, entries: Sequence[Entry]) -> Iterator[Sample]:
-        is_local = storage.is_local(self.path)
         for entry, pickled in read_entries(self.path, entries):
             try:
                 data = _as_bytes(safe_pickle.loads(pickled + pickle.STOP))
@@ -77,7 +76,7 @@ class PairsSource(Source):
                 yield Sample(entry.key).rejected(str(error))
                 continue
             origin = Origin(self.path, entry.offset + entry.size - len(data), data)
-            yield Sample(entry.key, data, origin=origin if is_local and pickled.endswith(data) else None)
+            yield Sample(entry.key, data, origin=origin if pickled.endswith(data) else None)
 
 
 class _Outliner(safe_pickle.SafeUnpickler):

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import hashlib
 import numbers
 import os
 import pickle
+import tempfile
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +22,6 @@ from beam_pipelines.options import Options
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.folder import describe_file, read_files
 from beam_pipelines.sources.folder_rules import shared_folder
-from beam_pipelines.sources.spill import Spill
 from beam_pipelines.sources.stored_arrays import StoredArray, StoredSource
 from transforms.sample import Sample
 
@@ -59,6 +62,36 @@ def from_function(
     job; `Sample("").rejected(reason)` makes a reject.
     """
     return _Extracted(extract, list(items), labels)
+
+
+class Spill:
+    """A temporary file that lasts as long as the object that made it. Pickled copies only name it."""
+
+    def __init__(self) -> None:
+        descriptor, self.path = tempfile.mkstemp(prefix="beam-pipelines-")
+        os.close(descriptor)
+        self.size = 0
+        self._hasher = hashlib.blake2b(digest_size=16)
+        weakref.finalize(self, _remove, self.path, os.getpid())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": self.path, "size": self.size}
+
+    def append(self, data: bytes) -> None:
+        with open(self.path, "ab") as file:
+            file.write(data)
+        self._hasher.update(data)
+        self.size += len(data)
+
+    def digest(self) -> str:
+        """Stands for the content. Only the object that wrote it knows."""
+        return self._hasher.hexdigest()
+
+
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:  # A forked worker has the object too.
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(path)
 
 
 class _SpilledArrays(StoredSource):

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -16,11 +15,8 @@ from beam_pipelines import storage
 from beam_pipelines.errors import JobError, UsageError
 from beam_pipelines.format.manifest import MANIFEST, Manifest, SplitInfo, from_json, to_json
 from beam_pipelines.format.staging import loose_files
-from beam_pipelines.job.kept import with_history
 from beam_pipelines.job.protection import earlier_names
-from beam_pipelines.job.teacher import describe_teacher
 from beam_pipelines.layouts.foreign_files import stray_warning
-from beam_pipelines.work import folder as work
 from beam_pipelines.work.folder import Work, state_path
 
 if TYPE_CHECKING:
@@ -39,10 +35,7 @@ class _Journal:
 def commit(receipts: Iterable[Receipt], job: Job) -> None:
     output = job.work.output
     if job.work.is_open() and not storage.exists(_journal_path(output)):
-        manifest = _with_shards(work.load(job.work.scratch("manifest")), list(receipts), job.work)
-        manifest = dataclasses.replace(manifest, teacher=describe_teacher(job) or manifest.teacher)
-        if job.original:
-            manifest = with_history(manifest, job.original)
+        manifest = _with_shards(list(receipts), job.work)
         staging = job.work.staging
         manifest.files.extend(job.layout.describe(manifest, staging))
         old = earlier_names(output)
@@ -69,9 +62,15 @@ def roll_forward(output: str) -> None:
     storage.for_each(lambda name: _move_in(output, name), _loose_names(output, journal.manifest), at=output)
     for folder in sorted(_folders(journal.obsolete), reverse=True):
         storage.remove_if_empty(storage.join(output, folder))
+    # The moves must outlast a power cut if the manifest does.
+    if any(shard.loose for shard in journal.manifest.all_shards()):
+        storage.sync_file_system(output)
+    for folder in {"", *_folders(file.file for file in journal.manifest.all_files())}:
+        storage.sync_dir(storage.join(output, folder))
     # Written aside, so that a kill leaves no partial file in the dataset.
     storage.write(state_path(output, MANIFEST), to_json(journal.manifest), durable=True)
     storage.move(state_path(output, MANIFEST), storage.join(output, MANIFEST))
+    storage.sync_dir(output)
     storage.remove_tree(state_path(output, "staged"))
     storage.remove_tree(state_path(output))
 
@@ -86,8 +85,7 @@ def refuse_foreign_files(output: str, names: Iterable[str], ours: set[str]) -> N
     paths = [
         storage.join(output, name) for name in sorted(wanted - ours) if name.rpartition("/")[0] in present
     ]
-    exists = os.path.lexists if storage.is_local(output) else storage.exists
-    for path, is_taken in zip(paths, storage.concurrently(exists, paths, at=output), strict=True):
+    for path, is_taken in zip(paths, storage.concurrently(storage.lexists, paths, at=output), strict=True):
         if is_taken:
             raise UsageError(
                 f"{path} is in the way, and no manifest says that beam-pipelines wrote it. "
@@ -111,8 +109,8 @@ def _move_in(output: str, name: str) -> None:
         storage.move(staged, target)
 
 
-def _with_shards(manifest: Manifest, receipts: list[Receipt], work: Work) -> Manifest:
-    splits = {}
+def _with_shards(receipts: list[Receipt], work: Work) -> Manifest:
+    manifest, splits = receipts[0].draft.load(), {}
     for name in manifest.splits:
         by_number = {found.shard.number: found.info for found in receipts if found.shard.split == name}
         shards = [by_number[number] for number in sorted(by_number)]

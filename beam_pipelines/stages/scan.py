@@ -18,7 +18,7 @@ from beam_pipelines.job.inputs import label_files
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.shared_paths import require_visible
 from beam_pipelines.sources.base import Entry, Source
-from beam_pipelines.work import folder as work
+from beam_pipelines.work.folder import load, save
 from beam_pipelines.work.progress import begin_stage, count_progress
 
 UNREAD = 0
@@ -89,18 +89,18 @@ def scan_part(part: Part, job: Job) -> Scan:
     receipt = storage.join(job.work.scans, f"{part.number}.scan")
     if source.files:
         with contextlib.suppress(FileNotFoundError):
-            return work.load(receipt)
+            return load(receipt)
     folder = job.work.scans if source.files else job.work.scratch("scans")
     paths, digests = [], []
     for entries in _batches(source, part.partition):
         paths.append(storage.join(folder, f"{part.number}-{uuid.uuid4().hex}.page"))
         page = _make_page(part, source, entries, hashed=job.options.selection.dedupe)
-        work.save(paths[-1], page, durable=bool(source.files))
+        save(paths[-1], page, durable=bool(source.files))
         digests.append(_entries_digest(source, entries))
         count_progress(job.work, "Scanning", len(entries))
     scan = Scan(part.number, paths, _combine(digests))
     if source.files:
-        work.save(receipt, scan, durable=True)
+        save(receipt, scan, durable=True)
     return scan
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from beam_pipelines.sources import folder_rules
 from beam_pipelines.sources.base import Entry, NoImagesError
 from beam_pipelines.sources.splits import is_split
+from beam_pipelines.storage.tree import is_excluded, is_hidden
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Contents:
 
     def admits(self, path: str) -> bool:
         forms = (path, path.removeprefix(self.wrapper)) if self.exclude else ()
-        return not any(folder_rules.is_excluded(form, self.exclude) for form in forms)
+        return not any(is_excluded(form, self.exclude) for form in forms)
 
     def entry(self, path: str, offset: int, size: int, fault: str | None) -> Entry:
         key = path.removeprefix(self.wrapper)
@@ -43,7 +44,7 @@ class Contents:
 def visible_path(name: str) -> str | None:
     """A member's name as a plain relative path; None if a folder would hide it."""
     parts = [part for part in name.split("/") if part not in ("", ".", "..")]
-    return None if any(map(folder_rules.is_hidden, parts)) else "/".join(parts)
+    return None if any(map(is_hidden, parts)) else "/".join(parts)
 
 
 def no_images(archive: str) -> NoImagesError:

@@ -12,6 +12,9 @@ from beam_pipelines.sources import folder_rules
 from beam_pipelines.sources.archives.contents import Contents, no_images
 from beam_pipelines.sources.archives.tar_members import Gap, Member, walk
 from beam_pipelines.sources.base import Entry, Source
+from beam_pipelines.sources.cifar import open_batch
+from beam_pipelines.sources.combined import CombinedSource
+from beam_pipelines.sources.pickled_arrays import Blob
 from beam_pipelines.sources.streams import (
     BrokenStreamError,
     is_compressed,
@@ -33,15 +36,24 @@ def open_tar(path: str, options: SourceOptions) -> Source:
     for found in walk(path):
         first.append(found)
         if isinstance(found, Member) and _CIFAR_BATCH.search(found.path):
-            from beam_pipelines.sources.cifar import open_cifar_archive
-
-            return open_cifar_archive(path, _CIFAR_BATCH, options)
+            return _open_cifar(path, options)
         if len(first) >= _GLANCE_MEMBERS or found.offset > _GLANCE_BYTES:
             is_whole = False
             break
     if not any(isinstance(found, Member) for found in first) and first:
         raise UsageError(f"{path} cannot be read as a tar file: it has no sound member. Copy it again.")
     return TarSource(path, options, first, is_whole)
+
+
+def _open_cifar(path: str, options: SourceOptions) -> Source:
+    """All batches in a tar file, with the keys and splits that its unpacked folder would give."""
+    blobs = {}
+    for member in walk(path):
+        if isinstance(member, Gap):
+            raise UsageError(f"{path}, byte {member.offset}: {member.reason}. Download it again.")
+        blobs[storage.basename(member.path)] = Blob(path, member.path, member.offset, member.size)
+    batches = [name for name in sorted(blobs) if _CIFAR_BATCH.search(blobs[name].member)]
+    return CombinedSource({name: open_batch(blobs[name], blobs.get, options) for name in batches})
 
 
 class TarSource(Source):
@@ -72,7 +84,6 @@ class TarSource(Source):
                 yield _with_class(entry, classes.get(_stem(member.path))) if classes else entry
 
     def read(self, partition: int, entries: Sequence[Entry]) -> Iterator[Sample]:
-        is_verbatim = self.seekable and storage.is_local(self.path)
         with open_unpacked(self.path) as stream:
             for entry in entries:
                 try:
@@ -82,7 +93,7 @@ class TarSource(Source):
                 except BrokenStreamError as error:
                     yield Sample(entry.key).rejected(f"the archive is damaged here: {error}")
                 else:
-                    origin = Origin(self.path, entry.offset, data) if is_verbatim else None
+                    origin = Origin(self.path, entry.offset, data) if self.seekable else None
                     yield Sample(entry.key, data, origin=origin)
 
     def _sort_out(

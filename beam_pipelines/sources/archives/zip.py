@@ -82,7 +82,7 @@ class ZipSource(Source):
                 except BrokenStreamError as error:
                     yield Sample(entry.key).rejected(f"the archive is damaged here: {error}")
                     continue
-                is_verbatim = info.compress_type == zipfile.ZIP_STORED and storage.is_local(self.path)
+                is_verbatim = info.compress_type == zipfile.ZIP_STORED
                 yield Sample(
                     entry.key,
                     data,
@@ -170,6 +170,6 @@ def _stylegan_labels(archive: str, text: bytes) -> dict[str, Any] | None:
         for label in labels.values():
             if not isinstance(label, int | str) and np.array(label, np.float32).ndim != 1:
                 raise ValueError(f"{label!r:.40} is neither a class nor a list of numbers")
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise UsageError(f"dataset.json in {archive} is not a list of labels: {error}. Repair it.") from None
     return labels

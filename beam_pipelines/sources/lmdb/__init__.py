@@ -1,1 +1,1 @@
-"""LMDB databases, in the layouts that image datasets use."""
+"""LMDB databases, in the conventions that image datasets use."""

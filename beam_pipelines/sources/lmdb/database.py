@@ -10,11 +10,10 @@ import bisect
 import contextlib
 import struct
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
-from beam_pipelines.sources.lmdb.pages import Pages
 
 _MAGIC = b"\xde\xc0\xef\xbe"
 _HEADER_SIZES = {1: 16, 3: 24}
@@ -23,8 +22,9 @@ _META = struct.Struct("<4sI16xI44x6xH8xQQQQ8xQ")
 _NODE = struct.Struct("<IHH")
 """A value's size (in a branch, the low bits of a page number), flags (the high bits), and the key's size."""
 _BRANCH, _LEAF = 1, 2
-_OVERFLOWS = 1
+_OVERFLOWS, _DATABASE, _DUPLICATES = 1, 2, 4
 _MOST_LEVELS = 32
+_MOST_KEPT_BYTES = 32 << 20
 
 
 class _Meta(NamedTuple):
@@ -45,6 +45,37 @@ class Item(NamedTuple):
     key: bytes
     offset: int
     size: int
+    is_nested: bool = False
+    """The value is a named database, or the several values of one key."""
+
+
+class Pages:
+    """Small reads. The latest pages of a remote file are kept, as the system keeps a local one's."""
+
+    def __init__(self, path: str, page_size: int) -> None:
+        self._path = path
+        self._size = page_size
+        self._kept: dict[int, bytes] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pages, (self._path, self._size)
+
+    def read(self, offset: int, size: int) -> bytes:
+        number, start = divmod(offset, self._size)
+        if storage.has_cheap_requests(self._path) or start + size > self._size:
+            return storage.read_range(self._path, offset, size)
+        return (self._kept.get(number) or self.fetch([number])[0])[start : start + size]
+
+    def fetch(self, numbers: Iterable[int]) -> list[bytes]:
+        """Reads remote pages ahead of their use, concurrently and neighbours together."""
+        if storage.has_cheap_requests(self._path):
+            return []
+        numbers = sorted(numbers)
+        pages = storage.read_ranges([(self._path, number * self._size, self._size) for number in numbers])
+        if (len(self._kept) + len(pages)) * self._size > _MOST_KEPT_BYTES:
+            self._kept = {}
+        self._kept.update(zip(numbers, pages, strict=True))
+        return pages
 
 
 class Database:
@@ -85,7 +116,7 @@ class Database:
                 offset = int.from_bytes(page[end : end + 8], "little") * self.meta.page_size + self._header
             elif end + size > len(page):
                 raise self._damage(leaf)
-            items.append(Item(key, offset, size))
+            items.append(Item(key, offset, size, flags in (_DATABASE, _DUPLICATES, _DATABASE | _DUPLICATES)))
         return items
 
     def find(self, key: bytes) -> Item | None:

@@ -9,13 +9,12 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
 from beam_pipelines.sources import safe_pickle
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.labels import as_class, as_text
+from beam_pipelines.sources.lmdb.conventions import Convention
 from beam_pipelines.sources.lmdb.database import Database
-from beam_pipelines.sources.lmdb.layouts import Layout
 from beam_pipelines.sources.spans import read_entries
 from transforms.headers import sniff
 from transforms.sample import Origin, Sample
@@ -23,7 +22,7 @@ from transforms.sample import Origin, Sample
 _MSGPACK_PAIR = b"\x92"
 
 
-class Folder2Lmdb(Layout):
+class Folder2Lmdb(Convention):
     def is_sample(self, key: bytes) -> bool:
         return key not in (b"__keys__", b"__len__")
 
@@ -49,7 +48,6 @@ class Folder2Lmdb(Layout):
                 yield entry._replace(fault=str(error))
 
     def read(self, database: Database, entries: Sequence[Entry]) -> Iterator[Sample]:
-        is_local = storage.is_local(database.path)
         for entry, value in read_entries(database.path, entries):
             try:
                 image, _ = _parse(value)
@@ -58,7 +56,7 @@ class Folder2Lmdb(Layout):
                 continue
             if not isinstance(image, bytes):
                 yield Sample.from_pixels(entry.key, image)
-            elif is_local and (at := value.find(image)) >= 0:
+            elif (at := value.find(image)) >= 0:
                 yield Sample(entry.key, image, origin=Origin(database.path, entry.offset + at, image))
             else:
                 yield Sample(entry.key, image)

@@ -9,18 +9,23 @@ from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry, NoImagesError, Source
-from beam_pipelines.sources.lmdb.crnn import Crnn
+from beam_pipelines.sources.lmdb.conventions import (
+    BareImages,
+    BasicSrImages,
+    CaffeDatums,
+    Convention,
+    Crnn,
+    Rosinality,
+)
 from beam_pipelines.sources.lmdb.database import Database
 from beam_pipelines.sources.lmdb.folder2lmdb import Folder2Lmdb
-from beam_pipelines.sources.lmdb.layouts import BareImages, BasicSrImages, CaffeDatums, Layout
-from beam_pipelines.sources.lmdb.rosinality import Rosinality
 from beam_pipelines.sources.spans import read_entries
 from transforms.sample import Sample
 
 _PARTITION_BYTES = 64 << 20
 PARTITION_LEAVES = 512
 
-_MARKED_LAYOUTS: dict[bytes, Callable[[Database, SourceOptions], Layout]] = {
+_MARKED_CONVENTIONS: dict[bytes, Callable[[Database, SourceOptions], Convention]] = {
     b"num-samples": Crnn,
     b"length": Rosinality,
     b"__len__": lambda database, options: Folder2Lmdb(),
@@ -30,24 +35,24 @@ _MARKED_LAYOUTS: dict[bytes, Callable[[Database, SourceOptions], Layout]] = {
 
 class LmdbSource(Source):
     def __init__(self, path: str, options: SourceOptions) -> None:
-        self.files = [path]
+        self.files, self.exclude = [path], options.exclude
         self.database = database = Database(path)
         if not database.meta.entries:
             raise NoImagesError(f"{path} is an empty database. Check --input.")
         candidates = _candidates(database, options)
-        self.layout = candidates[0]
-        leaves = database.leaves(self.layout.first_key)
+        self.convention = candidates[0]
+        leaves = database.leaves(self.convention.first_key)
         entries = (entry for leaf in leaves for entry in self._entries(leaf) if not entry.fault)
         first = [value for _, value in read_entries(database.path, list(itertools.islice(entries, 16)))]
         if not first:
             raise UsageError(
                 f"{path} is cut short or damaged, or has no keys of images. Copy or download it again."
             )
-        self.layout = max(candidates, key=lambda layout: sum(map(layout.fits, first)))
-        if not any(map(self.layout.fits, first)):
-            raise NoImagesError(f"{path} is LMDB, but {self.layout.misfit(first[0])}. Check --input.")
-        self.notices = self.layout.notices
-        self.heeded_flags = ("resolution",) if isinstance(self.layout, Rosinality) else ()
+        self.convention = max(candidates, key=lambda convention: sum(map(convention.fits, first)))
+        if not any(map(self.convention.fits, first)):
+            raise NoImagesError(f"{path} is LMDB, but {self.convention.misfit(first[0])}. Check --input.")
+        self.notices = self.convention.notices
+        self.heeded_flags = ("resolution",) if isinstance(self.convention, Rosinality) else ()
 
     def partitions(self) -> Iterator[tuple[int, ...]]:
         meta = self.database.meta
@@ -62,10 +67,10 @@ class LmdbSource(Source):
         entries = (entry for leaf in partition for entry in self._entries(leaf))
         for is_sound, neighbours in itertools.groupby(entries, key=lambda entry: not entry.fault):
             stretch = list(neighbours)
-            yield from self.layout.scan(self.database, stretch) if is_sound else stretch
+            yield from self.convention.scan(self.database, stretch) if is_sound else stretch
 
     def read(self, partition: tuple[int, ...], entries: Sequence[Entry]) -> Iterator[Sample]:
-        return self.layout.read(self.database, entries)
+        return self.convention.read(self.database, entries)
 
     def _entries(self, leaf: int) -> Iterator[Entry]:
         try:
@@ -73,10 +78,16 @@ class LmdbSource(Source):
         except DamageError as error:
             yield Entry(f"@{leaf * self.database.meta.page_size}", fault=str(error))
             return
-        for stored, offset, size in items:
-            if not self.layout.is_sample(stored):
-                continue
+        for stored, offset, size, is_nested in items:
             key = stored.decode(errors="surrogateescape")
+            if is_nested and key not in self.exclude:
+                raise UsageError(
+                    f"{self.database.path} holds {key!r}, a named database or a key with several values, and "
+                    "only plain keys of the main database are read. Copy it to a database of its own, or "
+                    "give its name to --exclude."
+                )
+            if is_nested or not self.convention.is_sample(stored):
+                continue
             if offset + size > self.database.size:
                 yield Entry(key, fault="the database is cut short or damaged: the value lies past its end")
             elif size > MAX_SAMPLE_BYTES:
@@ -85,10 +96,10 @@ class LmdbSource(Source):
                 yield Entry(key, offset=offset, size=size)
 
 
-def _candidates(database: Database, options: SourceOptions) -> list[Layout]:
-    for key, layout in _MARKED_LAYOUTS.items():
+def _candidates(database: Database, options: SourceOptions) -> list[Convention]:
+    for key, convention in _MARKED_CONVENTIONS.items():
         if database.find(key):
-            return [layout(database, options)]
+            return [convention(database, options)]
     listing = storage.join(storage.parent(database.path), "meta_info.txt")
     is_basicsr = storage.basename(database.path) == "data.mdb" and storage.exists(listing)
     return [CaffeDatums(), BasicSrImages(database, listing) if is_basicsr else BareImages()]

@@ -1,4 +1,4 @@
-"""A `.rec` file in the im2rec or an insightface layout."""
+"""A `.rec` file as im2rec or insightface writes it."""
 
 from __future__ import annotations
 
@@ -88,7 +88,6 @@ class RecordIOSource(Source):
             yield from (Entry(key, offset=offset, fault=fault) for offset, key in self.index.since(self.size))
 
     def read(self, partition: int, entries: Sequence[Entry]) -> Iterator[Sample]:
-        is_local = storage.is_local(self.path)
         for span, base, block in read_spans(self.path, entries):
             for entry in span:
                 start = entry.offset - base
@@ -109,7 +108,7 @@ class RecordIOSource(Source):
                 if vector or not self.has_classes:
                     labels = record[payload - 4 * vector : payload] or record[start + 4 : start + 8]
                     attributes = np.frombuffer(labels, "<f4")
-                origin = Origin(self.path, base + payload, data) if whole and is_local else None
+                origin = Origin(self.path, base + payload, data) if whole else None
                 yield Sample(entry.key, data, attributes=attributes, origin=origin)
 
     def _records(self, start: int, size: int) -> Iterator[Record]:

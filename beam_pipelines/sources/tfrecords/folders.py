@@ -10,7 +10,7 @@ from beam_pipelines.sources.base import Source
 from beam_pipelines.sources.tfrecords.dataset import DatasetSource, own_manifest
 from beam_pipelines.sources.tfrecords.stylegan import LEVEL_NAME, StyleGanSource
 from beam_pipelines.sources.tfrecords.tfds import TfdsSource, is_tfds
-from beam_pipelines.sources.tree import Tree
+from beam_pipelines.storage.tree import Tree
 
 _GLANCE = 32
 _VERSION = re.compile(r"\d+\.\d+\.\d+")

@@ -73,7 +73,7 @@ class ExampleSource(Source):
 
     def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
         member = self.members[partition.file]
-        can_point = storage.is_local(member.path) and not member.is_gzip and not self.schema.paths
+        can_point = not member.is_gzip and not self.schema.paths
         for entry, record in zip(entries, member.records(entries), strict=True):
             try:
                 sample = self.schema.sample(entry.key, parse_example(tfrecord.unframe(record)))

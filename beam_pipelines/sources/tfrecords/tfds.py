@@ -48,7 +48,7 @@ class TfdsSource(ExampleSource):
             labels = list(_class_labels(folder))
         except UsageError:
             raise
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             raise UsageError(f"The TFDS metadata in {folder} is damaged ({error}). Copy it again.") from None
         if not members:
             raise UsageError(f"{folder} is a TFDS dataset without examples. Check --input.")

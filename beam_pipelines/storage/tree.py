@@ -1,4 +1,4 @@
-"""The part of a file system that an input names: a folder, a single file, or what a glob matches."""
+"""The part of a file system or store that a path names: a folder, a single file, or what a glob matches."""
 
 from __future__ import annotations
 
@@ -12,8 +12,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from beam_pipelines import storage
-from beam_pipelines.sources.folder_rules import is_excluded, is_hidden
+from beam_pipelines.errors import UsageError
+from beam_pipelines.storage import files
+from beam_pipelines.storage.paths import Stat, basename, is_local, join, parent, real_path
+
+_SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
+_MOST_LEVELS = 256
 
 
 class Node(NamedTuple):
@@ -21,8 +25,9 @@ class Node(NamedTuple):
 
     path: str
     is_dir: bool
-    stat: storage.Stat | None = None
+    stat: Stat | None = None
     """Set where the listing gives it for nothing, as that of an object store does."""
+    is_link: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,24 +48,27 @@ class Tree:
     def of(cls, path: str, skip: Sequence[str] = (), exclude: Sequence[str] = ()) -> Tree:
         """The tree of a file, folder or glob. A path that exists is never taken for a glob."""
         root, pattern = path, []
-        if storage.exists(path) and not storage.is_dir(path):
-            root, pattern = storage.parent(path), [glob.escape(storage.basename(path))]
-        while glob.has_magic(root) and not storage.is_dir(root):
-            pattern.insert(0, storage.basename(root))
-            root = storage.parent(root)
-        outside = (real_path(folder) for folder in skip if not _within(real_path(root), real_path(folder)))
+        if files.exists(path) and not files.is_dir(path):
+            root, pattern = parent(path), [glob.escape(basename(path))]
+        while glob.has_magic(root) and not files.is_dir(root):
+            pattern.insert(0, basename(root))
+            root = parent(root)
+        outside = (real_path(folder) for folder in skip if not is_within(real_path(root), real_path(folder)))
         return cls(root, tuple(pattern), tuple(outside), tuple(exclude))
 
     def locate(self, path: str) -> str:
         """The full path of a node."""
-        return storage.join(self.root, path) if path else self.root
+        return join(self.root, path) if path else self.root
 
     def children(self, folder: str = "", limit: int | None = None) -> list[Node]:
         """The nodes in `folder`, by name: all, or any `limit` of them. Raises PermissionError."""
+        if folder.count("/") >= _MOST_LEVELS:
+            top = self.locate("/".join(folder.split("/")[:2]))
+            raise UsageError(f"Folders are over {_MOST_LEVELS} deep in {top}. Leave them out with --exclude.")
         wanted = self._wanted(folder)
         prefix = f"{folder}/" if folder else ""
         nodes = (
-            Node(prefix + name, is_dir, stat)
+            Node(prefix + name, is_dir, stat, is_link)
             for name, is_dir, is_link, stat in _listing(self.locate(folder), wanted)
             if _admits(wanted, name, is_dir)
             and (not is_dir or self._may_enter(folder, name, is_link))
@@ -79,13 +87,13 @@ class Tree:
             if node.is_dir:
                 yield from self.glance(node.path, limit)
 
-    def stat(self, node: Node) -> storage.Stat:
+    def stat(self, node: Node) -> Stat:
         """Describes a file. Raises FileNotFoundError for whatever has no bytes to read."""
         if node.stat:
             return node.stat
         path = self.locate(node.path)
-        if not storage.is_local(path):
-            return storage.stat(path)
+        if not is_local(path):
+            return files.stat(path)
         try:
             result = os.stat(path)
         except OSError:
@@ -94,7 +102,7 @@ class Tree:
             raise
         if not modes.S_ISREG(result.st_mode):  # Opening a named pipe would wait for ever.
             raise FileNotFoundError("not a regular file")
-        return storage.Stat(node.path, False, result.st_size, str(result.st_mtime_ns))
+        return Stat(node.path, False, result.st_size, str(result.st_mtime_ns))
 
     def _wanted(self, folder: str) -> set[tuple[str, ...]]:
         """The rests of the pattern that may match inside `folder`. An empty one matches everything."""
@@ -106,23 +114,21 @@ class Tree:
     def _may_enter(self, folder: str, name: str, is_link: bool) -> bool:
         if not is_link and not any(skipped.endswith(f"/{name}") for skipped in self.skip):
             return True
-        target = real_path(storage.join(self.locate(folder), name))
+        target = real_path(join(self.locate(folder), name))
         if target in self.skip:
             return False
         parts = folder.split("/")
         ancestors = (self.locate("/".join(parts[:depth])) for depth in range(len(parts) + 1))
-        return not any(_within(real_path(ancestor), target) for ancestor in ancestors)
+        return not any(is_within(real_path(ancestor), target) for ancestor in ancestors)
 
 
-def _listing(
-    folder: str, wanted: set[tuple[str, ...]]
-) -> Iterator[tuple[str, bool, bool, storage.Stat | None]]:
+def _listing(folder: str, wanted: set[tuple[str, ...]]) -> Iterator[tuple[str, bool, bool, Stat | None]]:
     """Name, whether folder, whether link, and stat if known. Lazy, unlike `storage.list_dir`."""
     if len(wanted) == 1 and (rest := min(wanted)) and not glob.has_magic(rest[0]):
-        if storage.exists(path := storage.join(folder, rest[0])):
-            yield rest[0], storage.is_dir(path), os.path.islink(path), None
-    elif not storage.is_local(folder):
-        yield from ((stat.name, stat.is_dir, False, stat) for stat in storage.iter_dir(folder))
+        if files.exists(path := join(folder, rest[0])):
+            yield rest[0], files.is_dir(path), os.path.islink(path), None
+    elif not is_local(folder):
+        yield from ((stat.name, stat.is_dir, False, stat) for stat in files.iter_dir(folder))
     else:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
             for entry in entries:
@@ -156,10 +162,26 @@ def _past_stars(rests: set[tuple[str, ...]]) -> set[tuple[str, ...]]:
     return rests | _past_stars(shorter) if shorter else rests
 
 
-def real_path(path: str) -> str:
-    """A local path without its links, and a URL as it is."""
-    return os.path.realpath(path) if storage.is_local(path) else path
-
-
-def _within(path: str, folder: str) -> bool:
+def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _SYSTEM_FOLDERS
+
+
+def is_excluded(path: str, patterns: Sequence[str]) -> bool:
+    """Whether --exclude names the path or a folder above it: by name, or from the top with a slash."""
+    parts = path.split("/")
+    for pattern in patterns:
+        levels = pattern.removeprefix("./").strip("/").split("/")
+        if "/" not in pattern.rstrip("/"):
+            if any(_matches(part, levels[0]) for part in parts):
+                return True
+        elif len(levels) <= len(parts) and all(map(_matches, parts, levels)):
+            return True
+    return False
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatch.fnmatchcase(name, pattern)
