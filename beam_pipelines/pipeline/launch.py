@@ -89,8 +89,6 @@ def worker_errors() -> Iterator[None]:
     """Runners hand over a worker's exception inside another. This raises it as UsageError or JobError."""
     try:
         yield
-    except (UsageError, JobError):
-        raise
     except Exception as error:
         import_own_transforms()
         from transforms.errors import SetupError, StepError
@@ -98,7 +96,7 @@ def worker_errors() -> Iterator[None]:
         if found := raised_in_worker(error, (UsageError, SetupError, JobError, StepError)):
             kind, message = found
             raise (UsageError if kind in (UsageError, SetupError) else JobError)(message) from None
-        if reason := outside_failure(error):
+        if not isinstance(error, UsageError | JobError) and (reason := outside_failure(error)):
             raise JobError(reason) from error
         raise
 

@@ -26,7 +26,7 @@ class WorkerFailed(RuntimeError):
     @classmethod
     def of(cls, error: BaseException) -> WorkerFailed:
         text = "".join(traceback.format_exception(error))
-        if getattr(error, "_tagged_with_step", False):  # Beam's copy, with its note and maybe another class.
+        if _has_step_note(error):  # Beam's copy, which may be of another class.
             error = error.__context__ or error
         return cls(text, tuple(map(_full_name, type(error).__mro__)), str(error))
 
@@ -53,6 +53,10 @@ def raised_in_worker(
 ) -> tuple[type[Exception], str] | None:
     """Which of `kinds` a worker raised to cause a runner's `error`, and its message."""
     by_name = {_full_name(each): kind for kind in kinds for each in _family(kind)}
+    if _has_step_note(error):  # Beam's runner for one process raises it as it is.
+        error = WorkerFailed.of(error)
+    elif isinstance(error, tuple(by_name.values())):
+        return None
     if isinstance(error, WorkerFailed) and error.classes:
         return next(((by_name[name], error.message) for name in error.classes if name in by_name), None)
     # A cluster has only text to give. A message runs to Beam's note if there is one, else to a blank line.
@@ -68,6 +72,10 @@ def outside_failure(error: Exception) -> str | None:
         return found[-1]
     failed = re.match(r"Pipeline \S+ failed in state \w+: (.*)", str(error))
     return f"The cluster failed the job: {failed[1]}" if failed and "Traceback" not in str(error) else None
+
+
+def _has_step_note(error: BaseException) -> bool:
+    return getattr(error, "_tagged_with_step", False)
 
 
 def _family(kind: type) -> Iterator[type]:

@@ -7,6 +7,7 @@ arguments)`: "log", "done" or "failed", which get no answer, or a method of `Sta
 from __future__ import annotations
 
 import functools
+import linecache
 import logging
 import logging.handlers
 import threading
@@ -31,13 +32,17 @@ class Settings:
 
     options: dict[str, Any]
     log_levels: dict[str, int]
+    cells: dict[str, Any]
+    """The source of a notebook's cells, which is in no file, for tracebacks."""
 
     @classmethod
     def of_driver(cls, options: PipelineOptions) -> Settings:
         levels = {logger.name: logger.level for logger in _loggers() if logger.level}
-        return cls(options.get_all_options(drop_default=True, retain_unknown_options=True), levels)
+        cells = {name: entry for name, entry in linecache.cache.copy().items() if entry[1:2] == (None,)}
+        return cls(options.get_all_options(drop_default=True, retain_unknown_options=True), levels, cells)
 
     def apply(self) -> None:
+        linecache.cache.update(self.cells)
         for name, level in self.log_levels.items():
             logging.getLogger(name).setLevel(level)
         options = PipelineOptions([], **self.options)

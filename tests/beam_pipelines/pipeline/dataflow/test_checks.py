@@ -1,5 +1,6 @@
 """What fails before launch, and what workers are told to install. None of it needs Dataflow's client."""
 
+import dataclasses
 import email
 import importlib.metadata
 import socket
@@ -16,6 +17,7 @@ from packaging.requirements import Requirement
 from beam_pipelines import UsageError, cli, convert_dataset, storage
 from beam_pipelines.job.job import make_job
 from beam_pipelines.options import Options
+from beam_pipelines.pipeline.dataflow.launch import DataflowLauncher
 from beam_pipelines.pipeline.dataflow.requirements import worker_needs
 from beam_pipelines.pipeline.dataflow.wheel import write_wheel
 from beam_pipelines.sources.python import from_arrays
@@ -153,3 +155,11 @@ def test_the_wheel_holds_both_packages_and_only_the_given_requirements(tmp_path)
     assert {name for name in files if ".py" in name} == {str(path.relative_to(ROOT)) for path in sources}
     (metadata,) = (email.message_from_bytes(files[name]) for name in files if name.endswith("/METADATA"))
     assert metadata.get_all("Requires-Dist") == ["numpy==1.2.3"]
+
+
+@only_gs
+def test_s3_is_refused_where_workers_would_have_no_keys(photos, flags, service):
+    with pytest.raises(UsageError, match="no keys for --output s3://bucket/out.*--sdk_container_image"):
+        job = make_job(Options.from_flags(input=photos, output=f"{photos}-out"), ())
+        job = dataclasses.replace(job, work=dataclasses.replace(job.work, output="s3://bucket/out"))
+        DataflowLauncher(flags, progress=False).prepare(job, ())

@@ -237,6 +237,27 @@ def test_the_users_package_brings_a_teacher_and_is_installed_after_ours(
     assert service.pool["diskSizeGb"] == 100
 
 
+GPU = "--dataflow_service_options=worker_accelerator=type:nvidia-l4;count:1;install-nvidia-driver:latest"
+
+
+def test_a_job_that_asks_for_a_gpu_fails_on_a_worker_without_one(command, service, store, tmp_path):
+    import keras
+
+    keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Flatten()]).save(tmp_path / "net.keras")
+    storage.write(f"{store.url}/net.keras", (tmp_path / "net.keras").read_bytes())
+    assert command(f"--teacher={store.url}/net.keras", "--size=8", GPU) == 130
+    with pytest.raises(Exception, match="cannot use cuda"):
+        finish(service)
+
+
+@pytest.mark.parametrize(("more", "one_process"), [("", True), (";use_nvidia_mps", False)])
+def test_one_process_has_the_gpu_unless_it_is_shared(more, one_process, command, service, capsys):
+    image = "--sdk_container_image=registry.invalid/worker:1"
+    assert command("--teacher=tests.beam_pipelines.models:corners", image, GPU + more) == 130
+    assert ("no_use_multiple_sdk_containers" in service.jobs[-1]["environment"]["experiments"]) == one_process
+    assert "nothing checks that it is a GPU" in capsys.readouterr().err
+
+
 @pytest.mark.install
 def test_a_clean_environment_runs_the_graph_from_the_staged_package(photos, output, flags, service, tmp_path):
     def mirror(sample):
