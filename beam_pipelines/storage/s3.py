@@ -32,8 +32,6 @@ _BROKEN_CONNECTIONS = (
     TimeoutError,
 )
 _FAILED_LOOK_UPS = (exceptions.CredentialRetrievalError, exceptions.MetadataRetrievalError)
-_LOOK_UP_PAUSES = slice(2, 5)
-"""Of `failures.PAUSES`, few enough that someone who has no credentials is soon told."""
 
 
 class S3Store(ObjectStore):
@@ -65,7 +63,7 @@ class S3Store(ObjectStore):
             if code in _PASSING_CODES:
                 return PassingError(detail)
             return refusal(url, error.response["ResponseMetadata"]["HTTPStatusCode"], detail)
-        if isinstance(error, (*_BROKEN_CONNECTIONS, *_FAILED_LOOK_UPS)):
+        if isinstance(error, _BROKEN_CONNECTIONS + _FAILED_LOOK_UPS):
             return PassingError(error)
         if isinstance(error, exceptions.BotoCoreError):
             return StoreSetupError(errno.EINVAL, f"{url} cannot be used: {' '.join(str(error).split())}")
@@ -163,7 +161,7 @@ class _Multipart:
 def _session_with_credentials() -> boto3.Session:
     """A machine's role is asked for once, with a second to answer, and by all of its workers together."""
     cause = ""
-    for pause in (0, *failures.PAUSES[_LOOK_UP_PAUSES]):
+    for pause in (0, *failures.PAUSES[2:5]):  # Few, so that someone who has none is soon told.
         failures.wait(pause)
         try:
             if (session := boto3.Session()).get_credentials():

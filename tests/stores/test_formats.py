@@ -86,7 +86,7 @@ def fail_each_read_in_turn(store, look, monkeypatch):
     def flaky_get(url, span):
         nonlocal reads
         if (reads := reads + 1) == failing:
-            raise storage.StoreError(errno.EIO, "outage")
+            raise storage.StoreSetupError(errno.EACCES, "refused")  # Both an OSError and a ValueError.
         return get(url, span)
 
     monkeypatch.setattr(client, "get", flaky_get)

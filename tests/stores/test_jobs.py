@@ -216,3 +216,14 @@ def test_the_benchmark_finds_one_read_for_each_loose_file(capsys):
     head, _, _, marginal = (line.split("|") for line in capsys.readouterr().out.splitlines())
     assert float(marginal[head.index(" read ")]) == pytest.approx(1000, abs=300)
     assert requests.fit([10, 30], [105, 145]) == (85, 2)
+
+
+@only_gs
+@pytest.mark.parametrize("name", ["manifest.json", "claim.json"])
+def test_a_refused_read_is_not_taken_for_damage_or_absence(store, tmp_path, name):
+    class_folders(tmp_path / "in", {"cat": 2})
+    convert(tmp_path / "in", tmp_path / "out")
+    output = upload(tmp_path / "out", f"{store.url}/out")
+    store.spoil_always(403, "read", name)
+    with pytest.raises(storage.StoreSetupError, match=f"^Access to .*{name} was refused"):
+        convert(tmp_path / "in", output)
