@@ -3,6 +3,9 @@
 A request to an object store is retried while the trouble may pass, and then raises StoreError.
 """
 
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
 from beam_pipelines.storage.concurrency import concurrently, for_each
 from beam_pipelines.storage.copies import local_copy, machine_path
 from beam_pipelines.storage.failures import StoreError, StoreSetupError
@@ -31,7 +34,6 @@ from beam_pipelines.storage.files import (
 )
 from beam_pipelines.storage.hints import read_soon
 from beam_pipelines.storage.paths import (
-    Range,
     Stat,
     absolute,
     basename,
@@ -49,53 +51,5 @@ from beam_pipelines.storage.settings import (
     without_credentials,
 )
 from beam_pipelines.storage.stores import store_of
-
-__all__ = [
-    "Range",
-    "Stat",
-    "StoreError",
-    "StoreSetupError",
-    "absolute",
-    "basename",
-    "beam_settings",
-    "concurrently",
-    "exists",
-    "for_each",
-    "glob",
-    "has_cheap_requests",
-    "is_dir",
-    "is_local",
-    "iter_dir",
-    "join",
-    "lexists",
-    "list_dir",
-    "load_array",
-    "local_copy",
-    "machine_path",
-    "make_dir",
-    "move",
-    "name_or_stream",
-    "open_read",
-    "parent",
-    "publish",
-    "read",
-    "read_range",
-    "read_ranges",
-    "read_soon",
-    "read_spans",
-    "real_path",
-    "remove",
-    "remove_if_empty",
-    "remove_partial_files",
-    "remove_tree",
-    "stat",
-    "store_of",
-    "store_settings",
-    "sync_dir",
-    "sync_file_system",
-    "use_store_settings",
-    "without_credentials",
-    "write",
-]
 
 endpoints, adopt_endpoints = store_settings, use_store_settings

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 import os
 from collections.abc import Iterator, Sequence
 
@@ -59,18 +61,16 @@ def _spans(ranges: Sequence[tuple[str, int, int]], span_bytes: int) -> Iterator[
 
 def _read_local(ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
     parts = []
-    opened, descriptor = None, -1
-    try:
-        for path, offset, size in ranges:
-            if path != opened:
-                previous, descriptor, opened = descriptor, os.open(path, os.O_RDONLY), path
-                if previous >= 0:
-                    os.close(previous)
-            part = os.pread(descriptor, size, offset)
-            while len(part) < size and (more := os.pread(descriptor, size - len(part), offset + len(part))):
-                part += more
-            parts.append(part)
-    finally:
-        if descriptor >= 0:
+    for path, of_file in itertools.groupby(ranges, operator.itemgetter(0)):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            for _, offset, size in of_file:
+                part = os.pread(descriptor, size, offset)
+                while len(part) < size and (
+                    more := os.pread(descriptor, size - len(part), offset + len(part))
+                ):
+                    part += more
+                parts.append(part)
+        finally:
             os.close(descriptor)
     return parts
