@@ -11,7 +11,6 @@ from beam_pipelines.storage.copies import local_copy, machine_path
 from beam_pipelines.storage.failures import StoreError, StoreSetupError
 from beam_pipelines.storage.files import (
     exists,
-    glob,
     is_dir,
     iter_dir,
     lexists,

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import fnmatch
-import glob as local_glob
+import glob
 import io
 import os
 import shutil
@@ -67,13 +66,6 @@ def list_dir(folder: str) -> list[Stat]:
                 elif os.path.lexists(entry.path):
                     raise
     return sorted(found)
-
-
-def glob(pattern: str) -> list[str]:
-    if is_local(pattern):
-        return sorted(local_glob.glob(pattern, recursive=True))
-    scheme, _, bucket, *parts = pattern.split("/")
-    return sorted(set(_matches(f"{scheme}//{bucket}", parts)))
 
 
 def open_read(path: str) -> IO[bytes]:
@@ -191,30 +183,10 @@ def remove_if_empty(folder: str) -> None:
 def remove_partial_files(folder: str) -> None:
     """Removes what killed writers left unpublished anywhere below `folder`."""
     if is_local(folder):
-        for path in glob(join(local_glob.escape(folder), "**", f".*{PARTIAL_SUFFIX}")):
+        for path in glob.glob(join(glob.escape(folder), "**", f".*{PARTIAL_SUFFIX}"), recursive=True):
             remove(path)
     else:
         store_of(folder).remove_partial_files(folder)
-
-
-def _matches(path: str, parts: list[str]) -> Iterator[str]:
-    """What `parts` of a glob match below a remote path. As locally, wildcards pass over hidden names."""
-    if not any(map(local_glob.has_magic, parts)):
-        if exists(path := join(path, *parts)):
-            yield path
-        return
-    part, *rest = parts
-    if not local_glob.has_magic(part):
-        yield from _matches(join(path, part), rest)
-        return
-    if part == "**" and rest:
-        yield from _matches(path, rest)
-    for found in iter_dir(path):
-        if fnmatch.fnmatchcase(found.name, part) and (part[0] == "." or found.name[0] != "."):
-            if not rest:
-                yield join(path, found.name)
-            if found.is_dir and (below := parts if part == "**" else rest):
-                yield from _matches(join(path, found.name), below)
 
 
 def _sync(descriptor: int) -> None:

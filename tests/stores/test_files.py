@@ -15,6 +15,7 @@ import pytest
 
 from beam_pipelines import storage
 from beam_pipelines.storage import s3, streams
+from beam_pipelines.storage.tree import Tree
 from benchmarks.emulators import upload
 from tests.inputs import write_files
 from tests.stores.fixtures import only_gs, only_s3, remote_contents
@@ -114,8 +115,11 @@ def test_globs_match_what_they_do_locally(store, tmp_path):
     names = ["a/1.jpg", "a/2.png", "a/b/3.jpg", "c/1.jpg", "c/.hidden.jpg", "4.jpg"]
     url = upload(write_files(tmp_path, dict.fromkeys(names, b"x")), f"{store.url}/in")
     for pattern in ("*", "*/1.jpg", "**/*.jpg", "a/?.*", "[ac]/*", "a/b/3.jpg", "x/*", "c/.*"):
-        expected = sorted(glob.glob(pattern, root_dir=tmp_path, recursive=True))
-        assert storage.glob(f"{url}/{pattern}") == [f"{url}/{name}" for name in expected]
+        matches = [tmp_path / name for name in glob.glob(pattern, root_dir=tmp_path, recursive=True)]
+        below = [path for match in matches for path in match.rglob("[!.]*")]  # A folder brings what it holds.
+        expected = {f"{url}/{path.relative_to(tmp_path)}" for path in matches + below if path.is_file()}
+        tree = Tree.of(f"{url}/{pattern}")
+        assert {tree.locate(node.path) for node in tree.glance() if not node.is_dir} == expected
 
 
 def test_every_request_outlasts_passing_faults(store, file):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 import struct
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -17,6 +16,7 @@ from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources import folder_rules
 from beam_pipelines.sources.archives.contents import Contents, no_images, visible_path
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry, Source
+from beam_pipelines.sources.labels import DATASET_JSON, stylegan_labels
 from beam_pipelines.sources.streams import (
     BrokenStreamError,
     check_expansion,
@@ -49,7 +49,7 @@ class ZipSource(Source):
         if table is None:
             self.contents = Contents.of(path, [member.path for member in members], options.exclude)
         else:
-            self.contents = Contents(table.path.removesuffix("dataset.json"), options.exclude)
+            self.contents = Contents(table.path.removesuffix(DATASET_JSON), options.exclude)
         self.has_splits, self.notices = self.contents.has_splits, self.contents.notices
         wanted = [member.info for member in members if self.contents.admits(member.path)]
         if not wanted:
@@ -70,7 +70,7 @@ class ZipSource(Source):
         for number, (path, info, label) in enumerate(partition):
             entry = self.contents.entry(path, number, info.compress_size, _fault(info))
             if not self.labels_are_folders:
-                entry = entry._replace(label=None if isinstance(label, list) else label)
+                entry = entry._replace(label=label if isinstance(label, int | str) else None)
             yield entry
 
     def read(self, partition: tuple[Member, ...], entries: Sequence[Entry]) -> Iterator[Sample]:
@@ -86,7 +86,9 @@ class ZipSource(Source):
                 yield Sample(
                     entry.key,
                     data,
-                    attributes=np.array(label, np.float32) if isinstance(label, list) else None,
+                    attributes=np.array(label, np.float32, ndmin=1)
+                    if isinstance(label, list | float)
+                    else None,
                     origin=Origin(self.path, start, data) if is_verbatim else None,
                 )
 
@@ -99,12 +101,12 @@ class ZipSource(Source):
             members = [Member(path, info) for path, info in zip(paths, infos, strict=True) if path]
             images = [member for member in members if _is_image(file, member)]
             for table in members:
-                folder, found, rest = table.path.rpartition("dataset.json")
+                folder, found, rest = table.path.rpartition(DATASET_JSON)
                 if not found or rest or folder[-1:] not in ("", "/") or _fault(table.info):
                     continue
                 if not all(image.path.startswith(folder) for image in images):
                     continue
-                labels = _stylegan_labels(self.path, _read(file, table.info, table.info.file_size)[1])
+                labels = stylegan_labels(self.path, _read(file, table.info, table.info.file_size)[1])
                 if labels is not None:
                     return [m._replace(label=labels.get(m.path[len(folder) :])) for m in images], table
         return images, None
@@ -158,18 +160,3 @@ def _is_image(file: IO[bytes], member: Member) -> bool:
         return folder_rules.starts_like_an_image(_read(file, member.info, 4096)[1])
     except BrokenStreamError:
         return True  # It may have been one, so it is reported.
-
-
-def _stylegan_labels(archive: str, text: bytes) -> dict[str, Any] | None:
-    """Labels by path; None if the file is some other program's."""
-    try:
-        table = json.loads(text)
-        if not isinstance(table, dict) or set(table) != {"labels"}:
-            return None
-        labels = dict(table["labels"] or ())
-        for label in labels.values():
-            if not isinstance(label, int | str) and np.array(label, np.float32).ndim != 1:
-                raise ValueError(f"{label!r:.40} is neither a class nor a list of numbers")
-    except (ValueError, TypeError, RecursionError) as error:
-        raise UsageError(f"dataset.json in {archive} is not a list of labels: {error}. Repair it.") from None
-    return labels
