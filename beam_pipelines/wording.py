@@ -29,9 +29,6 @@ def first_of(items: Sequence[object], shown: int = _NAMES_SHOWN) -> str:
     return ", ".join(map(str, items[:shown])) + (f" and {rest:,} more" if rest > 0 else "")
 
 
-first_few = first_of
-
-
 def printable(text: str) -> str:
     """A name from the data, with control characters and bytes that are not UTF-8 spelled out."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -124,11 +124,12 @@ class Records:
         """Whether records 2i and 2i + 1 are a verification pair."""
         if self.manifest.paired is not None:
             return self.manifest.paired
-        # Where the manifest does not say, pairs have these classes, and numbers for keys.
-        if self.manifest.classes != ["different", "same"]:
+        # Where the manifest does not say, pairs have these classes, and keys that end in 2i and 2i + 1.
+        if self.manifest.classes != ["different", "same"] or len(self) % 2:
             return False
         with contextlib.suppress(DamageError, FileNotFoundError):
-            return self[0].key.rpartition("/")[2].isdecimal()
+            first, second = (self[index].key.rpartition("/")[2] for index in (0, 1))
+            return first.isdecimal() and int(first) % 2 == 0 and second == str(int(first) + 1)
         return True
 
     def _shard_of(self, index: int) -> int:

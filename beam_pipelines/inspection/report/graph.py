@@ -44,24 +44,24 @@ def run_report(records: Records, work_dir: str, similarity: float, beam_args: Se
 def build_graph(pipeline: beam.Pipeline, records: Records, work: Work, similarity: float) -> None:
     import apache_beam as beam
 
-    endpoints = storage.endpoints()
+    stores = storage.store_settings()
     pages = (
         pipeline
         | "Start" >> beam.Impulse()
         | "Cut" >> beam.FlatMap(lambda _: cut_tasks(records))
         | "Spread" >> beam.Reshuffle()
-        | "Measure" >> beam.FlatMap(lambda task: _save_pages(task, records, work, endpoints))
+        | "Measure" >> beam.FlatMap(lambda task: _save_pages(task, records, work, stores))
     )
     conclusion = beam.Map(
-        lambda _, paths: _save_findings(paths, records, work, similarity, endpoints),
+        lambda _, paths: _save_findings(paths, records, work, similarity, stores),
         beam.pvalue.AsList(pages),
     )
     pipeline | "Once" >> beam.Impulse() | "Conclude" >> conclusion
 
 
-def _save_pages(stretch: range, records: Records, work: Work, endpoints: dict[str, str]) -> Iterator[str]:
+def _save_pages(stretch: range, records: Records, work: Work, stores: dict[str, str]) -> Iterator[str]:
     """A page is named for its place, so a repeated task replaces its own, and names sort as records do."""
-    storage.adopt_endpoints(endpoints)
+    storage.use_store_settings(stores)
     for number, page in enumerate(measure(records, stretch)):
         save(path := work.scratch("pages", f"{stretch.start:015d}-{number:09d}"), page)
         count_progress(work, "Measuring", len(page.rows) + len(page.faults))
@@ -69,8 +69,8 @@ def _save_pages(stretch: range, records: Records, work: Work, endpoints: dict[st
 
 
 def _save_findings(
-    paths: Sequence[str], records: Records, work: Work, similarity: float, endpoints: dict[str, str]
+    paths: Sequence[str], records: Records, work: Work, similarity: float, stores: dict[str, str]
 ) -> None:
-    storage.adopt_endpoints(endpoints)
+    storage.use_store_settings(stores)
     begin_stage(work, "Finding duplicates")
     save(work.scratch("findings"), conclude(records, sorted(set(paths)), similarity))

@@ -38,3 +38,8 @@ def test_partial_fc_ranges_take_turns_while_they_last():
     batches = partial_fc_batches(labels, 10, 3, 2, 0)
     assert (labels[batches] // 4).tolist() == [[turn] * 2 for turn in (0, 1, 2, 0, 1, 2, 0, 0)]
     assert len(set(batches.ravel())) == 16
+
+
+def test_batches_larger_than_any_array_are_none():
+    labels = np.arange(8) % 2
+    assert len(pk_batches(labels, 10**12, 10**12, 0)) == len(partial_fc_batches(labels, 2, 1, 10**30, 0)) == 0

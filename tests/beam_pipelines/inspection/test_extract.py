@@ -7,7 +7,7 @@ from PIL import Image
 
 from beam_pipelines import open_dataset
 from tests.beam_pipelines.inspection.datasets import command, damage, make_dataset
-from tests.inputs import Listed, class_folders, write_files
+from tests.inputs import Listed, class_folders, image_bytes, write_files
 from tests.outputs import contents
 
 
@@ -101,3 +101,11 @@ def test_saves_what_it_can_of_a_damaged_dataset(tmp_path, files, capsys):
     assert command("extract", tmp_path / "data", "--output", tmp_path / "out") == 1
     assert images(tmp_path / "out") == files
     assert "1 damaged record" in capsys.readouterr().err
+
+
+def test_a_blank_attribute_is_null_in_the_listing(tmp_path):
+    write_files(tmp_path / "in", {"a/0.png": image_bytes(0)})
+    blank = np.float32([1.5, np.nan, np.inf])
+    data = make_dataset(tmp_path / "in", tmp_path / "data", lambda sample: sample.replace(attributes=blank))
+    assert command("extract", data, "--output", tmp_path / "out") == 0
+    assert json.loads((tmp_path / "out/files.jsonl").read_text())["attributes"] == [1.5, None, None]

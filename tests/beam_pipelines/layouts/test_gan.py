@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from beam_pipelines import open_dataset
+from beam_pipelines import UsageError, open_dataset
 from beam_pipelines.sources.python import from_arrays
 from tests.beam_pipelines.layouts.datasets import TRAIN, Packed, pixels, write
 from tests.outputs import rejects, tf_examples
@@ -85,3 +85,46 @@ def test_size_makes_any_images_fit(tmp_path, layout):
         {(8, 8, 3)},
         {},
     )
+
+
+def with_labels(labels):
+    return from_arrays(np.zeros((len(labels), 4, 4, 3), np.uint8), labels)
+
+
+@pytest.mark.parametrize(
+    ("layout", "file"), [("stylegan", "train-rxx.labels"), ("png_pyramid", "labels.npy")]
+)
+@pytest.mark.parametrize(
+    ("labels", "rows"), [([-1, 1, 0], [[0, 0], [0, 1], [1, 0]]), ([1, 0, -1], [[0, 1], [1, 0], [0, 0]])]
+)
+def test_a_record_without_a_class_is_a_row_of_zeros_wherever_it_comes(tmp_path, layout, file, labels, rows):
+    write(with_labels(labels), tmp_path, layout)
+    assert np.load(tmp_path / "train" / file).tolist() == rows
+
+
+@pytest.mark.parametrize("labels", [[-1, 1, 0], [1, 0, -1]])
+def test_the_zip_refuses_a_record_without_a_class_among_others(tmp_path, labels):
+    with pytest.raises(UsageError, match=f"{labels.index(-1)} has no class"):
+        write(with_labels(labels), tmp_path, "stylegan_zip")
+
+
+@pytest.mark.parametrize("layout", ["stylegan", "png_pyramid"])
+def test_ids_too_large_for_one_hot_rows_are_refused(tmp_path, layout):
+    with pytest.raises(UsageError, match="below 100,000.*20000000"):
+        write(with_labels([20_000_000, 1]), tmp_path, layout)
+
+
+@pytest.mark.parametrize("layout", ["stylegan", "png_pyramid", "stylegan_zip"])
+def test_jpegs_are_decoded_in_full(tmp_path, layout):
+    noise = np.random.default_rng(0).integers(0, 256, (512, 512, 3), np.uint8)
+    (tmp_path / "in").mkdir()
+    Image.fromarray(noise).save(tmp_path / "in/a.jpg")
+    gan, full, usual = (
+        open_dataset(write(tmp_path / "in", tmp_path / name, kind, size=16, **flags))[0].pixels()
+        for name, kind, flags in (
+            ("gan", layout, {}),
+            ("full", "default", {"encoding": "raw", "full_decode": True}),
+            ("usual", "default", {"encoding": "raw"}),
+        )
+    )
+    assert (gan == full).all() and (gan != usual).any()

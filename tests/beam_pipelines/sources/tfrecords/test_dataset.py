@@ -4,6 +4,7 @@ import pytest
 from beam_pipelines.errors import UsageError
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.tfrecords import dataset
+from tests.beam_pipelines.layouts.datasets import CLASSES, Packed, write
 from tests.beam_pipelines.sources.reading import entries_of, overwrite, samples_of
 from tests.beam_pipelines.sources.tfrecords.writing import opened, stands_at_its_origin
 from tests.inputs import Listed, image_bytes
@@ -138,3 +139,12 @@ def test_a_manifest_of_another_tool_is_not_ours_and_a_damaged_one_is_named(origi
     (tmp_path / "manifest.json").write_bytes((original / "manifest.json").read_bytes()[:200])
     with pytest.raises(UsageError, match=r"manifest\.json is damaged"):
         opened(tmp_path)
+
+
+def test_the_shards_of_a_glob_share_one_reading_of_their_manifest(tmp_path):
+    write(Packed(), tmp_path, "default", num_shards=2)
+    first, second = (dataset.dataset_holding(str(path)) for path in tmp_path.glob("train-*"))
+    assert first is second and list(first.class_names) == CLASSES
+    assert dataset.dataset_holding(str(tmp_path / "other.tfrecord")) is None
+    write(Packed(labelled=False), tmp_path, "default", num_shards=2, seed=1, overwrite=True)
+    assert dataset.dataset_holding(str(next(tmp_path.glob("train-*")))).class_names is None

@@ -1,0 +1,50 @@
+"""Statistics on the scale 0 to 1, as torchvision publishes them."""
+
+import numpy as np
+import pytest
+
+from beam_pipelines import open_dataset
+from tests.beam_pipelines.reading.loaders.data import pixels_of, write_dataset
+
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+pytestmark = pytest.mark.filterwarnings("error:normalize=")
+
+
+def stacked(dataset):
+    return np.stack([record.pixels() for record in dataset]).astype(float)
+
+
+def as_float(framework, divisor):
+    if framework.name == "torch":
+        return lambda image: image / divisor
+    import tensorflow as tf
+
+    return lambda image: tf.cast(image, tf.float32) / divisor
+
+
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_they_are_scaled_to_the_pixels_with_a_warning(framework, dataset, is_mapped):
+    map_image = as_float(framework, 1) if is_mapped else None
+    with pytest.warns(UserWarning, match="multiplied by 255") as caught:
+        found = framework.whole(dataset, fields="image", normalize=(MEAN, STD), map_image=map_image)
+    assert not any("/beam_pipelines/reading/dataset" in warning.filename for warning in caught)
+    np.testing.assert_allclose(found, (stacked(dataset) / 255 - MEAN) / STD, atol=1e-5)
+
+
+def test_they_stand_where_map_image_has_scaled_the_pixels(framework, dataset):
+    found = framework.whole(
+        dataset, fields="image", normalize=(MEAN, STD), map_image=as_float(framework, 255)
+    )
+    np.testing.assert_allclose(found, (stacked(dataset) / 255 - MEAN) / STD, atol=1e-5)
+
+
+def test_zero_and_one_only_make_floats(framework, dataset):
+    np.testing.assert_array_equal(
+        framework.whole(dataset, fields="image", normalize=(0, 1)), stacked(dataset)
+    )
+
+
+def test_they_stand_for_images_of_zeros_and_ones(framework, tmp_path):
+    dataset = open_dataset(write_dataset(tmp_path, {"a/0.png": pixels_of("mask") % 2}))
+    found = framework.whole(dataset, fields="image", normalize=(0.5, 0.5))
+    np.testing.assert_array_equal(found, stacked(dataset) * 2 - 1)
