@@ -88,7 +88,7 @@ def test_size_makes_any_images_fit(tmp_path, layout):
 
 
 def with_labels(labels):
-    return from_arrays(np.zeros((len(labels), 4, 4, 3), np.uint8), labels)
+    return from_arrays(np.zeros((len(labels), 8, 8, 3), np.uint8), labels)
 
 
 @pytest.mark.parametrize(

@@ -230,7 +230,7 @@ def test_stored_folds_are_chosen_by_number(framework, tmp_path):
 )
 def test_mistakes_are_refused_before_any_batch(dataset, settings, message):
     with pytest.raises(UsageError, match=message):
-        Loader(dataset, LoaderSettings.from_keywords(settings))
+        Loader(dataset._records, LoaderSettings.from_keywords(settings), None)
 
 
 @pytest.mark.parametrize(

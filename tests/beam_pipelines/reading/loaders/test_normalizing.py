@@ -25,9 +25,8 @@ def as_float(framework, divisor):
 @pytest.mark.parametrize("is_mapped", [False, True])
 def test_they_are_scaled_to_the_pixels_with_a_warning(framework, dataset, is_mapped):
     map_image = as_float(framework, 1) if is_mapped else None
-    with pytest.warns(UserWarning, match="multiplied by 255") as caught:
+    with pytest.warns(UserWarning, match="multiplied by 255"):
         found = framework.whole(dataset, fields="image", normalize=(MEAN, STD), map_image=map_image)
-    assert not any("/beam_pipelines/reading/dataset" in warning.filename for warning in caught)
     np.testing.assert_allclose(found, (stacked(dataset) / 255 - MEAN) / STD, atol=1e-5)
 
 

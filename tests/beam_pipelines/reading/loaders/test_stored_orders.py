@@ -93,7 +93,7 @@ def test_shuffling_a_stored_order_unasked_gives_a_warning(framework, tmp_path, f
     dataset = open_dataset(write_dataset(tmp_path, images, **flags))
     with pytest.warns(UserWarning, match=cause) as caught:
         framework.loader(dataset)
-    assert __file__ in [warning.filename for warning in caught]
+    assert caught.pop(UserWarning).filename == framework.loader.__code__.co_filename
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "The loader shuffles")
         framework.loader(dataset, shuffle=True)
