@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.manifest import MANIFEST
 from beam_pipelines.options import Options
 from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.sources.base import Source
-from beam_pipelines.sources.detect import open_source
-from beam_pipelines.sources.folder_rules import names_an_image
+from beam_pipelines.sources.detect import exclude_keys, open_source
 from beam_pipelines.storage import real_path
-from beam_pipelines.storage.tree import Tree
 from beam_pipelines.tables.table import open_tables, own_label_file, read_class_names
-from beam_pipelines.work.folder import state_path
-
-_GLANCE = 200
 
 
 @dataclass(frozen=True)
@@ -38,7 +30,6 @@ class Input:
 def open_inputs(options: Options) -> tuple[Input, ...]:
     output = options.run.output
     ours = [path for path in (output, options.run.work_dir) if path]
-    skip = [output] if output and not _holds_other_images(output) else []
     inputs: list[Input] = []
     seen = set()
     for number, given in enumerate(options.run.input):
@@ -48,17 +39,16 @@ def open_inputs(options: Options) -> tuple[Input, ...]:
                 "from_arrays or from_paths gives."
             )
         if isinstance(given.source, Source):
-            inputs.append(Input(f"input{number}", given.split, given.source, from_python=True))
+            source = exclude_keys(given.source, options.source)
+            inputs.append(Input(f"input{number}", given.split, source, from_python=True))
             continue
         path = given.source
         if real_path(path) in map(real_path, ours):
             raise UsageError(f"{path} is an input, and is never written to. Choose another --output.")
-        if output and not skip and real_path(output).startswith(f"{real_path(path)}/"):
-            raise UsageError(f"{output} holds images of the input {path}. Choose another --output.")
         if real_path(path) in seen:
             raise UsageError(f"--input {path} is given twice.")
         seen.add(real_path(path))
-        source = open_source(path, options.source, skip=skip)
+        source = open_source(path, options.source, skip=[output] if output else ())
         inputs.append(Input(path, given.split, source, label_file=own_label_file(path)))
     _check_label_files(inputs, options.labels)
     return tuple(inputs)
@@ -82,11 +72,3 @@ def _check_label_files(inputs: Sequence[Input], options: LabelOptions) -> None:
     open_tables(label_files(inputs, options), options)
     if options.class_file:
         read_class_names(options.class_file, options.label_encoding)
-
-
-def _holds_other_images(output: str) -> bool:
-    """Whether the output has images, and no sign that a job has written there."""
-    if storage.exists(storage.join(output, MANIFEST)) or storage.exists(state_path(output)):
-        return False
-    nodes = itertools.islice(Tree(output).glance(limit=_GLANCE), _GLANCE)
-    return any(not node.is_dir and names_an_image(node.path) for node in nodes)

@@ -39,7 +39,8 @@ class SourceOptions:
     )
     exclude: tuple[str, ...] = flag(
         (),
-        "Files and folders to pass over, in archives too: a name, a path from the top, or a pattern.",
+        "Files, folders and keys to pass over, in archives and datasets too: a name, a path from the top, "
+        "or a pattern.",
         repeat=True,
         metavar="PATTERN",
     )

@@ -11,12 +11,18 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import MANIFEST, REJECTS, Manifest, from_json, read_manifest
 from beam_pipelines.job.identity import difference
 from beam_pipelines.job.job import Job
+from beam_pipelines.job.protection import Removals, account_for_output, earlier_names, protect_reads
 from beam_pipelines.reading.verify import size_damage
-from beam_pipelines.stages.commit import refuse_foreign_files, roll_forward
+from beam_pipelines.sources.base import list_entries
+from beam_pipelines.sources.folder import FORBIDDEN
+from beam_pipelines.stages.commit import pending_names, refuse_foreign_files, roll_forward
 from beam_pipelines.stages.scan import listing_digest
+from beam_pipelines.storage.tree import Tree
 from beam_pipelines.work.folder import Work, state_path
 from beam_pipelines.work.lock import lease_output, lock_output, respect_lease
 from beam_pipelines.work.submission import respect_submission
+
+_US = "beam-pipelines"
 
 
 @contextlib.contextmanager
@@ -44,8 +50,10 @@ def _prepare(job: Job) -> Manifest | None:
         if not job.options.run.overwrite:
             respect_submission(earlier)
         respect_lease(earlier)
+    protect_reads(job, Removals(output, pending_names(output)))
     roll_forward(output)
-    if not storage.exists(storage.join(output, MANIFEST)):
+    has_dataset = storage.exists(storage.join(output, MANIFEST))
+    if not has_dataset:
         refuse_foreign_files(output, [REJECTS], ours=set())
     else:
         try:
@@ -57,6 +65,10 @@ def _prepare(job: Job) -> Manifest | None:
         if not job.options.run.overwrite:
             _require_same_job(job, manifest)
             return manifest
+    folders = [state_path(output), job.work.folder, *([earlier.folder] if earlier else [])]
+    filled = [folder for folder in folders if Tree(folder).children(limit=1)]
+    protect_reads(job, Removals(output, earlier_names(output), filled))
+    account_for_output(job, was_used=has_dataset or earlier is not None)
     _take_over(job)
     return None
 
@@ -75,6 +87,25 @@ def _require_same_job(job: Job, manifest: Manifest) -> None:
     ):
         if problem:
             raise UsageError(f"{output} is damaged ({problem}). Add --overwrite to write it again.")
+    if manifest.rejected and _access_was_granted(job):
+        raise UsageError(
+            f"{output} lacks files that were forbidden, and can be read now. Add --overwrite to take them in."
+        )
+
+
+def _access_was_granted(job: Job) -> bool:
+    """Whether fewer files are forbidden than when the output was written, which no size or time shows."""
+    with storage.open_read(storage.join(job.work.output, REJECTS)) as file:
+        keys = [line["key"] for line in map(json.loads, file) if line["reason"] == FORBIDDEN]
+    names, forbidden = set(map(storage.basename, keys)), 0
+    for source in (found.source for found in job.inputs) if keys else ():
+        for partition in source.partitions():
+            entries = list_entries(source, partition)
+            named = [entry for entry in entries if storage.basename(entry.key) in names]
+            drops = (sample.drop for sample in source.read(partition, [e for e in named if not e.fault]))
+            reasons = [*(entry.fault for entry in named), *(drop.reason for drop in drops if drop)]
+            forbidden += reasons.count(FORBIDDEN)
+    return forbidden < len(keys)
 
 
 def _take_over(job: Job) -> None:
@@ -90,6 +121,11 @@ def _take_over(job: Job) -> None:
     if earlier is not None and earlier.folder != work.folder:
         if earlier.has_runs() and not job.options.run.overwrite:
             change = difference(earlier.identity, work.identity) or "--work_dir or its own path has changed"
+            if (version := earlier.identity.versions.get(_US)) != work.identity.versions.get(_US):
+                raise UsageError(
+                    f"{work.output} holds unfinished work of {_US} {version}, which this version cannot "
+                    "resume. Finish it with that version, or add --overwrite to discard it."
+                )
             raise UsageError(
                 f"{work.output} holds the unfinished work of another job: {change}. "
                 "Run that job's command to finish it, or add --overwrite to discard it."

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.storage.tree import Tree, is_excluded
 from transforms.sample import Sample
 
 MAX_SAMPLE_BYTES = 1 << 29
@@ -62,6 +63,14 @@ class Source(abc.ABC):
     """False if reading late entries of a partition costs as much as reading all of it."""
     notices: Sequence[str] = ()
     """What the source inferred or skipped, for the user to see."""
+    keys_are_names: bool = False
+    """Keys are names or paths of images, and not numbers of rows, so --exclude applies to them."""
+
+    # Set by whoever opens the source.
+    found_in: Tree | None = None
+    """The folder or glob in which its files were found, as files of the format `found_as`."""
+    found_as: str = ""
+    excluded_keys: Sequence[str] = ()
 
     @abc.abstractmethod
     def partitions(self) -> Iterable[Any]:
@@ -79,6 +88,21 @@ class Source(abc.ABC):
         raised, and fails the job.
         """
 
+    def files_read(self) -> Iterable[str]:
+        """Every file that it reads, besides those of `found_in`. A job refuses to replace any of them."""
+        return self.files
+
     def may_cut(self, before: Entry, after: Entry) -> bool:
         """Whether two neighbours can go to different workers without anything being read twice."""
         return self.seekable
+
+
+def list_entries(source: Source, partition: Any) -> Iterator[Entry]:
+    """The source's scan, less what --exclude names by key or by split."""
+    entries, patterns = source.scan(partition), source.excluded_keys
+
+    def is_wanted(entry: Entry) -> bool:
+        forms = [entry.key, f"{entry.split}/{entry.key}"] if entry.split else [entry.key]
+        return not any(is_excluded(form, patterns) for form in forms)
+
+    return filter(is_wanted, entries) if patterns else entries

@@ -34,6 +34,7 @@ class CombinedSource(Source):
         self.files = list(dict.fromkeys(file for source in self.members for file in source.files))
         self.ordered = any(source.ordered for source in self.members)
         self.paired = all(source.paired for source in self.members)
+        self.keys_are_names = all(source.keys_are_names for source in self.members)
         self.labels_are_folders = any(source.labels_are_folders for source in self.members)
         self.seekable = all(source.seekable for source in self.members)
         self.heeded_flags = list({flag: None for source in self.members for flag in source.heeded_flags})
@@ -64,6 +65,9 @@ class CombinedSource(Source):
         samples = self.members[partition.member].read(partition.inner, own)
         for entry, sample in zip(entries, samples, strict=True):
             yield sample.replace(key=entry.key) if prefix else sample
+
+    def files_read(self) -> Iterator[str]:
+        return (path for source in self.members for path in source.files_read())
 
     def may_cut(self, before: Entry, after: Entry) -> bool:
         # Members are of one format, whose answer may depend on the entries alone.

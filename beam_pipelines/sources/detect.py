@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import itertools
 import os
@@ -16,7 +17,7 @@ from beam_pipelines.sources.base import NoImagesError, Source
 from beam_pipelines.sources.combined import CombinedSource
 from beam_pipelines.sources.folder import FolderSource, is_image
 from beam_pipelines.sources.formats import FORMATS, Probe, format_of
-from beam_pipelines.storage.tree import Node, Tree
+from beam_pipelines.storage.tree import Node, Tree, is_excluded
 from beam_pipelines.wording import suggestion
 
 FORMAT_NAMES = ("auto", "folder", *FORMATS)
@@ -39,9 +40,32 @@ def open_source(path: str, options: SourceOptions, *, skip: Sequence[str] = ()) 
             f"--input_format {options.input_format} is not one of {', '.join(FORMAT_NAMES)}.{hint}"
         )
     try:
-        return _open(path, Tree.of(path, skip, options.exclude), options)
+        return exclude_keys(_open(path, Tree.of(path, skip, options.exclude), options), options)
     except PermissionError as error:
         raise UsageError(f"Cannot read {error.filename or path}: permission denied. Grant access.") from None
+
+
+def exclude_keys(source: Source, options: SourceOptions) -> Source:
+    """Makes --exclude apply to the samples that a source names. Half of a pair cannot be left out."""
+    if options.exclude and source.keys_are_names and not source.paired:
+        source = copy.copy(source)
+        source.excluded_keys, source.heeded_flags = options.exclude, (*source.heeded_flags, "exclude")
+    return source
+
+
+def would_read(source: Source, tree: Tree, node: Node) -> bool:
+    """Whether a file is of the kind that `source` was found as."""
+    if source.found_as == "folder":
+        return is_image(tree, node)
+    return format_of(_probe(tree, node), source.found_as) == source.found_as
+
+
+def _found(source: Source, tree: Tree, format: str) -> Source:
+    source.found_in, source.found_as = tree, format
+    is_one_file = bool(tree.pattern) and storage.exists(tree.locate("/".join(tree.pattern)))
+    if format in ("folder", "zip", "tar", "lmdb") or not is_one_file:
+        source.heeded_flags = (*source.heeded_flags, "exclude")
+    return source
 
 
 def _open(path: str, tree: Tree, options: SourceOptions) -> Source:
@@ -52,7 +76,7 @@ def _open(path: str, tree: Tree, options: SourceOptions) -> Source:
         if storage.stat(path).size:
             storage.read_range(path, 0, 1)  # Tells a forbidden file from an unknown one.
         if wanted in FORMATS:
-            return _open_file(wanted, path, options)
+            return _found(_open_file(wanted, path, options), tree, wanted)
     elif wanted in ("auto", "tfrecord") and not tree.pattern and (known := _described_folder(path, options)):
         return known
 
@@ -73,7 +97,7 @@ def _open(path: str, tree: Tree, options: SourceOptions) -> Source:
         usable, more_refusals = _open_each(tree, minor, options)
         refusals, minor = refusals + more_refusals, {}
     if has_images and not (usable and only_previews):
-        usable["folder"] = FolderSource(tree)
+        usable["folder"] = _found(FolderSource(tree), tree, "folder")
     if len(usable) > 1:
         raise UsageError(
             f"{path} holds images in more than one format. Choose with --input_format {' or '.join(usable)}."
@@ -85,7 +109,7 @@ def _open(path: str, tree: Tree, options: SourceOptions) -> Source:
             f"{path} holds no images in a format that can be read ({', '.join(FORMAT_NAMES[1:])}). "
             "Check --input and --exclude, and unpack it if it is another kind of archive."
         )
-    source = usable.popitem()[1] if usable else FolderSource(tree)
+    source = usable.popitem()[1] if usable else _found(FolderSource(tree), tree, "folder")
     notices = [f"Left aside: {error}" for error in refusals if not isinstance(error, NoImagesError)]
     if has_images and not isinstance(source, FolderSource):
         notices.append(f"Left aside the loose images in {path}; --input_format folder reads them instead.")
@@ -101,7 +125,14 @@ def _described_folder(path: str, options: SourceOptions) -> Source | None:
     """A folder whose own metadata says what it holds."""
     from beam_pipelines.sources.tfrecords.folders import open_folder
 
-    return open_folder(path, options)
+    source = open_folder(path, options)
+    for file in source.files if source and options.exclude else ():
+        if is_excluded(file.removeprefix(f"{path}/"), options.exclude):
+            raise UsageError(
+                f"--exclude names {file}, but {path} is read as a whole. Exclude keys or a split, "
+                "or give the shards that you want as a glob."
+            )
+    return source
 
 
 @dataclass
@@ -173,7 +204,7 @@ def _open_packed(tree: Tree, format: str, nodes: Sequence[Node], options: Source
     source = CombinedSource(members) if len(members) > 1 else members.popitem()[1]
     unused = (error for path, error in strays.items() if path not in source.files)
     source.notices = [*source.notices, *(f"Left aside: {error}" for error in unused)]
-    return source
+    return _found(source, tree, format)
 
 
 def _open_file(format: str, path: str, options: SourceOptions) -> Source:

@@ -8,10 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
 from beam_pipelines.sources import folder_rules
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.storage.tree import Node, Tree
 from transforms.sample import Origin, Sample
+
+FORBIDDEN = "cannot read the file: permission denied"
+"""The one reason for a reject that can go away while the file's size and time stay."""
 
 _NO_FILE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
 _PARTITIONS_WANTED = 64
@@ -54,23 +58,23 @@ class FolderSource(Source):
                 yield from _bundles(neighbours, min(math.ceil(folders / wanted), _FOLDERS_A_PARTITION))
                 continue
             for node in neighbours:
-                try:
-                    children = self.tree.children(node.path)
-                except PermissionError:
-                    yield Partition((node,))
-                else:
-                    yield from self._divide(children, math.ceil(wanted / folders))
+                yield from self._divide(self._children(node), math.ceil(wanted / folders))
 
     def _entries(self, nodes: Sequence[Node]) -> Iterator[Entry]:
         for node in nodes:
             if node.is_dir:
-                try:
-                    yield from self._entries(self.tree.children(node.path))
-                except PermissionError as error:
-                    split, _ = folder_rules.place(f"{node.path}/", self.has_splits)
-                    yield Entry(f"{node.path}/", split=split, fault=unreadable("folder", error))
+                yield from self._entries(self._children(node))
             elif is_image(self.tree, node):
                 yield self._entry(node)
+
+    def _children(self, folder: Node) -> list[Node]:
+        try:
+            return self.tree.children(folder.path)
+        except PermissionError:  # No reject can stand for it: its samples and classes are unknown.
+            raise UsageError(
+                f"Cannot read the folder {self.tree.locate(folder.path)}: permission denied. "
+                f"Grant access, or leave it out with --exclude ./{folder.path}."
+            ) from None
 
     def _entry(self, node: Node) -> Entry:
         split, label = folder_rules.place(node.path, self.has_splits)
@@ -82,7 +86,7 @@ def describe_file(entry: Entry, stat: Callable[[], storage.Stat]) -> Entry:
     try:
         found = stat()
     except _NO_FILE as error:
-        return entry._replace(fault=unreadable("file", error))
+        return entry._replace(fault=_unreadable(error))
     return entry._replace(size=found.size, stamp=found.stamp, fault=folder_rules.size_fault(found.size))
 
 
@@ -105,7 +109,7 @@ def read_file(key: str, path: str) -> Sample:
     try:
         data = storage.read(path)
     except _NO_FILE as error:
-        return Sample(key).rejected(unreadable("file", error), may_pass=True)
+        return Sample(key).rejected(_unreadable(error), may_pass=True)
     return Sample(key, data, origin=Origin(path, 0, data))
 
 
@@ -148,6 +152,8 @@ def _find_splits(tree: Tree) -> tuple[bool, list[str]]:
     return folder_rules.find_splits(tree.root, [node.path for node in top if node.is_dir], holds_images)
 
 
-def unreadable(what: str, error: OSError) -> str:
+def _unreadable(error: OSError) -> str:
     """A reason without the path, which the key gives."""
-    return f"cannot read the {what}: {(error.strerror or str(error)).lower()}"
+    if isinstance(error, PermissionError):
+        return FORBIDDEN
+    return f"cannot read the file: {(error.strerror or str(error)).lower()}"

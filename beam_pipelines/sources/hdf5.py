@@ -50,7 +50,7 @@ class Hdf5Source(ArraySource):
             arrays.append(ArrayInfo.of(_alias(sibling), _load_npy(sibling)))
         super().__init__(path, arrays, options)
         self._check_filters()
-        self._check_virtual_sources()
+        self.files = list(dict.fromkeys([*self.files, *self._other_files()]))
         if any(
             stack.labels is None or stack.labels.is_text or not stack.has_classes for stack in self.stacks
         ):
@@ -73,18 +73,25 @@ class Hdf5Source(ArraySource):
             with file:
                 yield file
 
-    def _check_virtual_sources(self) -> None:
-        """HDF5 gives zeros, and no error, for the part of a virtual dataset whose file it cannot open."""
+    def _other_files(self) -> Iterator[str]:
+        """Those that hold the arrays' numbers: behind links, as external storage, or as virtual sources."""
         names = [array.name for stack in self.stacks for array in (stack.images, stack.labels) if array]
+        is_local = storage.is_local(self.path)
         with self._file() as file:
             for array in (file[name] for name in names if name in file):
+                home = array.file.filename if is_local else self.path
+                yield storage.absolute(home)
+                external = (os.path.abspath(part) for part, *_ in array.external or ())
+                yield from filter(os.path.exists, external)
                 parts = {part.file_name for part in array.virtual_sources()} if array.is_virtual else set()
                 for part in sorted(parts - {"."}):
-                    if not (storage.is_local(self.path) and _is_found(part, array.file.filename)):
+                    found = _virtual_source(part, home) if is_local else None
+                    if found is None:  # HDF5 would give zeros, and no error.
                         raise UsageError(
                             f"{self.path}: {array.name[1:]} is a virtual dataset that needs {part}. "
                             "Put both files in one local folder, or give the file that holds the data."
                         )
+                    yield found
 
     def _check_filters(self) -> None:
         """Without its decompressor, every chunk would look damaged."""
@@ -122,13 +129,14 @@ def _describe_all(path: str, file: h5py.File) -> list[ArrayInfo]:
     return arrays
 
 
-def _is_found(part: str, referrer: str) -> bool:
-    """Whether HDF5 finds a virtual dataset's file. Its patterns and search path get the benefit of doubt."""
+def _virtual_source(part: str, referrer: str) -> str | None:
+    """Where HDF5 finds a virtual dataset's file. Its patterns and search path get the benefit of doubt."""
     if "%" in part or os.environ.get("HDF5_VDS_PREFIX"):
-        return True
+        return referrer
     name = os.path.basename(part) if os.path.isabs(part) else part
-    folders = os.path.dirname(referrer), os.path.dirname(os.path.realpath(referrer))
-    return any(map(os.path.exists, (part, *(os.path.join(folder, name) for folder in folders))))
+    home, real_home = os.path.dirname(referrer), os.path.dirname(os.path.realpath(referrer))
+    places = (os.path.join(home, part), os.path.join(home, name), name, os.path.join(real_home, name))
+    return next((os.path.abspath(place) for place in places if os.path.exists(place)), None)
 
 
 def _alias(sibling: str) -> str:

@@ -23,6 +23,8 @@ _MOST_PASSES = 16
 class IndexSource(Source):
     """An entry's offset is its row. There are no `files`, because the images can change without the index."""
 
+    keys_are_names = True
+
     def __init__(self, path: str, options: SourceOptions) -> None:
         arrays = describe_npz(path)
         for name in ("image_names", "image_classes"):
@@ -66,6 +68,10 @@ class IndexSource(Source):
         )
         for sample, embedding in zip(samples, embeddings, strict=False):
             yield sample.replace(embedding=embedding)
+
+    def files_read(self) -> Iterator[str]:
+        yield self.names.array.path
+        yield from map(self.paths.locate, self._names(range(len(self.names))))
 
     def _names(self, rows: Iterable[int]) -> Iterator[str]:
         return (as_text(stored.item()) for stored in self.names.take(rows))

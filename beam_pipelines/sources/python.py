@@ -156,6 +156,8 @@ class _Listed(Source):
 
 
 class _Paths(_Listed):
+    keys_are_names = True
+
     def __init__(self, root: str, keys: list[str], labels: Iterable[Any] | None) -> None:
         super().__init__("from_paths", keys, labels)
         self.root = root
@@ -167,6 +169,9 @@ class _Paths(_Listed):
 
     def read(self, partition: _Page, entries: Sequence[Entry]) -> Iterator[Sample]:
         return read_files(entries, lambda key: self.root + key, at=self.root)
+
+    def files_read(self) -> Iterator[str]:
+        return (self.root + key for page in self.partitions() for key in self._load(page)[0])
 
     def _entry(self, key: str, label: Any) -> Entry:
         return describe_file(Entry(key, label), lambda: storage.stat(self.root + key))
@@ -185,6 +190,14 @@ class _Extracted(_Listed):
     def read(self, partition: _Page, entries: Sequence[Entry]) -> Iterator[Sample]:
         items = self._load(partition)[0]
         return (_as_sample(entry.key, self.extract(items[entry.offset])) for entry in entries)
+
+    def files_read(self) -> Iterator[str]:
+        """Items that could be paths, since the function may open them where Python does not see it."""
+        for page in self.partitions():
+            for item in self._load(page)[0]:
+                for part in item if isinstance(item, tuple | list) else [item]:
+                    if isinstance(part, str | os.PathLike) and "\0" not in str(part):
+                        yield storage.absolute(part)
 
 
 def _as_sample(key: str, value: Any) -> Sample:

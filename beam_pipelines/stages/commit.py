@@ -17,6 +17,7 @@ from beam_pipelines.format.manifest import MANIFEST, Manifest, SplitInfo, from_j
 from beam_pipelines.format.staging import loose_files
 from beam_pipelines.job.protection import earlier_names
 from beam_pipelines.layouts.foreign_files import stray_warning
+from beam_pipelines.storage.tree import Tree
 from beam_pipelines.work.folder import Work, state_path
 
 if TYPE_CHECKING:
@@ -43,16 +44,14 @@ def commit(receipts: Iterable[Receipt], job: Job) -> None:
         refuse_foreign_files(output, new, ours=old)
         if warning := stray_warning(output, manifest, ours=old | new):
             manifest.notices.append(warning)
-        journal = _Journal(job.work.folder, sorted(old - new), manifest)
+        journal = _Journal(job.work.folder, sorted(old - new - {MANIFEST}), manifest)
         storage.write(_journal_path(output), to_json(journal), durable=True)
     roll_forward(output)
 
 
 def roll_forward(output: str) -> None:
     """Finishes a commit whose journal was written, from wherever it stopped. Otherwise does nothing."""
-    try:
-        journal: _Journal = from_json(_Journal, json.loads(storage.read(_journal_path(output))))
-    except FileNotFoundError:
+    if not (journal := _read_journal(output)):
         return
     storage.remove(state_path(output, "claim.json"))
     storage.remove_tree(journal.work_folder)
@@ -73,6 +72,14 @@ def roll_forward(output: str) -> None:
     storage.sync_dir(output)
     storage.remove_tree(state_path(output, "staged"))
     storage.remove_tree(state_path(output))
+
+
+def pending_names(output: str) -> list[str]:
+    """The files that `roll_forward` would yet delete or replace."""
+    if not (journal := _read_journal(output)):
+        return []
+    staged = Tree(state_path(output, "staged")).glance()
+    return [MANIFEST, *journal.obsolete, *(node.path for node in staged if not node.is_dir)]
 
 
 def refuse_foreign_files(output: str, names: Iterable[str], ours: set[str]) -> None:
@@ -118,6 +125,13 @@ def _with_shards(receipts: list[Receipt], work: Work) -> Manifest:
         if splits[name].records != manifest.splits[name].records:
             raise JobError(f"Shards of the split {name} are missing from {work.staging.folder}.")
     return dataclasses.replace(manifest, splits=splits)
+
+
+def _read_journal(output: str) -> _Journal | None:
+    try:
+        return from_json(_Journal, json.loads(storage.read(_journal_path(output))))
+    except FileNotFoundError:
+        return None
 
 
 def _journal_path(output: str) -> str:

@@ -16,8 +16,9 @@ from beam_pipelines import storage
 from beam_pipelines.format.digests import digest
 from beam_pipelines.job.inputs import label_files
 from beam_pipelines.job.job import Job
+from beam_pipelines.job.protection import watched
 from beam_pipelines.job.shared_paths import require_visible
-from beam_pipelines.sources.base import Entry, Source
+from beam_pipelines.sources.base import Entry, Source, list_entries
 from beam_pipelines.work.folder import load, save
 from beam_pipelines.work.progress import begin_stage, count_progress
 
@@ -92,7 +93,7 @@ def scan_part(part: Part, job: Job) -> Scan:
             return load(receipt)
     folder = job.work.scans if source.files else job.work.scratch("scans")
     paths, digests = [], []
-    for entries in _batches(source, part.partition):
+    for entries in watched(lambda: _batches(source, part.partition), job.inputs[part.input], job):
         paths.append(storage.join(folder, f"{part.number}-{uuid.uuid4().hex}.page"))
         page = _make_page(part, source, entries, hashed=job.options.selection.dedupe)
         save(paths[-1], page, durable=bool(source.files))
@@ -158,7 +159,7 @@ def _parts(job: Job) -> Iterator[Part]:
 def _batches(source: Source, partition: Any) -> Iterator[list[Entry]]:
     """The entries of a partition, cut only where the source allows, because no task spans two pages."""
     entries: list[Entry] = []
-    for entry in source.scan(partition):
+    for entry in list_entries(source, partition):
         if len(entries) >= _PAGE_ENTRIES and source.may_cut(entries[-1], entry):
             yield entries
             entries = []

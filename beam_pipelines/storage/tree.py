@@ -87,6 +87,20 @@ class Tree:
             if node.is_dir:
                 yield from self.glance(node.path, limit)
 
+    def walk(self, near: Sequence[str]) -> Iterator[tuple[str, list[Node]]]:
+        """Each folder that may lead into one of `near`, with its files, and then those below it.
+
+        Without links, as in a store, only the folders above and below them can.
+        """
+        pending = [""]
+        while pending:
+            path = self.locate(folder := pending.pop())
+            if is_local(path) or any(is_within(path, other) or is_within(other, path) for other in near):
+                with contextlib.suppress(PermissionError):
+                    nodes = self.children(folder)
+                    pending += [node.path for node in reversed(nodes) if node.is_dir]
+                    yield folder, [node for node in nodes if not node.is_dir]
+
     def stat(self, node: Node) -> Stat:
         """Describes a file. Raises FileNotFoundError for whatever has no bytes to read."""
         if node.stat:

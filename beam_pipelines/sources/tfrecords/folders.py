@@ -22,7 +22,9 @@ def open_folder(path: str, options: SourceOptions) -> Source | None:
     Raises UsageError for a folder of a known kind that cannot be used.
     """
     if manifest := own_manifest(path):
-        return DatasetSource(path, manifest)
+        dataset = DatasetSource(path, manifest)
+        dataset.keys_are_names = True
+        return dataset
     if is_tfds(path):
         return TfdsSource(path, options)
     names = [node.path for node in Tree(path).children(limit=_GLANCE)]

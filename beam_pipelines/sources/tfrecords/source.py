@@ -14,6 +14,7 @@ from beam_pipelines.format import tfrecord
 from beam_pipelines.format.example import parse_example
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
+from beam_pipelines.sources.labels import as_text
 from beam_pipelines.sources.splits import is_split
 from beam_pipelines.sources.tfrecords.dataset import class_names_of, own_manifest
 from beam_pipelines.sources.tfrecords.framing import RecordFile
@@ -46,6 +47,7 @@ class ExampleSource(Source):
         self.files = [] if schema.paths else [member.path for member in members]
         self.seekable = not any(member.is_gzip for member in members)
         self.has_splits = schema.split is not None
+        self.keys_are_names = bool(schema.key or schema.paths)
         self.notices = schema.notices
 
     def partitions(self) -> Iterator[Partition]:
@@ -66,6 +68,14 @@ class ExampleSource(Source):
                 except DamageError as error:
                     entry = entry._replace(fault=str(error))
             yield entry
+
+    def files_read(self) -> Iterator[str]:
+        yield from (*self.files, *(member.path for member in self.members))
+        if paths := self.schema.paths:
+            for stretch in (found for member in self.members for found in member.walk(0, member.size)):
+                with contextlib.suppress(DamageError):
+                    features = {} if stretch.fault else parse_example(stretch.payload)
+                    yield paths.locate(as_text(first(features, self.schema.image.name, bytes) or b""))
 
     def place(self, file: int, entry: Entry) -> Entry:
         """`entry`, with what follows from its file and offset."""

@@ -55,7 +55,7 @@ class TfdsSource(ExampleSource):
         if options.label_feature is None and len(labels) == 1:
             options = dataclasses.replace(options, label_feature=labels[0])
         super().__init__(members, find_schema(members[0].path, first_records(members[0]), options))
-        self.has_splits = True
+        self.has_splits = self.keys_are_names = True
         self.notices = [*self.notices, *notices]
         self.files = [*self.files, storage.join(folder, INFO)]
         listing = storage.join(folder, f"{self.schema.label}.labels.txt".replace("/", "-"))
