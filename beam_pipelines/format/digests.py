@@ -54,8 +54,21 @@ def _source_of(code: Any) -> object:
     except (OSError, TypeError):  # Typed at a prompt, or built in.
         compiled = getattr(code, "__code__", None)
         if compiled is None:
-            return code.__qualname__
+            return _members_of(code) if code.__module__ == "__main__" else code.__qualname__
         return compiled.co_code, compiled.co_names, [c for c in compiled.co_consts if not inspect.iscode(c)]
+
+
+def _members_of(kind: type) -> list[object]:
+    """Stands for the source of a class in a notebook, which Python cannot find."""
+    found: list[object] = [kind.__qualname__, *map(_source_of, kind.__bases__)]
+    for name, value in vars(kind).items():
+        member = getattr(value, "__func__", getattr(value, "fget", value))
+        if inspect.isfunction(member):
+            read = [member.__globals__.get(each) for each in member.__code__.co_names]
+            found.append((name, _source_of(member), _describe_value(read)))
+        elif not name.startswith("__"):
+            found.append((name, _describe_value(member)))
+    return found
 
 
 def _describe_value(value: Any) -> object:

@@ -102,9 +102,3 @@ def worker_errors() -> Iterator[None]:
 
 
 own_errors = worker_errors
-
-
-def local_processes(pipeline: beam.Pipeline) -> int | None:
-    from beam_pipelines.runners.local import local_processes
-
-    return local_processes(pipeline)

@@ -78,9 +78,6 @@ def crash_mark(work: Work, batch: Sequence[str] = ()) -> Iterator[Callable[[int]
         Path(path).unlink(missing_ok=True)
 
 
-hand_marker = crash_mark
-
-
 def _mark_prefix(work: Work) -> str:
     return f"beam-pipelines-mark-{work.launch}-"
 
