@@ -186,3 +186,16 @@ def test_the_corpus_tables(corpus, tf, tmp_path, name, folder, feature, expected
     assert [record[feature] for record in tf_records(tf, tmp_path / "out")] == expected
     assert (manifest.filtered, manifest.rejected) == (0, 0)
     assert manifest.attribute_names == (["dog", "cat", "person"] if feature == "attributes" else [])
+
+
+@pytest.mark.parametrize("blank", [",,,,,,,,,", "2,3,6,3,4,5,3,7,NA,7"])
+def test_a_row_of_blank_landmarks_is_one_reject(tmp_path, blank):
+    write_files(tmp_path / "in", {f"{name}.png": image_bytes(0) for name in "abc"})
+    titles, points = ",".join(f"{axis}{at}" for at in range(1, 6) for axis in "xy"), "2,3,6,3,4,5,3,7,5,7"
+    (table := tmp_path / "t.csv").write_text(
+        f"file,{titles}\na.png,{points}\nb.png,{blank}\nc.png,{points}\n"
+    )
+    convert(tmp_path / "in", tmp_path / "out", label_file=table, ops="align_face(8)", order="source")
+    assert [record.key for record in open_dataset(tmp_path / "out")] == ["a.png", "c.png"]
+    [(key, reason)] = rejects(tmp_path / "out").items()
+    assert key == "b.png" and "landmarks" in reason
