@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Sequence
 
-from beam_pipelines.errors import DryRun, JobError
+from beam_pipelines.errors import DryRun, JobError, UsageError
 from beam_pipelines.options import Options
 
 _RESUME = "The work so far is kept, and the next attempt resumes it."
@@ -34,6 +34,8 @@ def run_aloud(options: Options, beam_args: Sequence[str]) -> None:
         return
     except KeyboardInterrupt:
         print(f"Interrupted. {_RESUME}", file=sys.stderr)
+        raise
+    except UsageError:  # A store's refusal is an OSError too.
         raise
     except (JobError, OSError) as error:
         advice = _MAKE_ROOM if os.strerror(errno.ENOSPC) in str(error) else _RESUME
