@@ -6,10 +6,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from beam_pipelines.job.job import Job
+from beam_pipelines.job.survey import output_sizes
+from transforms.teachers.probe import USUAL_SIZES
+
 if TYPE_CHECKING:
     import apache_beam as beam
-
-    from beam_pipelines.job.job import Job
 
 
 def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) -> str | None:
@@ -18,15 +20,17 @@ def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) ->
     A teacher is tried out first, and what was learnt of it is returned.
     """
     # Imported here so that --help and a mistyped flag do not wait for Beam.
-    from beam_pipelines.job.teacher import try_teacher
     from beam_pipelines.pipeline.ptransforms import EmbedSamples, ReadSamples, TransformSamples, WriteShards
     from beam_pipelines.runners.local import local_processes
     from transforms.dofns import image_dofns
 
     announcement = None
     if job.found_teacher:
-        teacher, announcement = try_teacher(job, local_processes(pipeline))
-        job = dataclasses.replace(job, found_teacher=dataclasses.replace(job.found_teacher, teacher=teacher))
+        sizes = output_sizes(job.recipe, sources=())
+        if not (sizes and job.only_flags):  # The user's own steps may change the size.
+            sizes += USUAL_SIZES
+        tried, announcement = job.found_teacher.tried(sizes, local_processes(pipeline))
+        job = dataclasses.replace(job, found_teacher=tried)
     seed, views = job.options.run.seed, job.options.views
     dofns = image_dofns(
         job.recipe,

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 
 from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.job.job import Job
-from beam_pipelines.job.teacher import teacher_doubts
 from beam_pipelines.stages.plan.splits import is_training
 
 
 def result_notices(job: Job, splits: Iterable[str], manifest: Manifest) -> Iterator[str]:
-    yield from teacher_doubts(job)
+    if job.found_teacher:
+        yield from job.found_teacher.notices
     views, is_random = job.options.views.views, any(op.is_random for op in job.recipe.ops)
     if (views > 1 or is_random) and not any(map(is_training, splits)):
         yield (

@@ -27,7 +27,6 @@ from beam_pipelines.format.manifest import (
 from beam_pipelines.job.history import stored_batch_size, with_inherited
 from beam_pipelines.job.identity import files_digest
 from beam_pipelines.job.job import Job
-from beam_pipelines.job.teacher import describe_teacher
 from beam_pipelines.layouts.base import Shard
 from beam_pipelines.options.shards import BATCH_ORDERS, ShardOptions
 from beam_pipelines.stages.assemble import Assembly
@@ -95,7 +94,7 @@ def tally(job: Job) -> Iterator[Assembly]:
         seed=job.options.run.seed,
         views=job.options.views.views,
         embedding=_embedding(outcomes.extras) if rules.holds_embeddings else None,
-        teacher=describe_teacher(job),
+        teacher=job.found_teacher.info if job.found_teacher else None,
         order=plan.order,
         batch_size=plan.batch_size,
         channels=job.options.images.channels,

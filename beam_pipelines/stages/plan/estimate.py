@@ -1,1 +1,0 @@
-from beam_pipelines.stages.estimate import estimate_bytes as estimate_bytes
