@@ -15,7 +15,6 @@ from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.job.history import keeps_images, refuse_mixed_teachers, refuse_views_of_views
 from beam_pipelines.job.identity import files_digest, identify
 from beam_pipelines.job.inputs import Input, open_inputs
-from beam_pipelines.job.protection import refuse_replacing
 from beam_pipelines.job.survey import image_sizes, output_sizes
 from beam_pipelines.job.teacher import FoundTeacher, find_teacher
 from beam_pipelines.layouts import find_layout
@@ -77,7 +76,6 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     options = settle_flags(options, rules)
     recipe, decoding, encoding = image_settings(options.images)
     inputs = open_inputs(options)
-    refuse_replacing(inputs, run.output)
     found_teacher = find_teacher(options.teacher)
     if recipe.needs_survey:
         recipe = recipe.resolved(image_sizes([found.source for found in inputs]))

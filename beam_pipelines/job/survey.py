@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.shuffling import spaced
-from beam_pipelines.sources.base import Source
+from beam_pipelines.sources.base import Source, list_entries
 from transforms.decoding import upright_size
 from transforms.errors import BadImage
 from transforms.geometry import Size
@@ -28,7 +28,7 @@ def survey(sources: Sequence[Source], count: int) -> Iterator[Sample]:
     found = [
         (number, entry)
         for number, (source, partition) in enumerate(partitions)
-        for entry in itertools.islice(source.scan(partition), _ENTRIES_A_PARTITION)
+        for entry in itertools.islice(list_entries(source, partition), _ENTRIES_A_PARTITION)
         if entry.fault is None
     ]
     found = [found[at] for at in spaced(len(found), count)]

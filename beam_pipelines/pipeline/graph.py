@@ -41,11 +41,8 @@ def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) ->
         clean_view=views.clean_view,
         own_steps=steps,
     )
-    (
-        pipeline
-        | "Read" >> ReadSamples(job)
-        | "Transform" >> TransformSamples(dofns)
-        | "Embed" >> EmbedSamples(job)
-        | "Write" >> WriteShards(job)
-    )
+    samples = pipeline | "Read" >> ReadSamples(job) | "Transform" >> TransformSamples(dofns)
+    if job.teacher:  # Beam pickles a transform that expands to nothing, and with it the job.
+        samples |= "Embed" >> EmbedSamples(job)
+    samples | "Write" >> WriteShards(job)
     return announcement

@@ -78,10 +78,10 @@ class TransformSamples(beam.PTransform):
 
 
 class EmbedSamples(_OfJob):
-    """Runs the teacher, if there is one, on encoded samples."""
+    """Runs the job's teacher on encoded samples."""
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        return samples | beam.ParDo(_MarkedEmbed(SentJob(self._job))) if self._job.teacher else samples
+        return samples | beam.ParDo(_MarkedEmbed(SentJob(self._job)))
 
 
 class WriteShards(_OfJob):

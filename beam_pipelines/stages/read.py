@@ -10,6 +10,7 @@ import numpy as np
 
 from beam_pipelines.job.history import inherited_views
 from beam_pipelines.job.job import Job
+from beam_pipelines.job.protection import watched
 from beam_pipelines.job.shared_paths import require_visible
 from beam_pipelines.stages.plan.classes import NO_LABEL
 from beam_pipelines.stages.plan.splits import is_training
@@ -60,7 +61,8 @@ def _read_rows(
     for number in np.flatnonzero(fatal).tolist():
         entries[number] = entries[number]._replace(fault=FATAL)
     readable = [entry for entry in entries if entry.fault is None]
-    samples = iter(job.inputs[page.input].source.read(page.partition, readable) if readable else ())
+    found = job.inputs[page.input]
+    samples = watched(lambda: found.source.read(page.partition, readable) if readable else (), found, job)
     training, rows = [is_training(split) for split in file.splits], rows[wanted]
     # Beside an input with views, every record has one, so that one feature spec reads them all.
     only_view = 0 if max(inherited_views(job.inputs)) > 1 else None

@@ -38,7 +38,7 @@ from beam_pipelines.stages.plan.listed import read_missing
 from beam_pipelines.stages.plan.splits import is_training
 from beam_pipelines.stages.runs import NO_DROP, Extras, list_runs, read_tables, run_paths
 from beam_pipelines.wording import counted
-from beam_pipelines.work.folder import Work, save
+from beam_pipelines.work.folder import Work
 from beam_pipelines.work.progress import begin_stage
 from transforms.sample import Drop
 
@@ -98,7 +98,7 @@ def tally(job: Job) -> Iterator[Assembly]:
         order=plan.order,
         batch_size=plan.batch_size,
         channels=job.options.images.channels,
-        paired=all(getattr(found.source, "paired", False) for found in job.inputs),
+        paired=all(found.source.paired for found in job.inputs),
         samples=plan.samples,
         written=plan.samples - plan.missing - sum(plan.filtered_by.values()) - len(rows),
         filtered=filtered_by.total(),
@@ -118,7 +118,6 @@ def tally(job: Job) -> Iterator[Assembly]:
     shards = list(_shards(job, plan, outcomes, manifest))
     splits = {shard.split: SplitInfo(shard.split_records, []) for shard in shards}
     draft, runs = job.work.store(dataclasses.replace(manifest, splits=splits)), job.work.store(outcomes.runs)
-    save(job.work.scratch("manifest"), draft.load())
     slots = _write_slots(job.work, outcomes)
     begin_stage(job.work, "Assembling", total=len(plan.rows) - len(dropped), unit="records")
     sizes, start = outcomes.slots["size"][outcomes.numbers == NO_DROP], 0

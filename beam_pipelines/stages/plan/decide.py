@@ -31,8 +31,6 @@ from beam_pipelines.wording import counted
 
 UNLABELLED = -1
 
-_FLAGS_FOR_ANY_INPUT = ("input_format", "exclude")
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -160,7 +158,7 @@ def _named_and_unlabelled(splits: Coded, classes: Classes, inputs: Sequence[Inpu
 
 
 def _idle_flags(inputs: Sequence[Input], options: Options) -> Iterator[str]:
-    heeded = {*_FLAGS_FOR_ANY_INPUT, *(flag for found in inputs for flag in found.source.heeded_flags)}
+    heeded = {"input_format", *(flag for found in inputs for flag in found.source.heeded_flags)}
     defaults = vars(SourceOptions())
     for name, value in vars(options.source).items():
         if value != defaults[name] and name not in heeded:

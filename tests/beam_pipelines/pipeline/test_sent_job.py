@@ -28,11 +28,13 @@ def graph_bytes(input, output, **flags):
         return pipeline.to_runner_api().ByteSize()
 
 
-def test_the_graph_does_not_grow_with_class_names_or_with_a_teacher(tmp_path):
+@pytest.mark.parametrize("taught", [False, True])
+def test_the_graph_does_not_grow_with_class_names_or_with_a_teacher(tmp_path, taught):
     def size(count):
         weights = np.random.default_rng(0).random(count)
         source = Listed([("one", 0)], class_names=list(map(str, weights)))
-        return graph_bytes(source, tmp_path / str(count), teacher=lambda batch: batch[:, 0, 0] * weights[0])
+        flags = {"teacher": lambda batch: batch[:, 0, 0] * weights[0]} if taught else {}
+        return graph_bytes(source, tmp_path / str(count), **flags)
 
     assert size(20_000) < size(2) + 2_000 < 200_000
 
