@@ -8,7 +8,7 @@ import itertools
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
@@ -48,8 +48,14 @@ def open_source(path: str, options: SourceOptions, *, skip: Sequence[str] = ()) 
 def exclude_keys(source: Source, options: SourceOptions) -> Source:
     """Makes --exclude apply to the samples that a source names. Half of a pair cannot be left out."""
     if options.exclude and source.keys_are_names and not source.paired:
+        tree = source.found_in
+        paths = [node.path for node in replace(tree, skip=(), exclude=()).glance()] if tree else []
         source = copy.copy(source)
-        source.excluded_keys, source.heeded_flags = options.exclude, (*source.heeded_flags, "exclude")
+        # A pattern that names one of the files was meant for those, and could match keys by chance.
+        source.excluded_keys = [
+            pattern for pattern in options.exclude if not any(is_excluded(path, [pattern]) for path in paths)
+        ]
+        source.heeded_flags = (*source.heeded_flags, "exclude")
     return source
 
 

@@ -44,7 +44,7 @@ def commit(receipts: Iterable[Receipt], job: Job) -> None:
         refuse_foreign_files(output, new, ours=old)
         if warning := stray_warning(output, manifest, ours=old | new):
             manifest.notices.append(warning)
-        journal = _Journal(job.work.folder, sorted(old - new - {MANIFEST}), manifest)
+        journal = _Journal(job.work.folder, sorted(old - new - {MANIFEST}), manifest.with_checksum())
         storage.write(_journal_path(output), to_json(journal), durable=True)
     roll_forward(output)
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.format.digests import key_hash
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry, NoImagesError
 from beam_pipelines.sources.image_paths import ImagePaths
 from beam_pipelines.sources.labels import NOT_A_CLASS, are_classes, as_class
-from beam_pipelines.sources.tfrecords.dataset import group_of
 from beam_pipelines.sources.tfrecords.images import Features, ImageFeature, first
 from beam_pipelines.wording import suggestion
 from transforms.headers import sniff
@@ -52,7 +52,7 @@ class Schema:
             key=key,
             label=label,
             split=split.lower() if split else entry.split,
-            group=group_of(key) if self.is_ours and "view" in features else None,
+            group=key_hash(key) if self.is_ours and "view" in features else None,
             fault=NOT_A_CLASS if label is None and features.get(self.label or "") else entry.fault,
         )
 

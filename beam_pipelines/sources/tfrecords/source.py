@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
 from beam_pipelines.sources.labels import as_text
 from beam_pipelines.sources.splits import is_split
-from beam_pipelines.sources.tfrecords.dataset import class_names_of, own_manifest
+from beam_pipelines.sources.tfrecords.dataset import dataset_holding
 from beam_pipelines.sources.tfrecords.framing import RecordFile
 from beam_pipelines.sources.tfrecords.images import Features, first
 from beam_pipelines.sources.tfrecords.schema import Schema, find_schema, is_header
@@ -39,6 +40,7 @@ class ExampleSource(Source):
         *("image_feature", "label_feature", "key_feature"),
         *("axes", "image_shape", "pixel_range", "stored_labels"),
     )
+    listings: Sequence[str] = ()
 
     def __init__(self, members: Sequence[RecordFile], schema: Schema) -> None:
         self.members = members
@@ -70,7 +72,7 @@ class ExampleSource(Source):
             yield entry
 
     def files_read(self) -> Iterator[str]:
-        yield from (*self.files, *(member.path for member in self.members))
+        yield from (*self.files, *self.listings, *(member.path for member in self.members))
         if paths := self.schema.paths:
             for stretch in (found for member in self.members for found in member.walk(0, member.size)):
                 with contextlib.suppress(DamageError):
@@ -98,18 +100,19 @@ class TFRecordSource(ExampleSource):
     """One file, plain or gzip. Class names come from a `labels.txt`, or our manifest, beside it."""
 
     def __init__(self, path: str, options: SourceOptions) -> None:
-        member, manifest = RecordFile.at(path), own_manifest(storage.parent(path))
-        if manifest and storage.basename(path) not in (listed.file for listed in manifest.all_files()):
-            manifest = None
+        member, ours = RecordFile.at(path), dataset_holding(path)
         records = first_records(member)
-        dtype = manifest.embedding.dtype if manifest and manifest.embedding else None
-        super().__init__([member], find_schema(path, records, options, dtype))
+        super().__init__(
+            [member], find_schema(path, records, options, ours.embedding_dtype if ours else None)
+        )
         if options.label_feature is not None and options.label_feature not in ("label", "image/class/label"):
             return
-        if manifest:
-            self.class_names, self.attribute_names = class_names_of(manifest), manifest.attribute_names
+        if ours:
+            self.class_names, self.attribute_names = ours.class_names, ours.attribute_names
+            self.notices = [*self.notices, *ours.notices]
         elif first(records[0], self.schema.label, int) is not None and (listing := _labels_file(path)):
             self.class_names = read_labels_txt(listing)
+            self.listings = [listing]
             self.files = [*self.files, listing] if self.files else []
             self.notices = [*self.notices, f"Class names are from {listing}."]
 
@@ -135,7 +138,12 @@ def first_records(member: RecordFile) -> list[Features]:
 
 
 def read_labels_txt(path: str) -> list[str]:
-    """A name a line, in id order, or TF-slim's `id:name`."""
+    """A name a line, in id order, or TF-slim's `id:name`. The shards of a glob share one list."""
+    return _read_labels_txt(path, storage.stat(path))
+
+
+@functools.lru_cache(maxsize=1)
+def _read_labels_txt(path: str, _state: storage.Stat) -> list[str]:
     lines = storage.read(path).decode("utf-8-sig", "replace").replace("\r\n", "\n").rstrip("\n").split("\n")
     numbered = {int(found[1]): found[2] for line in lines if (found := re.fullmatch(r"(\d{1,7}):(.*)", line))}
     if len(numbered) < len(lines):

@@ -8,8 +8,8 @@ from beam_pipelines.cli import verify
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import read_manifest
 from tests.beam_pipelines.layouts.datasets import Packed, write
-from tests.inputs import write_files
-from tests.outputs import contents
+from tests.inputs import class_folders, write_files
+from tests.outputs import contents, convert
 
 
 @pytest.mark.parametrize(
@@ -92,3 +92,14 @@ def test_syncs_do_not_grow_with_the_images(tmp_path, monkeypatch):
     few = len(syncs)
     write(Packed(40), tmp_path / "many", "png_pyramid")
     assert len(syncs) == 2 * few > 0
+
+
+def test_a_split_that_the_glob_of_another_takes_is_pointed_out(tmp_path):
+    class_folders(tmp_path / "in", {"a": 4})
+    (notice,) = convert(tmp_path / "in", tmp_path / "out", split="train=0.5,train-dev=0.5").notices
+    assert (
+        "train-*.tfrecord also takes the split train-dev. Read train as train-?????-of-*.tfrecord" in notice
+    )
+    assert [path.name for path in tmp_path.glob("out/train-?????-of-*.tfrecord")] == [
+        "train-00000-of-00001.tfrecord"
+    ]

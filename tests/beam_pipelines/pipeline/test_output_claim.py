@@ -1,11 +1,12 @@
 """What happens when the output folder is not empty."""
 
+import json
 import os
 import shutil
 
 import pytest
 
-from beam_pipelines import JobError, UsageError, open_dataset, open_job
+from beam_pipelines import JobError, UsageError, open_dataset, open_job, storage
 from tests.inputs import class_folders, image_bytes, write_files
 from tests.outputs import contents, convert, run_command
 
@@ -156,3 +157,38 @@ def test_an_unfinished_output_resumes_after_it_is_moved(photos, out, tmp_path, m
     leave_unfinished(photos, out, size=8)
     monkeypatch.setattr("beam_pipelines.sources.folder.FolderSource.read", None)
     assert convert(photos, out.rename(tmp_path / "moved"), size=8).written == 11
+
+
+def test_a_file_that_was_forbidden_and_no_longer_is_makes_the_output_stale(photos, out, monkeypatch):
+    read = storage.read
+
+    def forbid(path):  # chmod does not stop root.
+        if path.endswith("cat/000.jpg"):
+            raise PermissionError(13, "Permission denied")
+        return read(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "read", forbid)
+        assert convert(photos, out).written == convert(photos, out).written == 10
+    with pytest.raises(UsageError, match="can be read now.*--overwrite"):
+        convert(photos, out)
+    assert convert(photos, out, overwrite=True).written == 11
+
+
+def test_unfinished_work_of_the_first_release_is_refused_and_never_unpickled(photos, out, tmp_path):
+    folder = out / ".beam-pipelines/work-0123"
+    identity = {"flags": {}, "inputs": "0123", "versions": {"beam-pipelines": "0.1.0"}, "listing": ""}
+    claim = {"output": str(out), "folder": str(folder), "launch": "abcd", "identity": identity}
+    unloadable = b"cbeam_pipelines.no_longer_here\nScan\n."
+    files = {
+        "../claim.json": json.dumps(claim).encode(),
+        "scans/0.scan": unloadable,
+        "runs/0.run": unloadable,
+    }
+    before = contents(write_files(folder, files))
+    with pytest.raises(UsageError, match=r"unfinished work of beam-pipelines 0\.1\.0.*--overwrite"):
+        convert(photos, out)
+    assert contents(folder) == before
+    convert(photos, out, overwrite=True)
+    convert(photos, tmp_path / "fresh")
+    assert contents(out) == contents(tmp_path / "fresh")

@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from beam_pipelines.errors import UsageError
 from beam_pipelines.sources import tree
 from tests.beam_pipelines.sources.reading import entries_of, image, make_files, samples_of, source_at
 
@@ -109,7 +110,7 @@ def test_what_is_named_like_an_image_but_has_no_bytes_is_a_reject(tmp_path):
     assert next(source.read(partition, [entries["gone.png"]])).drop.rejected
 
 
-def test_an_unreadable_folder_is_one_reject(tmp_path, monkeypatch):
+def test_an_unreadable_folder_is_refused_unless_it_is_excluded(tmp_path, monkeypatch):
     make_files(tmp_path, "a/1.png", "locked/2.png")
     scandir = os.scandir
 
@@ -119,8 +120,15 @@ def test_an_unreadable_folder_is_one_reject(tmp_path, monkeypatch):
         return scandir(path)
 
     monkeypatch.setattr(os, "scandir", refuse)
-    faults = {entry.key: entry.fault for entry in entries_of(source_at(tmp_path))}
-    assert faults == {"a/1.png": None, "locked/": "cannot read the folder: permission denied"}
+    with pytest.raises(UsageError, match=r"folder .*/locked: permission denied.*--exclude ./locked"):
+        entries_of(source_at(tmp_path))
+    assert [entry.key for entry in entries_of(source_at(tmp_path, exclude=("./locked",)))] == ["a/1.png"]
+
+
+def test_folders_nested_past_the_limit_are_refused(tmp_path):
+    make_files(tmp_path, "a/1.png", f"b/{'d/' * 300}2.png")
+    with pytest.raises(UsageError, match=r"over 256 deep in .*/b/d\."):
+        entries_of(source_at(tmp_path))
 
 
 def test_the_output_is_not_entered_even_through_a_link(tmp_path):

@@ -142,3 +142,18 @@ def test_other_databases_are_refused(tmp_path, values, message):
     write_lmdb(tmp_path, values)
     with pytest.raises(UsageError, match=message):
         source_at(tmp_path)
+
+
+@pytest.mark.parametrize("in_main", [0, 300])
+def test_a_named_database_is_refused_by_its_name_unless_it_is_excluded(tmp_path, in_main):
+    write_lmdb(tmp_path / "db", dict(list(IMAGES.items())[:in_main]))
+    with lmdb.open(str(tmp_path / "db"), max_dbs=2) as database:
+        named = database.open_db(b"val")
+        with database.begin(write=True, db=named) as txn:
+            txn.put(b"0", image())
+    with pytest.raises(UsageError, match="holds 'val', a named database"):
+        entries_of(source_at(tmp_path / "db"))
+    if in_main:
+        assert [entry.key.encode() for entry in entries_of(source_at(tmp_path / "db", exclude=("val",)))] == [
+            *IMAGES
+        ]
