@@ -14,20 +14,18 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.manifest import MANIFEST, read_manifest
 from beam_pipelines.format.staging import loose_files
 from beam_pipelines.job.inputs import Input, label_files
+from beam_pipelines.job.job import Job
 from beam_pipelines.sources.detect import would_read
 from beam_pipelines.sources.tfrecords.dataset import DatasetSource
 from beam_pipelines.storage.tree import Node, Tree, is_within
 from transforms.teachers.loaded import locate
-
-if TYPE_CHECKING:
-    from beam_pipelines.job.job import Job
 
 T = TypeVar("T")
 
@@ -215,7 +213,3 @@ def _listen() -> None:
             opened.append(os.path.join(os.getcwd(), os.fsdecode(arguments[0])))
 
     sys.addaudithook(hook)
-
-
-def refuse_replacing(inputs: Iterable[Input], output: str) -> None:
-    """Done by `protect_reads`."""

@@ -56,16 +56,6 @@ def refuse_local_paths(job: Job, workers: str) -> None:
             )
 
 
-def refuse_s3_paths(job: Job, workers: str) -> None:
-    """For workers that run a stock image: no key travels with a job, so they have none. Raises UsageError."""
-    for name, path in places(job):
-        if path.startswith("s3://"):
-            raise UsageError(
-                f"{name} {path} is in S3, for which {workers} have no credentials. Give a gs:// URL, "
-                "or an --sdk_container_image that can reach it."
-            )
-
-
 def require_visible(job: Job) -> None:
     """On a worker: raises UsageError if a local path is not there, as when a mount is missing.
 

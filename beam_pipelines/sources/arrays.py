@@ -17,7 +17,6 @@ from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.array_names import ArrayInfo, Pairing, pair_arrays
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry, Source
 from beam_pipelines.sources.labels import NOT_A_CLASS, are_classes, as_class, as_text
-from beam_pipelines.sources.pixel_range import PixelRange, infer_range
 from transforms.sample import Sample
 
 _PARTITION_BYTES = 64 << 20
@@ -31,6 +30,42 @@ _STREAM_PARTITIONS = 8
 """Each unpacks the stream from its start, which is still much quicker than encoding its images."""
 _SLAB_SHIFT = 32
 """An entry's offset is its slab's number above these bits, and its place in the slab below them."""
+
+
+class PixelRange(NamedTuple):
+    """The stored values of black and white, by which numbers of any type become 8-bit pixels."""
+
+    low: float
+    high: float
+    is_inferred: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.low:g} to {self.high:g}"
+
+    def fault(self, values: np.ndarray) -> str | None:
+        """Why an image cannot be scaled. Values beyond a range that the user gave are only clipped."""
+        if not np.isfinite(values).all():
+            return "the image has values that are not finite"
+        if self.is_inferred and not self.holds(float(values.min()), float(values.max())):
+            return f"the image has values outside {self}, unlike the first ones (give --pixel_range)"
+        return None
+
+    def holds(self, least: float, most: float) -> bool:
+        slack = (self.high - self.low) / 510  # What rounds to black or white anyway.
+        return self.low - slack <= least and most <= self.high + slack
+
+    def scale(self, values: np.ndarray) -> np.ndarray:
+        scaled = (values.astype(np.float64) - self.low) * (255 / (self.high - self.low))
+        return np.rint(scaled).clip(0, 255).astype(np.uint8, order="C")
+
+
+def _infer_range(least: float, most: float) -> PixelRange | None:
+    """The usual range that such values stay in and fill more than half of, if there is one."""
+    for low, high in ((0, 1), (-1, 1), (0, 255)):
+        usual = PixelRange(low, high, is_inferred=True)
+        if usual.holds(least, most) and most - least > (high - low) / 2:
+            return usual
+    return None
 
 
 @dataclass(frozen=True)
@@ -133,7 +168,7 @@ class ArraySource(Source):
             ) from None
         values = values[np.isfinite(values)]
         least, most = (float(values.min()), float(values.max())) if values.size else (math.nan, math.nan)
-        found = infer_range(least, most)
+        found = _infer_range(least, most)
         if found is None:
             raise UsageError(
                 f"{self.path}: {stack.images} starts with values from {least:g} to {most:g}, so its range is "

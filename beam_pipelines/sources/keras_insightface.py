@@ -11,8 +11,8 @@ from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.image_paths import ImagePaths
 from beam_pipelines.sources.labels import NOT_A_CLASS, as_class, as_text
-from beam_pipelines.sources.npy_rows import NpyRows
 from beam_pipelines.sources.numpy_files import describe_npz
+from beam_pipelines.sources.stored_arrays import NpyRows
 from transforms.sample import Sample
 
 PARTITION_ROWS = 4096

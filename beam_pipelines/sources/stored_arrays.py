@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Any
@@ -138,6 +138,33 @@ class ArrayReader:
         with noticing_damage():
             self._stream.seek(self.array.offset + offset)
         return np.frombuffer(read_exactly(self._stream, size), self.array.dtype)
+
+
+class NpyRows:
+    """Chosen rows of an array of something other than images. `name` is that in an NPZ file."""
+
+    def __init__(self, array: StoredArray, name: str | None = None) -> None:
+        self.array, self.name = array, name
+        self.shape, self.dtype = array.shape, array.dtype
+        if self.dtype.kind not in "biufSU" or not self.shape:
+            raise UsageError(
+                f"{self} is not plain rows of numbers or texts ({self.dtype}, shape {self.shape}). "
+                "Save it again as such."
+            )
+        array.check_size()
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __str__(self) -> str:
+        return f"{self.name} in {self.array.path}" if self.name else self.array.path
+
+    def take(self, rows: Iterable[int]) -> Iterator[np.ndarray]:
+        """These rows, which must ascend. A compressed array is read from its start. Raises UsageError."""
+        with contextlib.ExitStack() as stack, refusing_damage(str(self), "an array"):
+            reader = ArrayReader(self.array, stack)
+            for row in rows:
+                yield np.array(reader[row : row + 1][0])
 
 
 def unpacker(path: str) -> Opener | None:

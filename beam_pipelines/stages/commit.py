@@ -9,20 +9,17 @@ import dataclasses
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from beam_pipelines import storage
 from beam_pipelines.errors import JobError, UsageError
 from beam_pipelines.format.manifest import MANIFEST, Manifest, SplitInfo, from_json, to_json
 from beam_pipelines.format.staging import loose_files
+from beam_pipelines.job.job import Job
 from beam_pipelines.job.protection import earlier_names
 from beam_pipelines.layouts.foreign_files import stray_warning
+from beam_pipelines.stages.assemble import Receipt
 from beam_pipelines.storage.tree import Tree
 from beam_pipelines.work.folder import Work, state_path
-
-if TYPE_CHECKING:
-    from beam_pipelines.job.job import Job
-    from beam_pipelines.stages.assemble import Receipt
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from beam_pipelines.sources.splits import is_split
 from beam_pipelines.sources.tfrecords.dataset import dataset_holding
 from beam_pipelines.sources.tfrecords.framing import RecordFile
 from beam_pipelines.sources.tfrecords.images import Features, first
-from beam_pipelines.sources.tfrecords.schema import Schema, find_schema, is_header
+from beam_pipelines.sources.tfrecords.roles import Roles, find_roles, is_header
 from transforms.sample import Origin, Sample
 
 PARTITION_BYTES = 32 << 20
@@ -34,7 +34,7 @@ class Partition(NamedTuple):
 
 
 class ExampleSource(Source):
-    """Files whose records follow one schema."""
+    """Files whose features have the same roles."""
 
     heeded_flags: Sequence[str] = (
         *("image_feature", "label_feature", "key_feature"),
@@ -42,15 +42,15 @@ class ExampleSource(Source):
     )
     listings: Sequence[str] = ()
 
-    def __init__(self, members: Sequence[RecordFile], schema: Schema) -> None:
+    def __init__(self, members: Sequence[RecordFile], roles: Roles) -> None:
         self.members = members
-        self.schema = schema
+        self.roles = roles
         # Files that the records name can change too, and only a scan sees that.
-        self.files = [] if schema.paths else [member.path for member in members]
+        self.files = [] if roles.paths else [member.path for member in members]
         self.seekable = not any(member.is_gzip for member in members)
-        self.has_splits = schema.split is not None
-        self.keys_are_names = bool(schema.key or schema.paths)
-        self.notices = schema.notices
+        self.has_splits = roles.split is not None
+        self.keys_are_names = bool(roles.key or roles.paths)
+        self.notices = roles.notices
 
     def partitions(self) -> Iterator[Partition]:
         for number, member in enumerate(self.members):
@@ -66,18 +66,18 @@ class ExampleSource(Source):
                     features = parse_example(payload)
                     if is_header(features):
                         continue
-                    entry = self.schema.describe(entry, features)
+                    entry = self.roles.describe(entry, features)
                 except DamageError as error:
                     entry = entry._replace(fault=str(error))
             yield entry
 
     def files_read(self) -> Iterator[str]:
         yield from (*self.files, *self.listings, *(member.path for member in self.members))
-        if paths := self.schema.paths:
+        if paths := self.roles.paths:
             for stretch in (found for member in self.members for found in member.walk(0, member.size)):
                 with contextlib.suppress(DamageError):
                     features = {} if stretch.fault else parse_example(stretch.payload)
-                    yield paths.locate(as_text(first(features, self.schema.image.name, bytes) or b""))
+                    yield paths.locate(as_text(first(features, self.roles.image.name, bytes) or b""))
 
     def place(self, file: int, entry: Entry) -> Entry:
         """`entry`, with what follows from its file and offset."""
@@ -85,10 +85,10 @@ class ExampleSource(Source):
 
     def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
         member = self.members[partition.file]
-        can_point = not member.is_gzip and not self.schema.paths
+        can_point = not member.is_gzip and not self.roles.paths
         for entry, record in zip(entries, member.records(entries), strict=True):
             try:
-                sample = self.schema.sample(entry.key, parse_example(tfrecord.unframe(record)))
+                sample = self.roles.sample(entry.key, parse_example(tfrecord.unframe(record)))
             except DamageError as error:
                 sample = Sample(entry.key).rejected(str(error))
             if can_point and sample.data and (at := _find(sample.data, record)) >= 0:
@@ -102,15 +102,13 @@ class TFRecordSource(ExampleSource):
     def __init__(self, path: str, options: SourceOptions) -> None:
         member, ours = RecordFile.at(path), dataset_holding(path)
         records = first_records(member)
-        super().__init__(
-            [member], find_schema(path, records, options, ours.embedding_dtype if ours else None)
-        )
+        super().__init__([member], find_roles(path, records, options, ours.embedding_dtype if ours else None))
         if options.label_feature is not None and options.label_feature not in ("label", "image/class/label"):
             return
         if ours:
             self.class_names, self.attribute_names = ours.class_names, ours.attribute_names
             self.notices = [*self.notices, *ours.notices]
-        elif first(records[0], self.schema.label, int) is not None and (listing := _labels_file(path)):
+        elif first(records[0], self.roles.label, int) is not None and (listing := _labels_file(path)):
             self.class_names = read_labels_txt(listing)
             self.listings = [listing]
             self.files = [*self.files, listing] if self.files else []

@@ -12,10 +12,10 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.labels import NOT_A_CLASS, are_classes, as_class
-from beam_pipelines.sources.npy_rows import NpyRows
 from beam_pipelines.sources.numpy_files import describe_npy
+from beam_pipelines.sources.stored_arrays import NpyRows
 from beam_pipelines.sources.tfrecords.framing import RecordFile
-from beam_pipelines.sources.tfrecords.schema import find_schema
+from beam_pipelines.sources.tfrecords.roles import find_roles
 from beam_pipelines.sources.tfrecords.source import ExampleSource, Partition, first_records
 from transforms.sample import Sample
 
@@ -30,7 +30,7 @@ class StyleGanSource(ExampleSource):
     def __init__(self, folder: str, options: SourceOptions) -> None:
         names = [found.name for found in storage.list_dir(folder) if not found.name.startswith(".")]
         members = [RecordFile.at(storage.join(folder, name)) for name in _level(folder, names, options)]
-        super().__init__(members, find_schema(members[0].path, first_records(members[0]), options))
+        super().__init__(members, find_roles(members[0].path, first_records(members[0]), options))
         self.record_size = next(
             found.size for found in members[0].walk(0, members[0].size) if not found.fault
         )

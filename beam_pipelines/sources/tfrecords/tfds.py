@@ -13,7 +13,7 @@ from beam_pipelines.format import tfrecord
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.tfrecords.framing import RecordFile
-from beam_pipelines.sources.tfrecords.schema import find_schema
+from beam_pipelines.sources.tfrecords.roles import find_roles
 from beam_pipelines.sources.tfrecords.source import ExampleSource, first_records, read_labels_txt
 
 INFO = "dataset_info.json"
@@ -54,11 +54,11 @@ class TfdsSource(ExampleSource):
             raise UsageError(f"{folder} is a TFDS dataset without examples. Check --input.")
         if options.label_feature is None and len(labels) == 1:
             options = dataclasses.replace(options, label_feature=labels[0])
-        super().__init__(members, find_schema(members[0].path, first_records(members[0]), options))
+        super().__init__(members, find_roles(members[0].path, first_records(members[0]), options))
         self.has_splits = self.keys_are_names = True
         self.notices = [*self.notices, *notices]
         self.files = [*self.files, storage.join(folder, INFO)]
-        listing = storage.join(folder, f"{self.schema.label}.labels.txt".replace("/", "-"))
+        listing = storage.join(folder, f"{self.roles.label}.labels.txt".replace("/", "-"))
         if storage.exists(listing):
             self.class_names = read_labels_txt(listing)
             self.files.append(listing)

@@ -1,6 +1,5 @@
 """A worker without the launcher's mounts: here, the files go away once the job has its claim."""
 
-import dataclasses
 import shutil
 
 import apache_beam as beam
@@ -8,9 +7,6 @@ import numpy as np
 import pytest
 
 from beam_pipelines import LocalRunner, ReadSamples, UsageError, WriteShards, open_job
-from beam_pipelines.job.job import make_job
-from beam_pipelines.job.shared_paths import refuse_s3_paths
-from beam_pipelines.options import Options
 from beam_pipelines.pipeline.launch import worker_errors
 from beam_pipelines.sources.python import from_arrays
 from beam_pipelines.stages.plan import plan_tasks
@@ -87,11 +83,3 @@ def test_an_unseen_temporary_file_names_tmpdir(tmp_path):
         shutil.move(source.spill.path, tmp_path / "elsewhere")
         with pytest.raises(UsageError, match="from_arrays.*TMPDIR"):
             list(list_parts(job))
-
-
-def test_s3_is_refused_for_workers_without_credentials(photos, tmp_path):
-    job = make_job(Options.from_flags(input=photos, output=tmp_path / "out"))
-    refuse_s3_paths(job, "the workers")
-    job = dataclasses.replace(job, work=dataclasses.replace(job.work, output="s3://bucket/out"))
-    with pytest.raises(UsageError, match=r"--output s3://bucket/out .* --sdk_container_image"):
-        refuse_s3_paths(job, "the workers")

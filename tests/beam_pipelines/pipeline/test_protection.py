@@ -62,7 +62,7 @@ def as_dataset(files, root):
 
 def as_external_storage(files, root):
     with h5py.File(root / "external.h5", "w") as file:
-        file.create_dataset("images", (4, 4, 4, 3), "u1", external=[(str(path), 0, 48) for path in files])
+        file.create_dataset("images", (4, 6, 6, 3), "u1", external=[(str(path), 0, 108) for path in files])
     return root / "external.h5"
 
 
@@ -85,7 +85,7 @@ def test_a_job_is_refused_exactly_when_it_would_change_what_it_reads(earlier, tm
     if dice.random() < 0.3:  # The images were moved to another disk.
         link((out / "images").rename(tmp_path / "disk"), out / "images")
     files = sorted(out.glob("images/train/*/*.jpg"))
-    hops = dice.choices(list(HOPS), [3, 1, 3, 1], k=dice.randrange(3))
+    hops = dice.choices(list(HOPS), [3, 1, 3, 1], k=seed % 3)
     for number, hop in enumerate(hops):
         files = HOPS[hop](files, tmp_path / f"hop{number}")
     output = dice.choice([out, out, link(out, tmp_path / "alias"), tmp_path / "new"])

@@ -80,15 +80,13 @@ def test_an_archive_gives_the_shards_of_its_folder(tmp_path, write):
 
 
 @pytest.mark.parametrize("write", [write_zip, write_tar])
-def test_stored_members_are_pointed_at_unless_remote(tmp_path, write):
+def test_stored_members_are_pointed_at_and_read_from_a_url_too(tmp_path, write):
     path = write(tmp_path / "archive", FOUR)
     for key, sample in samples_of(source_at(path), every=3).items():
         assert path.read_bytes()[sample.origin.offset :].startswith(FOUR[key])
     url = f"memory://{tmp_path.name}/archive"
     fsspec.filesystem("memory").pipe(url, path.read_bytes())
-    assert {key: (s.data, s.origin) for key, s in samples_of(source_at(url)).items()} == {
-        key: (data, None) for key, data in FOUR.items()
-    }
+    assert {key: sample.data for key, sample in samples_of(source_at(url)).items()} == FOUR
 
 
 def test_compressed_members_are_not_pointed_at(tmp_path):

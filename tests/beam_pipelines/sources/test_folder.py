@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.sources import tree
+from beam_pipelines.storage import tree
 from tests.beam_pipelines.sources.reading import entries_of, image, make_files, samples_of, source_at
 
 

@@ -27,7 +27,7 @@ _TFRECORDER = frozenset({"split", "image_name", "image_height", "image_width"})
 
 
 @dataclass(frozen=True)
-class Schema:
+class Roles:
     """Feature names are None where the file has no such feature."""
 
     image: ImageFeature
@@ -79,10 +79,10 @@ def is_header(features: Features) -> bool:
     return "total" in features and features.keys() <= {"total", "classes", "emb_shape", "use_fp16", "header"}
 
 
-def find_schema(
+def find_roles(
     path: str, records: Sequence[Features], options: SourceOptions, embedding_dtype: str | None = None
-) -> Schema:
-    """The schema that the first `records` of a file follow. Raises UsageError."""
+) -> Roles:
+    """The roles that the first `records` of a file show. Raises UsageError."""
     if (use_fp16 := first(records[0], "use_fp16")) is not None:
         embedding_dtype = "float16" if use_fp16 else "float32"
     records = [features for features in records if not is_header(features)] or records
@@ -126,7 +126,7 @@ def find_schema(
     embedding = "embeddings" if paths else "embedding" if is_ours else None
     if embedding in names and embedding_dtype is None:
         notices.append(f"Left aside the feature {embedding}: no header says if it is float16 or float32.")
-    schema = Schema(
+    roles = Roles(
         ImageFeature(image, options),
         paths,
         choose("key_feature", _KEYS),
@@ -138,16 +138,16 @@ def find_schema(
         is_ours,
         notices,
     )
-    _check(path, schema, records)
-    return schema
+    _check(path, roles, records)
+    return roles
 
 
-def _check(path: str, schema: Schema, records: Sequence[Features]) -> None:
-    """Refuses a schema that reads none of the records."""
+def _check(path: str, roles: Roles, records: Sequence[Features]) -> None:
+    """Refuses roles that read none of the records."""
     errors = []
     for features in records:
         try:
-            schema.sample("", features)
+            roles.sample("", features)
             return
         except DamageError as error:
             errors.append(error)
