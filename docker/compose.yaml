@@ -1,6 +1,9 @@
 # Flink on one machine, with the folder $DATA as /data. See docs/docker.md.
 name: beam-pipelines
 
+# Dataflow's usual machines are x86, and an Apple chip would build for Arm.
+x-platform: &platform linux/amd64
+
 x-build: &build
   context: ..
   dockerfile: docker/Dockerfile
@@ -36,6 +39,7 @@ services:
     volumes: [*artifacts]
 
   worker:
+    platform: *platform
     image: beam-pipelines-worker
     build:
       <<: *build
@@ -53,6 +57,7 @@ services:
 
   # The launcher runs in the workers' image, so both have the same libraries and the same paths.
   convert:
+    platform: *platform
     profiles: [launcher]
     image: beam-pipelines-worker
     pull_policy: never
@@ -69,6 +74,7 @@ services:
 
   # Only to be built.
   gpu:
+    platform: *platform
     profiles: [images]
     image: beam-pipelines-worker-gpu
     build:

@@ -19,8 +19,8 @@ from beam_pipelines.work import folder as work
 from transforms.errors import SetupError
 from transforms.geometry import Size
 from transforms.teachers import Teacher
-from transforms.teachers.child_process import call_apart
-from transforms.teachers.loaded import locate
+from transforms.teachers.child_process import call_in_child
+from transforms.teachers.files import locate
 from transforms.teachers.probe import USUAL_SIZES, Probe, probe
 
 
@@ -44,7 +44,7 @@ class FoundTeacher:
     @property
     def notices(self) -> tuple[str, ...]:
         """What the trial run showed to be amiss."""
-        return self.probe.doubts if self.probe else ()
+        return self.probe.notices if self.probe else ()
 
     def tried(self, sizes: Sequence[Size], processes: int | None) -> tuple[FoundTeacher, str]:
         """This teacher after a trial run, with its share of the CPUs, and what to tell the user about it.
@@ -57,13 +57,18 @@ class FoundTeacher:
         here = teacher if processes else teacher.replace(device="cpu")
         # A framework in this process would keep it from forking its workers, and hold memory that they need.
         # The only worker is this process, though, and keeps the model that the probe loads.
-        apart = processes != 1 and isinstance(teacher.model, str)
+        in_child = processes != 1 and isinstance(teacher.model, str)
         try:
-            result = call_apart(probe, here, sizes) if apart else probe(here, sizes)
+            result = call_in_child(probe, here, sizes) if in_child else probe(here, sizes)
         except SetupError as error:
             raise UsageError(str(error)) from error.__cause__
-        where = f"\n  on the {result.hardware}, {processes} x {teacher.threads} threads" if processes else ""
-        lines = [f"Teacher: {self.name} ({self.kind})", result.settings + where, *result.doubts]
+        device = "CPU" if result.device == "cpu" else "GPU"
+        hardware = f"on the {device}, batches of {result.batch_size}, {processes} x {teacher.threads} threads"
+        where = f"\n  {hardware}" if processes else ""
+        if processes and in_child and teacher.device == "auto":
+            # What was announced holds for every worker: none falls back on the CPU by itself.
+            teacher = teacher.replace(device=result.device.partition(":")[0])
+        lines = [f"Teacher: {self.name} ({self.kind})", result.settings + where, *result.notices]
         return dataclasses.replace(self, teacher=teacher, probe=result), "\n  ".join(lines)
 
 

@@ -83,10 +83,13 @@ class TeacherOptions:
         False, "Let the file run Python code that it holds, such as a Lambda layer."
     )
     teacher_batch_size: int | None = _setting(
-        None, "Images in one call (default: 16, on a GPU 256).", parse=whole_number(1), metavar="N"
+        None,
+        "Images in one call (default: 16, on a GPU 256; fewer if they would take more than 256 MiB).",
+        parse=whole_number(1),
+        metavar="N",
     )
     teacher_device: str | None = _setting(
-        None, "auto, cpu, cuda or cuda:N (default: auto, a GPU if there is one).", metavar="DEVICE"
+        None, "auto, cpu, cuda, cuda:N or mps (default: auto, a GPU if there is one).", metavar="DEVICE"
     )
     teacher_threads: int | None = _setting(
         None,

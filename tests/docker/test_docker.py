@@ -57,6 +57,7 @@ def test_compose_takes_the_versions_and_publishes_only_on_loopback():
     declared = set(re.findall(r"^ARG (\w+)", DOCKERFILE.read_text(), re.MULTILINE))
     for name in ("worker", "gpu"):
         assert services[name]["build"]["args"] == {arg: VERSIONS.get(arg, "") for arg in declared}
+        assert services[name]["platform"] == services["convert"]["platform"] == "linux/amd64"
     assert services["worker"]["volumes"] == services["convert"]["volumes"]
 
 

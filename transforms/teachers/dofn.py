@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ from apache_beam.utils.windowed_value import WindowedValue
 from transforms.checks import Colour
 from transforms.decoding import DEFAULT_MAX_PIXELS, Decoding
 from transforms.sample import Sample
-from transforms.teachers.loaded import load
+from transforms.teachers.inference import MOST_BATCH_BYTES, load
 from transforms.teachers.teacher import Teacher
 
 
@@ -34,16 +35,23 @@ class Embed(beam.DoFn):
 
     def setup(self) -> None:
         self._loaded = load(self.teacher)
+        if self._loaded.notice and not self._loaded.notice_is_told:  # No trial ran on this machine.
+            self._loaded.notice_is_told = True
+            logging.getLogger(__name__).warning(self._loaded.notice)
 
     def start_bundle(self) -> None:
         self._waiting: list[WindowedValue] = []
+        self._waiting_bytes = 0
 
     def process(self, sample: Sample, windowed: Any = beam.DoFn.WindowedValueParam) -> Iterator[Sample]:
         if sample.drop is not None:
             yield sample
             return
         self._waiting.append(windowed)
-        if len(self._waiting) >= self._loaded.batch_size:
+        self._waiting_bytes += len(sample.data or b"")
+        if sample.picture is not None:
+            self._waiting_bytes += sample.height * sample.width * sample.channels
+        if len(self._waiting) >= self._loaded.batch_size or self._waiting_bytes >= MOST_BATCH_BYTES:
             yield from self._embed_waiting()
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
@@ -54,7 +62,7 @@ class Embed(beam.DoFn):
             del self._loaded
 
     def _embed_waiting(self) -> Iterator[Any]:
-        waiting, self._waiting = self._waiting, []
+        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
         samples = self._embed([windowed.value for windowed in waiting]) if waiting else []
         for windowed, sample in zip(waiting, samples, strict=True):
             yield windowed.with_value(sample)

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import hashlib
 import importlib.machinery
+import importlib.util
 import os
 import re
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from transforms.errors import SetupError
-from transforms.teachers.kinds import KINDS, require
-from transforms.teachers.remote import ONNX_WEIGHTS, TIMM_FILES, Fetch, from_hub, from_store
+from transforms.teachers.child_process import call_in_child
+from transforms.teachers.failures import explained
+from transforms.teachers.teacher import KINDS, Teacher
+
+Fetch = Callable[..., str]
+
+_TIMM_FILES = ("config.json", "model.safetensors")
+_ONNX_WEIGHTS = (".data", "_data")
+"""ONNX keeps large weights beside the graph, under its name with one of these endings."""
 
 _FORMS = (
     "an ONNX, Keras, TorchScript or .pt2 file, a SavedModel folder, "
@@ -46,13 +54,33 @@ class ModelFiles:
         return found
 
 
+def locate(teacher: Teacher) -> ModelFiles:
+    """The teacher's kind and files; an object has none. Raises SetupError if its framework is missing."""
+    model = teacher.model
+    if isinstance(model, str):
+        files = find_model(model, teacher.kind, teacher.fetch)
+    else:
+        kind = "handler" if hasattr(model, "run_inference") else "function"
+        files = ModelFiles(kind, "", getattr(model, "__name__", type(model).__name__), ())
+    require(*KINDS[files.kind][1:])
+    return files
+
+
+def require(modules: tuple[str, ...], packages: str) -> None:
+    """Raises SetupError unless all of `modules` are installed. Imports none of them."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            where = ", in an environment without TensorFlow" if module == "mxnet" else ""
+            raise SetupError(f"This teacher needs {module}. Run{where}: pip install {packages}")
+
+
 def find_model(reference: str, kind: str | None = None, fetch: Fetch | None = None) -> ModelFiles:
     """Imports no framework. Raises SetupError."""
     reference = os.path.expanduser(reference.removeprefix("file://"))
     if not os.path.exists(reference):
         if found := _TIMM.fullmatch(reference):
             require(*KINDS["timm"][1:])
-            repository, folder = from_hub(found[1], found[2])
+            repository, folder = _from_hub(found[1], found[2])
             return ModelFiles("timm", f"timm:{repository}@{folder.name}", repository, _timm_paths(folder))
         if found := _FUNCTION.fullmatch(reference):
             return _function(found[1], found[2], fetch)
@@ -74,7 +102,7 @@ def _absolute(path: str) -> str:
 
 
 def _local(path: str, fetch: Fetch | None = None) -> Path:
-    local = from_store(path, fetch) if "://" in path else Path(path)
+    local = _from_store(path, fetch) if "://" in path else Path(path)
     if not local.exists():
         raise SetupError(f"The teacher {path} does not exist. Give {_FORMS}.")
     return local
@@ -83,7 +111,7 @@ def _local(path: str, fetch: Fetch | None = None) -> Path:
 def _recognise(path: Path, reference: str) -> str:
     if (path / "saved_model.pb").exists():
         return "savedmodel"
-    if all((path / name).exists() for name in TIMM_FILES):
+    if all((path / name).exists() for name in _TIMM_FILES):
         return "timm"
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
@@ -131,11 +159,11 @@ def _module_source(module: str, folders: list[str]) -> Path | None:
 
 
 def _timm_paths(folder: Path) -> tuple[Path, ...]:
-    return tuple(_local(str(folder / name)) for name in TIMM_FILES)
+    return tuple(_local(str(folder / name)) for name in _TIMM_FILES)
 
 
 def _external_weights(path: Path) -> list[Path]:
-    return [beside for end in ONNX_WEIGHTS if (beside := Path(f"{path}{end}")).is_file()]
+    return [beside for end in _ONNX_WEIGHTS if (beside := Path(f"{path}{end}")).is_file()]
 
 
 def _files_in(path: Path) -> Iterator[Path]:
@@ -145,3 +173,40 @@ def _files_in(path: Path) -> Iterator[Path]:
 def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _from_store(url: str, fetch: Fetch | None) -> Path:
+    """The local copy of a file or folder behind a URL. It does not exist if the original does not."""
+    if fetch is None:
+        raise SetupError(
+            f"The teacher {url} is a URL. Use the teacher of an open job, or give Teacher a fetch."
+        )
+    suffixes = _ONNX_WEIGHTS if url.endswith(".onnx") else ()
+    with explained(f"The teacher {url} cannot be fetched"):
+        return Path(fetch(url, beside=[url + suffix for suffix in suffixes]))
+
+
+def _from_hub(name: str, revision: str | None) -> tuple[str, Path]:
+    """A timm model's repository, and its folder in the Hugging Face cache, which is named for the commit."""
+    # Only timm knows which weights a name without a tag means, and importing it takes seconds.
+    repository = name if "/" in name else f"timm/{name}" if "." in name else call_in_child(_repository, name)
+    # A download leaves threads behind, and a process with threads cannot fork its workers. Those come with
+    # a commit, which the cache answers for without the network.
+    folder = _download(repository, revision) if revision else call_in_child(_download, repository, None)
+    return repository, folder
+
+
+def _repository(name: str) -> str:
+    import timm
+
+    if not timm.is_model(name) or not (repository := timm.get_pretrained_cfg_value(name, "hf_hub_id")):
+        raise SetupError(f"timm has no pretrained model {name}. timm.list_pretrained() gives the names.")
+    return repository
+
+
+def _download(repository: str, revision: str | None) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    with explained(f"The teacher {repository} cannot be fetched", "Check the name, or give a local folder."):
+        config = Path(hf_hub_download(repository, _TIMM_FILES[0], revision=revision))
+        return Path(hf_hub_download(repository, _TIMM_FILES[1], revision=config.parent.name)).parent

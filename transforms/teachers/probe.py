@@ -9,7 +9,7 @@ import numpy as np
 
 from transforms.errors import SetupError
 from transforms.geometry import Size
-from transforms.teachers.loaded import LoadedTeacher, load
+from transforms.teachers.inference import LoadedTeacher, load
 from transforms.teachers.teacher import Teacher
 
 USUAL_SIZES = ((112, 112), (224, 224))
@@ -20,16 +20,24 @@ _UNSTEADY = (
     "The teacher's output for an image changes by chance, or with the rest of its batch. "
     "If it was saved in training mode, save it again for inference."
 )
+# As a share of the outputs' length. Scaling an image twice leaves 1/128 of its contrast.
+_LEAST_SPREAD = 0.05
+_ALIKE = (
+    "The teacher gives nearly the same output for very different images. Check its weights, "
+    "--teacher_output and its scaling: a model that scales its own input needs "
+    "--teacher_mean 0 --teacher_scale 1."
+)
 
 
 @dataclass(frozen=True)
 class Probe:
-    """What a teacher turned out to be, in words."""
+    """What a teacher turned out to be."""
 
     settings: str
     """What it is given and what it gives, which is the same on every machine."""
-    hardware: str
-    doubts: tuple[str, ...]
+    device: str
+    batch_size: int
+    notices: tuple[str, ...]
 
 
 def probe(teacher: Teacher, sizes: Sequence[Size] = USUAL_SIZES) -> Probe:
@@ -41,12 +49,34 @@ def probe(teacher: Teacher, sizes: Sequence[Size] = USUAL_SIZES) -> Probe:
         raise SetupError(f"The teacher {loaded.name} gives values that are not finite. {suspect}.")
     extras = {"flip-averaged": teacher.flip, "L2-normalised": teacher.l2, "in half precision": teacher.half}
     output = ", ".join([loaded.model.output, f"{rows.shape[1]} values", *filter(extras.get, extras)])
-    device = "CPU" if loaded.model.gpu is None else "GPU"
-    return Probe(
-        f"input: {loaded.feed}; output: {output}",
-        f"{device}, batches of {loaded.batch_size}",
-        (_UNSTEADY,) if _is_unsteady(loaded, images, rows[0]) else (),
+    notices = (
+        loaded.notice,
+        _UNSTEADY if _is_unsteady(loaded, images, rows[0]) else None,
+        _ALIKE if _outputs_are_alike(loaded, images[0]) else None,
     )
+    loaded.notice_is_told = True
+    settings = f"input: {loaded.feed}; output: {output}"
+    return Probe(settings, loaded.device, loaded.batch_size, tuple(filter(None, notices)))
+
+
+def _outputs_are_alike(loaded: LoadedTeacher, noise: np.ndarray) -> bool:
+    """Two images of noise look the same to a good model, so these differ in brightness, colour and form."""
+    height, width, channels = noise.shape
+    y, x = np.ogrid[:height, :width]
+    light = np.array([250, 225, 170][:channels], np.uint8)
+    dark = np.array([5, 20, 70][:channels], np.uint8)
+    disc = np.hypot(y / height - 0.5, x / width - 0.5) < 0.35
+    stripes = (y * 7 // height + x * 7 // width) % 2 == 0
+    images = [noise, noise // 8, *(np.where(mask[..., None], light, dark) for mask in (disc, ~disc, stripes))]
+    # In pairs, as a model that squeezes its output loses the batch's axis on one image.
+    copies = min(2, loaded.images_a_batch(noise.size))
+    rows = np.stack([loaded.outputs(np.stack([image] * copies))[0] for image in images])
+    rows = rows[np.isfinite(rows).all(axis=1)]
+    if len(rows) < 2:
+        return False
+    with np.errstate(all="ignore"):
+        spread = np.linalg.norm(rows - rows.mean(axis=0), axis=1).max()
+        return bool(spread <= _LEAST_SPREAD * np.linalg.norm(rows, axis=1).max() < np.inf)
 
 
 def _is_unsteady(loaded: LoadedTeacher, images: np.ndarray, first_row: np.ndarray) -> bool:
@@ -60,7 +90,12 @@ def _first_that_runs(loaded: LoadedTeacher, sizes: Sequence[Size]) -> tuple[np.n
     """Images that the teacher takes, and its outputs for them."""
     width, height = sizes[0]
     # Two images show a model that mixes up the rows of a batch with something else.
-    shape = (min(2, loaded.batch_size), height, width, loaded.feed.channels)
+    shape = (
+        min(2, loaded.images_a_batch(height * width * loaded.feed.channels)),
+        height,
+        width,
+        loaded.feed.channels,
+    )
     images = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     try:
         return images, loaded.outputs(images)

@@ -9,11 +9,33 @@ import re
 import uuid
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from transforms.checks import check_integer, check_name
 from transforms.errors import SetupError
-from transforms.teachers.kinds import KINDS
+
+
+class Kind(NamedTuple):
+    """`backend` names a class. It imports `modules`, which `pip install` of `packages` brings."""
+
+    backend: str
+    modules: tuple[str, ...] = ()
+    packages: str = ""
+
+
+_BACKENDS = "transforms.teachers.backends"
+KINDS = {
+    "onnx": Kind(f"{_BACKENDS}.onnx:OnnxModel", ("onnxruntime",), "onnxruntime"),
+    "keras": Kind(f"{_BACKENDS}.tensorflow:KerasModel", ("tensorflow",), "tensorflow"),
+    "savedmodel": Kind(f"{_BACKENDS}.tensorflow:SavedModel", ("tensorflow",), "tensorflow"),
+    "torchscript": Kind(f"{_BACKENDS}.torch:ScriptModel", ("torch",), "torch"),
+    "exported": Kind(f"{_BACKENDS}.torch:ExportedModel", ("torch",), "torch"),
+    "timm": Kind(f"{_BACKENDS}.torch:TimmModel", ("timm", "torch", "huggingface_hub"), "timm"),
+    "mxnet": Kind(f"{_BACKENDS}.mxnet:MxnetModel", ("mxnet",), 'mxnet==1.9.1 "numpy<2"'),
+    "function": Kind(f"{_BACKENDS}.python:FunctionModel"),
+    "handler": Kind(f"{_BACKENDS}.python:HandlerModel"),
+}
+"""A new kind of model is a module of `backends` and a row here."""
 
 _SHAPING = ("size", "channels", "layout", "mean", "scale", "bgr", "output", "l2", "flip", "half")
 
@@ -68,8 +90,8 @@ class Teacher:
             check_name("layout", self.layout, ("NCHW", "NHWC"))
         if self.channels not in (None, 1, 3):
             raise SetupError(f"A teacher takes 1 or 3 channels, not {self.channels!r}.")
-        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(self.device)):
-            raise SetupError(f"The teacher's device must be auto, cpu, cuda or cuda:N, not {self.device!r}.")
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(self.device)):
+            raise SetupError(f"The teacher's device is mps, auto, cpu, cuda or cuda:N, not {self.device!r}.")
         for name in ("batch_size", "threads"):
             if getattr(self, name) is not None:
                 check_integer(name, getattr(self, name), 1)

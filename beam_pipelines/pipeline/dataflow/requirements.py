@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import ast
+import contextlib
+import importlib.machinery
 import importlib.metadata
+import importlib.util
 import io
+import os
 import sys
 import types
 from collections.abc import Iterator, Sequence
@@ -12,6 +16,7 @@ from typing import Any, NamedTuple
 
 from apache_beam.internal.cloudpickle.cloudpickle import CloudPickler
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -19,12 +24,14 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.shared_paths import places
 from beam_pipelines.pipeline.dataflow.wheel import DISTRIBUTION, PACKAGES
-from transforms.teachers.kinds import KINDS
-from transforms.teachers.loaded import locate
+from transforms.teachers.files import locate
+from transforms.teachers.teacher import KINDS
 
 _CLIENTS = {"gs": "google-cloud-storage>=3", "s3": "boto3"}
 _COMPANIONS = {"tensorflow": "keras", "timm": "torchvision"}
 """Frameworks that would otherwise bring the newest release of these, which may not read the model."""
+_CUDA_BUILDS = {"onnxruntime": "onnxruntime-gpu[cuda,cudnn]", "tensorflow": "tensorflow[and-cuda]"}
+"""By module: what has the framework's code for GPUs, and CUDA's libraries. PyTorch's usual wheel has both."""
 
 
 class Needs(NamedTuple):
@@ -32,6 +39,8 @@ class Needs(NamedTuple):
     """For pip, in place of this package's own."""
     own_modules: list[str]
     """What the job imports that no package index has."""
+    notices: list[str]
+    """What the workers may need and will not be given."""
 
 
 def worker_needs(job: Job, steps: Sequence[Any]) -> Needs:
@@ -54,22 +63,59 @@ def worker_needs(job: Job, steps: Sequence[Any]) -> Needs:
     pinned, own_modules = {"apache-beam", *job.work.identity.versions} - {DISTRIBUTION}, []
     certain = _pickled_modules((job, steps)) | set(_teacher_modules(job))
     possible = {*_teacher_imports(job), *(_COMPANIONS[name] for name in certain if name in _COMPANIONS)}
+    on_gpu = job.teacher is not None and job.teacher.device.startswith("cuda")
+    notices = []
     for module in sorted((certain | possible) - {*PACKAGES, *sys.stdlib_module_names, "__main__"}):
-        names = [name for name in providers.get(module, ()) if _is_from_an_index(name)]
-        if len(set(names)) == 1:  # Several share a namespace, such as `google`.
-            pinned.add(names[0])
-        elif not names and module in certain:
+        names = sorted({name for name in providers.get(module, ()) if _is_from_an_index(name)})
+        if not names and module in certain:
             own_modules.append(module)
+        elif names and on_gpu and module in _CUDA_BUILDS:
+            want(_CUDA_BUILDS[module]).specifier = _exactly(names[-1])
+        elif len(names) == 1 or (names and _are_builds_of_one_module(module)):
+            pinned.add(names[0])
+            if len(names) > 1:
+                notices.append(f"{' and '.join(names)} provide {module} here. The workers get {names[0]}.")
+        elif names or _is_importable(module, job):
+            why = "several packages share that name" if names else "it is from no package index"
+            notices.append(
+                f"The job imports {module}, which is not sent to the workers: {why}. Unless their image "
+                "has it, send it with --requirements_file, --extra_package or --setup_file."
+            )
     for name in sorted(pinned):
-        # A build such as torch 2.9.0+cpu is not on the index.
-        exact = Requirement(f"{name}=={Version(importlib.metadata.version(name)).public}")
-        want(name).specifier = exact.specifier
-    return Needs(sorted(map(str, wanted.values())), own_modules)
+        want(name).specifier = _exactly(name)
+    return Needs(sorted(map(str, wanted.values())), own_modules, notices)
+
+
+def _exactly(distribution: str) -> SpecifierSet:
+    # A build such as torch 2.9.0+cpu is not on the index.
+    return SpecifierSet(f"=={Version(importlib.metadata.version(distribution)).public}")
+
+
+def _are_builds_of_one_module(module: str) -> bool:
+    """As those of OpenCV are. A namespace that different packages share, such as `google`, has no file."""
+    spec = importlib.util.find_spec(module)
+    return spec is not None and spec.origin is not None
+
+
+def _is_importable(module: str, job: Job) -> bool:
+    """A teacher's file can also import its neighbours, and what is in the working folder."""
+    folders = [
+        os.getcwd(),
+        *(str(path.parent) for path in (locate(job.teacher).paths if job.teacher else ())),
+    ]
+    return bool(importlib.util.find_spec(module) or importlib.machinery.PathFinder.find_spec(module, folders))
 
 
 def _teacher_modules(job: Job) -> Iterator[str]:
     if found := job.found_teacher:
         yield from KINDS[found.kind].modules
+        if found.kind == "keras":
+            from transforms.teachers.backends.tensorflow import describe_keras_file
+
+            # The trial run refuses a file that cannot be read, or whose package this machine lacks.
+            with contextlib.suppress(Exception):
+                package, _ = describe_keras_file(locate(found.teacher).paths[0])
+                yield from [package] if importlib.util.find_spec(package) else []
         model = found.teacher.model
         if found.kind == "function" and isinstance(model, str) and "/" not in model:
             yield model.partition(":")[0].partition(".")[0]
@@ -118,4 +164,6 @@ def _goes_by_name(part: Any) -> bool:
 def _is_from_an_index(distribution: str) -> bool:
     """Not from a folder, a file or a repository, nor a checkout that happens to be on the path."""
     found = importlib.metadata.distribution(distribution)
-    return found.read_text("direct_url.json") is None and found.read_text("INSTALLER") is not None
+    installer = (found.read_text("INSTALLER") or "").strip()
+    # A conda package names the folder that it was built in.
+    return installer == "conda" or bool(installer and found.read_text("direct_url.json") is None)

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from beam_pipelines import UsageError, cli, open_dataset
-from beam_pipelines.job import teacher as teaching
+from beam_pipelines.job import teacher as teacher_module
 from beam_pipelines.job.job import make_job
 from beam_pipelines.options import Options
 from tests.beam_pipelines import models
@@ -140,9 +140,9 @@ def test_worker_threads_share_one_model(tmp_path, loads):
 
 @pytest.mark.parametrize(("processes", "threads"), [(1, 8), (3, 2), (8, 1), (12, 1), (None, 1)])
 def test_workers_divide_the_cpus(photos, tmp_path, monkeypatch, processes, threads):
-    monkeypatch.setattr(teaching, "allotted_cpus", lambda: 8)
+    monkeypatch.setattr(teacher_module, "allotted_cpus", lambda: 8)
     job = make_job(Options.from_flags(input=photos, output=tmp_path / "out", teacher=models.corners))
-    assert teaching.try_teacher(job, processes)[0].threads == threads
+    assert job.found_teacher.tried([(8, 8)], processes)[0].teacher.threads == threads
 
 
 @pytest.mark.parametrize(
@@ -205,6 +205,23 @@ def test_the_trial_run_is_at_the_size_that_the_recipe_gives(photos, tmp_path):
 def test_a_teacher_in_training_mode_gets_a_notice(photos, tmp_path, model):
     (notice,) = convert(photos, tmp_path / "out", size=8, teacher=model).notices
     assert "saved in training mode" in notice
+
+
+def test_a_teacher_that_gives_nearly_one_output_gets_a_notice(photos, tmp_path):
+    def scales_its_input(batch):
+        return (batch[:, ::4, ::4] - 127.5) / 128
+
+    flags = {"size": 16, "teacher": scales_its_input}
+    (notice,) = convert(photos, tmp_path / "twice", teacher_mean=127.5, teacher_scale=128, **flags).notices
+    assert "nearly the same output" in notice
+    assert not convert(photos, tmp_path / "once", **flags).notices
+
+
+def test_the_last_of_two_teachers_wins_with_a_notice(photos, tmp_path, capsys):
+    teachers = f"--teacher={MODELS}:everything", f"--teacher={MODELS}:corners"
+    assert command("convert", "--input", photos, "--output", tmp_path / "out", *teachers) == 0
+    assert open_dataset(tmp_path / "out").manifest.embedding.size == 6
+    assert any("--teacher" in line for line in "".join(capsys.readouterr()).splitlines())
 
 
 def test_embeddings_that_are_passed_on_get_a_notice_if_stale(photos, tmp_path):

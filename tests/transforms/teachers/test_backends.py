@@ -143,6 +143,26 @@ class TestOnnx:
         images, found = stored(path, teacher_output="logits", teacher_bgr=True, teacher_scale=127.5)
         assert_same(found, session.run(None, {"image": nchw((images[..., ::-1] - 127.5) / 127.5)})[1])
 
+    @pytest.mark.parametrize(("first", "is_scaled"), [("Identity", False), ("Sin", True)])
+    def test_a_model_that_scales_its_input_gets_pixels(self, stored, tmp_path, first, is_scaled):
+        import onnx
+
+        text = f"""<ir_version: 8, opset_import: ["" : 17]>
+            net (float[N, 3, {HEIGHT}, {WIDTH}] data) => (float[N, M] out)
+            <float mean = {{127.5}}, float factor = {{0.0078125}}> {{
+                a = {first}(data)
+                b = Sub(a, mean)
+                c = Mul(b, factor)
+                out = Flatten(c)
+            }}"""
+        onnx.save(onnx.parser.parse_model(text), path := tmp_path / "net.onnx")
+        images, found = stored(path)
+        expected = scaled(np.sin(scaled(images)) if is_scaled else images)
+        assert_same(found, nchw(expected).reshape(len(images), -1))
+        if not is_scaled:
+            images, found = stored(path, teacher_mean=1, teacher_scale=2)
+            assert_same(found, nchw(scaled((images - 1) / 2)).reshape(len(images), -1))
+
     def test_says_what_is_wrong(self, stored, tmp_path):
         path = self.save(tmp_path / "net.onnx", "N")
         with pytest.raises(UsageError, match="Did you mean 'logits'"):

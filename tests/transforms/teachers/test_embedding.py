@@ -1,9 +1,6 @@
-"""What every kind of teacher shares: its input, the options on its output, its files and its hardware."""
+"""What every kind of teacher shares: its input, the options on its output and its files."""
 
 import io
-import os
-import subprocess
-import sys
 
 import apache_beam as beam
 import numpy as np
@@ -22,8 +19,7 @@ from transforms.teachers import Teacher
 from transforms.teachers.dofn import Embed
 from transforms.teachers.feed import Feed
 from transforms.teachers.files import find_model
-from transforms.teachers.hardware import choose_gpu
-from transforms.teachers.loaded import load
+from transforms.teachers.inference import load
 
 # One row of two pixels.
 PAIR = Sample.from_pixels("pair", np.array([[[10, 20, 30], [50, 60, 70]]], np.uint8))
@@ -154,27 +150,26 @@ def test_a_failure_names_the_size_of_the_batch():
         embedding(PAIR, lambda batch: batch.reshape(4, -1))
 
 
-def test_a_gpu_is_used_if_there_is_one_and_demanded_only_by_name():
-    assert [choose_gpu("auto", 0, "X"), choose_gpu("auto", 1, "X"), choose_gpu("cpu", 1, "X")] == [
-        None,
-        0,
-        None,
-    ]
-    assert choose_gpu("cuda:2", 4, "X") == 2
-    for device, count in (("cuda", 0), ("cuda:2", 2)):
-        with pytest.raises(SetupError, match=f"cannot use {device}: X sees {count} GPUs"):
-            choose_gpu(device, count, "X")
+def test_running_out_of_memory_is_found_anywhere_in_the_message():
+    def exhausted(batch):
+        raise RuntimeError("Non-zero status code. " * 20 + "Failed to allocate memory for requested buffer")
+
+    with pytest.raises(SetupError, match="ran out of memory. Lower --teacher_batch_size"):
+        embedding(PAIR, exhausted)
 
 
-def test_processes_take_the_gpus_in_turn_and_import_no_beam(tmp_path):
-    code = (
-        "import sys; from transforms.teachers.hardware import choose_gpu; "
-        "print(choose_gpu('auto', 2, 'X'), 'apache_beam' in sys.modules, flush=True); input()"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    env = os.environ | {"TMPDIR": str(tmp_path)}
-    workers = [subprocess.Popen([sys.executable, "-c", code], env=env, **pipes) for _ in range(4)]
-    answers = sorted(worker.stdout.readline().strip() for worker in workers)
-    for worker in workers:
-        worker.communicate("\n")
-    assert answers == ["0 False", "0 False", "1 False", "1 False"]
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [({}, [3, 3, 1]), ({"batch_size": 8}, [3, 3, 1]), ({"size": 4, "batch_size": 8}, [7])],
+)
+def test_a_batch_is_bounded_by_its_bytes(monkeypatch, settings, expected):
+    def first_pixel(batch):
+        counts.append(len(batch))
+        return batch[:, 0, 0]
+
+    counts = []
+    monkeypatch.setattr("transforms.teachers.inference.MOST_BATCH_BYTES", 3 * (4 * 4 * 3) * 4)
+    samples = [Sample.from_pixels(str(n), np.full((4, 4, 3), n, np.uint8)) for n in range(7)]
+    results = load(Teacher(first_pixel, **settings)).embed(samples, Decoding(3))
+    assert counts == expected
+    assert [result.embedding.tolist() for result in results] == [[n] * 3 for n in range(7)]

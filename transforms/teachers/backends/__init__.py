@@ -1,4 +1,4 @@
-"""One module for each framework, which imports it. `kinds.py` says when.
+"""One module for each framework, which imports it. `teacher.KINDS` says when.
 
 Beam's own model handlers do not fit these formats. The ONNX one needs the `onnx` package, copies the model
 through a protobuf of at most 2 GB and gives only the first output; the TensorFlow one needs `tensorflow_hub`;

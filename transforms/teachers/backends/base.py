@@ -9,18 +9,27 @@ from typing import Any
 import numpy as np
 
 from transforms.checks import check_name
+from transforms.teachers.devices import Gpus
 from transforms.teachers.feed import Feed
+from transforms.teachers.teacher import Teacher
 
 
 class Model(abc.ABC):
-    """A loaded model. It is built from its `ModelFiles` and the `Teacher`, whose `threads` is set."""
+    """A loaded model. It is built from its `ModelFiles` and the `Teacher`, with `threads` set.
+
+    That teacher's `device` is `cpu`, or one of those that `find_gpus` gave.
+    """
 
     feed: Feed
     """What it takes unless the user says otherwise."""
     output: str
     """The name of the output that it gives."""
-    gpu: int | None = None
     can_halve = False
+
+    @classmethod
+    def find_gpus(cls, teacher: Teacher) -> Gpus | None:
+        """Takes no memory on them. None for a model that chooses its own device."""
+        return None
 
     def run(self, images: np.ndarray, feed: Feed) -> Any:
         """The output, as something that NumPy can read, for NHWC uint8 RGB images."""

@@ -9,9 +9,9 @@ import numpy as np
 
 from transforms.errors import SetupError
 from transforms.teachers.backends.base import Model, choose_output
+from transforms.teachers.devices import Gpus
 from transforms.teachers.feed import Feed
 from transforms.teachers.files import ModelFiles
-from transforms.teachers.hardware import choose_gpu
 from transforms.teachers.teacher import Teacher
 
 
@@ -19,14 +19,14 @@ class MxnetModel(Model):
     # These models scale their input themselves.
     feed = Feed("NCHW", (112, 112), mean=(0.0,), scale=(1.0,))
 
-    def __init__(self, files: ModelFiles, teacher: Teacher) -> None:
-        os.environ["OMP_NUM_THREADS"] = str(teacher.threads)  # Read once, on import.
-        vars(np).setdefault("bool", bool)  # MXNet's last release uses this alias, which NumPy 1.24 removed.
-        import mxnet as mx
+    @classmethod
+    def find_gpus(cls, teacher: Teacher) -> Gpus:
+        mx = _import_mxnet(teacher)
+        return Gpus.cuda("MXNet", mx.context.num_gpus(), mx.runtime.Features().is_enabled("CUDA"))
 
-        self._mx = mx
-        self.gpu = choose_gpu(teacher.device, mx.context.num_gpus(), "MXNet")
-        self._context = mx.cpu() if self.gpu is None else mx.gpu(self.gpu)
+    def __init__(self, files: ModelFiles, teacher: Teacher) -> None:
+        self._mx = mx = _import_mxnet(teacher)
+        self._context = mx.cpu() if teacher.device == "cpu" else mx.gpu(int(teacher.device.partition(":")[2]))
         symbol = mx.sym.load(str(files.paths[0]))
         inner = symbol.get_internals()
         layers = [name for name in inner.list_outputs() if name.endswith("_output")]
@@ -56,3 +56,11 @@ class MxnetModel(Model):
             name: self._mx.nd.zeros(size, self._context) for name, size in shapes if name not in weights
         }
         return symbol.bind(self._context, weights | inputs, grad_req="null", aux_states=weights)
+
+
+def _import_mxnet(teacher: Teacher) -> Any:
+    os.environ["OMP_NUM_THREADS"] = str(teacher.threads)  # Read once, on import.
+    vars(np).setdefault("bool", bool)  # MXNet's last release uses this alias, which NumPy 1.24 removed.
+    import mxnet.runtime
+
+    return mxnet

@@ -16,28 +16,28 @@ import h5py
 
 from transforms.errors import SetupError
 from transforms.teachers.backends.base import Model, choose_output
+from transforms.teachers.devices import Gpus
 from transforms.teachers.feed import Feed
-from transforms.teachers.files import ModelFiles
-from transforms.teachers.hardware import choose_gpu
-from transforms.teachers.kinds import require
+from transforms.teachers.files import ModelFiles, require
 from transforms.teachers.teacher import Teacher
 
 
 class _TensorFlowModel(Model):
-    def __init__(self, files: ModelFiles, teacher: Teacher) -> None:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        import tensorflow as tf
+    @classmethod
+    def find_gpus(cls, teacher: Teacher) -> Gpus:
+        tf = _import_tensorflow()
+        count = len(tf.config.list_physical_devices("GPU"))
+        return Gpus.cuda("TensorFlow", count, tf.test.is_built_with_cuda())
 
-        self._tf = tf
-        gpus = tf.config.list_physical_devices("GPU")
-        self.gpu = choose_gpu(teacher.device, len(gpus), "TensorFlow")
+    def __init__(self, files: ModelFiles, teacher: Teacher) -> None:
+        self._tf = tf = _import_tensorflow()
         # None of this can change in a process that has used TensorFlow already.
         with contextlib.suppress(RuntimeError):
             tf.config.threading.set_intra_op_parallelism_threads(teacher.threads)
             tf.config.threading.set_inter_op_parallelism_threads(1)
-            for gpu in gpus:
-                tf.config.experimental.set_memory_growth(gpu, True)  # Or one worker takes all its memory.
-        self._device = "/CPU:0" if self.gpu is None else f"/GPU:{self.gpu}"
+            for gpu in tf.config.list_physical_devices("GPU"):
+                tf.config.experimental.set_memory_growth(gpu, True)  # Or it takes every GPU whole.
+        self._device = "/CPU:0" if teacher.device == "cpu" else teacher.device.replace("cuda", "/GPU")
         with tf.device(self._device):
             self._function = self._load(files, teacher)
 
@@ -52,15 +52,13 @@ class _TensorFlowModel(Model):
 
 class KerasModel(_TensorFlowModel):
     def _load(self, files: ModelFiles, teacher: Teacher) -> Any:
-        version, config = _description(files.paths[0])
+        package, config = describe_keras_file(files.paths[0])
         # Checked here because Keras 2 ignores `safe_mode` for HDF5 files.
         if not teacher.trusted and re.search(r'"class_name":\s*"(Lambda|__lambda__)"', config):
             raise SetupError(
                 f"{files.name} has a Lambda layer, whose Python code would run with your rights. "
                 "If you trust the file, add --teacher_trusted."
             )
-        # Keras 3 cannot rebuild many of the older models.
-        package = "tf_keras" if version.startswith(("1.", "2.")) else "keras"
         require((package,), package.replace("_", "-"))
         keras = importlib.import_module(package)
         model = keras.models.load_model(str(files.paths[0]), compile=False, safe_mode=not teacher.trusted)
@@ -94,14 +92,21 @@ class SavedModel(_TensorFlowModel):
         return lambda batch: signature(**{name: batch})[self.output]
 
 
+def _import_tensorflow() -> Any:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    import tensorflow
+
+    return tensorflow
+
+
 def _only(inputs: list[Any], files: ModelFiles) -> Any:
     if len(inputs) != 1:
         raise SetupError(f"{files.name} takes {len(inputs)} inputs, not one. Wrap it in MODULE:FUNCTION.")
     return inputs[0]
 
 
-def _description(path: Path) -> tuple[str, str]:
-    """The version of Keras that wrote a file, and the model's layers as JSON in one spelling."""
+def describe_keras_file(path: Path) -> tuple[str, str]:
+    """The package that reads a file, and the model's layers as JSON in one spelling."""
     if not h5py.is_hdf5(path):
         with zipfile.ZipFile(path) as archive:
             version = json.loads(archive.read("metadata.json"))["keras_version"]
@@ -111,4 +116,6 @@ def _description(path: Path) -> tuple[str, str]:
             if "model_config" not in file.attrs:
                 raise SetupError(f"{path} holds no model, at most its weights. Save it with model.save.")
             version, config = file.attrs.get("keras_version", "2."), file.attrs["model_config"]
-    return version.decode() if isinstance(version, bytes) else version, json.dumps(json.loads(config))
+    # Keras 3 cannot rebuild many of the older models.
+    is_old = (version.decode() if isinstance(version, bytes) else version).startswith(("1.", "2."))
+    return "tf_keras" if is_old else "keras", json.dumps(json.loads(config))

@@ -14,10 +14,10 @@ import torch
 
 from transforms.errors import SetupError
 from transforms.teachers.backends.base import Model, choose_output, pick_output
+from transforms.teachers.devices import Gpus
 from transforms.teachers.failures import explained
 from transforms.teachers.feed import Feed
 from transforms.teachers.files import ModelFiles
-from transforms.teachers.hardware import choose_gpu
 from transforms.teachers.teacher import Teacher
 
 _ONLY_WEIGHTS = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
@@ -28,13 +28,18 @@ class _TorchModel(Model):
     # Channels last is faster, but breaks the `view` with which many models flatten their last feature map.
     _memory_format = torch.contiguous_format
 
+    @classmethod
+    def find_gpus(cls, teacher: Teacher) -> Gpus:
+        if torch.backends.mps.is_available():
+            return Gpus("PyTorch", ("mps",))
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        return Gpus.cuda("PyTorch", count, torch.version.cuda is not None)
+
     def __init__(self, files: ModelFiles, teacher: Teacher) -> None:
         torch.set_num_threads(teacher.threads or 1)
-        count = torch.cuda.device_count() if teacher.device != "cpu" and torch.cuda.is_available() else 0
-        self.gpu = choose_gpu(teacher.device, count, "PyTorch")
-        self._device = torch.device("cpu" if self.gpu is None else f"cuda:{self.gpu}")
-        if self.gpu is not None:
-            torch.cuda.set_device(self.gpu)  # Or every worker also takes memory on the first GPU.
+        self._device = torch.device(teacher.device)
+        if self._device.type == "cuda":
+            torch.cuda.set_device(self._device)  # Or it also takes memory on the first GPU.
         self._teacher = teacher
         self._module = self._load(files)
 

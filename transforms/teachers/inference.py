@@ -1,0 +1,178 @@
+"""A teacher at work: samples in, samples with embeddings out."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import pkgutil
+import threading
+import warnings
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from transforms.decoding import Decoding
+from transforms.errors import BadImage, SetupError
+from transforms.sample import Sample
+from transforms.teachers.backends.base import Model
+from transforms.teachers.devices import NoGpuError, choose_device, default_threads
+from transforms.teachers.failures import explained
+from transforms.teachers.feed import Feed
+from transforms.teachers.files import ModelFiles, locate
+from transforms.teachers.gpu_process import SharedModel
+from transforms.teachers.teacher import KINDS, Teacher
+
+_CPU_BATCH, _GPU_BATCH = 16, 256
+MOST_BATCH_BYTES = 256 << 20
+"""Of a batch as float32. One image may be larger."""
+_INPUT_REMEDY = "Check --teacher_size, --teacher_layout, --teacher_channels and --teacher_batch_size."
+
+_loading = threading.Lock()
+_in_use: weakref.WeakValueDictionary[object, LoadedTeacher] = weakref.WeakValueDictionary()
+_latest: list[LoadedTeacher] = []
+
+
+def load(teacher: Teacher) -> LoadedTeacher:
+    """Loads once for all threads of a process. The latest teacher stays loaded between its uses."""
+    with _loading:
+        loaded = _in_use.get(teacher.instance_key())
+        if loaded is None:
+            _latest.clear()
+            loaded = _in_use[teacher.instance_key()] = LoadedTeacher(teacher)
+        _latest[:] = [loaded]
+        return loaded
+
+
+class LoadedTeacher:
+    """Threads may share one: they decode side by side, and take turns at the model. Raises SetupError."""
+
+    def __init__(self, teacher: Teacher) -> None:
+        files = locate(teacher)
+        if teacher.sha256:
+            files.checked_sha256(teacher.sha256)
+        self.teacher, self.name = teacher, files.name
+        self.device = "cpu"
+        self.notice: str | None = None
+        """Why the model does not run where the user may expect it to."""
+        self.notice_is_told = False
+        self.model = self._place(files, teacher.replace(threads=teacher.threads or default_threads()))
+        self.feed: Feed = self.model.feed.changed_by(teacher)
+        usual = _CPU_BATCH if self.device == "cpu" else _GPU_BATCH
+        self.batch_size = self.feed.fixed_batch or teacher.batch_size or usual
+        # A user who gives the count of images of a known size has chosen the memory as well.
+        is_chosen = self.feed.fixed_batch or (teacher.batch_size and self.feed.size)
+        self._most_values = math.inf if is_chosen else MOST_BATCH_BYTES // 4
+        if self.feed.size:
+            self.batch_size = self.images_a_batch(math.prod(self.feed.size) * self.feed.channels)
+        self._turn = threading.Lock()
+
+    def _place(self, files: ModelFiles, teacher: Teacher) -> Model | SharedModel:
+        """Loads the model on the device that the teacher asks for, or that suits it."""
+        with _loading_errors(files):
+            backend = pkgutil.resolve_name(KINDS[files.kind].backend)
+            gpus = None if teacher.device == "cpu" else backend.find_gpus(teacher)
+        if teacher.half and not backend.can_halve:
+            raise SetupError(f"Only PyTorch and timm teachers take --teacher_half, and this is {files.kind}.")
+        if gpus is None and teacher.device not in ("auto", "cpu"):
+            self.notice = f"The teacher is your own code, which must move itself to {teacher.device}."
+        try:
+            device = choose_device(teacher.device, gpus) if gpus else "cpu"
+            if device != "cpu":
+                # The files are here already, and a user's `fetch` may not pickle.
+                shared = SharedModel(
+                    partial(_load_model, backend, files), teacher.replace(device=device, fetch=None)
+                )
+                self.device = device
+                return shared
+        except NoGpuError as error:
+            if teacher.device != "auto":
+                raise SetupError(f"The teacher cannot use {teacher.device}: {error}") from None
+            self.notice = f"The teacher runs on the CPU, without --teacher_device cpu to say so: {error}"
+        return _load_model(backend, files, teacher.replace(device="cpu"))
+
+    def images_a_batch(self, values_an_image: int) -> int:
+        """How many images of that size one call of the model takes."""
+        return max(1, int(min(self.batch_size, self._most_values / values_an_image)))
+
+    def embed(
+        self,
+        samples: Sequence[Sample],
+        decoding: Decoding,
+        announce: Callable[[Sample | None], object] = lambda sample: None,
+    ) -> list[Sample]:
+        """The samples in order, each with a finite float32 embedding or as a reject.
+
+        `announce` is given each sample before it is decoded, and None before the model runs.
+        """
+        results = list(samples)
+        for images in self._batches(results, decoding, announce):
+            announce(None)
+            outputs = self.outputs(np.stack(list(images.values())))
+            for at, output, finite in zip(images, outputs, np.isfinite(outputs).all(axis=1), strict=True):
+                sample = samples[at].replace(embedding=output if finite else None)
+                results[at] = sample if finite else sample.rejected("its embedding is not finite")
+        return results
+
+    def _batches(
+        self, samples: list[Sample], decoding: Decoding, announce: Callable[[Sample], object]
+    ) -> Iterator[dict[int, np.ndarray]]:
+        """Images of one size by their index, decoded only as far as there is room. Rejects in place."""
+        by_shape: dict[tuple[int, ...], dict[int, np.ndarray]] = defaultdict(dict)
+        values = 0
+        for at, sample in enumerate(samples):
+            announce(sample)
+            try:
+                pixels = self.feed.pixels(sample, decoding)
+            except BadImage as error:
+                samples[at] = sample.rejected(str(error))
+                continue
+            if values + pixels.size > self._most_values:
+                yield from by_shape.values()
+                by_shape, values = defaultdict(dict), 0
+            by_shape[pixels.shape][at] = pixels
+            values += pixels.size
+        yield from by_shape.values()
+
+    def outputs(self, images: np.ndarray) -> np.ndarray:
+        """A float32 row for each of at most `batch_size` NHWC uint8 images."""
+        with np.errstate(all="ignore"):
+            rows = self._run(images)
+            if self.teacher.flip:
+                rows = (rows + self._run(np.ascontiguousarray(images[:, :, ::-1]))) / 2
+            if self.teacher.l2:
+                # The squares of large float32 values would overflow, and leave a row of zeros.
+                rows = rows / np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)
+            return rows.astype(np.float32, copy=False)
+
+    def _run(self, images: np.ndarray) -> np.ndarray:
+        count, height, width, _ = images.shape
+        if spare := (self.feed.fixed_batch or count) - count:
+            images = np.concatenate([images, images[:1].repeat(spare, axis=0)])
+        failure = f"The teacher {self.name} fails on {width}x{height} images in a batch of {len(images)}"
+        remedy = _INPUT_REMEDY + ("" if self.device == "cpu" else " Or try --teacher_device cpu.")
+        with self._turn, explained(failure, remedy):
+            # Copied while it is our turn, since a model may reuse its buffer.
+            output = np.array(self.model.run(images, self.feed), np.float32)
+        if output.shape[:1] != images.shape[:1] or not output.size:
+            raise SetupError(
+                f"The teacher {self.name} gives the shape {output.shape} for {len(images)} images, "
+                "instead of a row for each. Choose another --teacher_output."
+            )
+        return output[:count].reshape(count, -1)
+
+
+def _load_model(
+    backend: Callable[[ModelFiles, Teacher], Model], files: ModelFiles, teacher: Teacher
+) -> Model:
+    with _loading_errors(files):
+        return backend(files, teacher)
+
+
+@contextlib.contextmanager
+def _loading_errors(files: ModelFiles) -> Iterator[None]:
+    with explained(f"The teacher {files.name} cannot be loaded as {files.kind}"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Frameworks announce their deprecations once in every worker.
+        yield
