@@ -19,9 +19,12 @@ from transforms.resampling import has_simd, resample
 DEFAULT_MAX_PIXELS = 250_000_000
 """Above the 200 megapixels of the largest phone cameras."""
 
-# By how much a resize must shrink a JPEG before it is decoded at 1/8, 1/4 or 1/2 scale. Any sooner, and the
-# decoder's cruder filter shows: photos fall under 45 dB against a resize of all their pixels.
-_LEAST_SHRINK = {8: 20.0, 4: 8.0, 2: 3.5}
+# Decoding a JPEG at reduced scale filters crudely, and turns fine patterns into moiré unless a resize then
+# removes much more. For a scale in eighths: the least shrink, and the least side, at which the worst of many
+# photos of cloth stays 45 dB from a resize of all its pixels. The side counts because the edge of a crop is
+# only as exact as a reduced pixel. 4/8 is no faster than 3/8, and needs twice the shrink.
+_REDUCED_SCALES = ((1, 32.0, 2000), (2, 11.5, 2000), (3, 5.8, 0))
+_FULL = 8
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ class FilePicture(Picture):
     at reduced scale. All crops of one file share what has been decoded.
     """
 
-    __slots__ = ("_box", "_decoded", "_decoding", "_shrink", "data", "header")
+    __slots__ = ("_box", "_decoded", "_decoding", "_eighths", "data", "header")
 
     def __init__(self, data: bytes, decoding: Decoding) -> None:
         self.header = header = read_header(data)
@@ -96,22 +99,22 @@ class FilePicture(Picture):
         self._decoding = decoding
         self._box: Box = (0, 0, *self.size)
         self._decoded: dict[int, np.ndarray] = {}
-        self._shrink: float | None = None
+        self._eighths: int | None = None
 
     def pixels(self) -> np.ndarray:
         left, top, right, bottom = self._box
-        return upright(self._stored(1), self.header.orientation)[top:bottom, left:right]
+        return upright(self._stored(_FULL), self.header.orientation)[top:bottom, left:right]
 
     def shared(self, shrink: float) -> Picture:
         # Left to themselves, users that shrink by different amounts would decode at different scales.
         whole = self._cropped((0, 0, *self.size))
-        whole._shrink = shrink
+        whole._eighths = self._eighths_for(shrink)
         return whole
 
     def _cropped(self, box: Box) -> FilePicture:
         part = object.__new__(FilePicture)
         part.data, part.header, part.channels, part.lossy = self.data, self.header, self.channels, self.lossy
-        part._decoding, part._decoded, part._shrink = self._decoding, self._decoded, self._shrink
+        part._decoding, part._decoded, part._eighths = self._decoding, self._decoded, self._eighths
         x, y = self._box[:2]
         part._box = (x + box[0], y + box[1], x + box[2], y + box[3])
         part.size = (box[2] - box[0], box[3] - box[1])
@@ -121,14 +124,13 @@ class FilePicture(Picture):
         # These two pick or average exact source pixels, which neither a reduced nor an unturned image has.
         if filter in ("nearest", "box"):
             return super()._resized(size, filter)
-        shrink = self._shrink or min(self.size[0] / size[0], self.size[1] / size[1])
-        reductions = _LEAST_SHRINK if self.header.format == "jpeg" and not self._decoding.full_decode else {}
-        reduction = next((n for n, least in reductions.items() if shrink >= least), 1)
+        eighths = self._eighths or self._eighths_for(min(self.size[0] / size[0], self.size[1] / size[1]))
+        stored = self._stored(eighths, may_pad=has_simd(filter))
+        scale = 1 if stored.shape[1::-1] == self.header.size else eighths / _FULL
         orientation = self.header.orientation
         left, top, right, bottom = stored_box(self._box, self.header.size, orientation)
         # Rounding this box would shift the picture, which costs far more than the reduction does.
-        box = (left / reduction, top / reduction, right / reduction, bottom / reduction)
-        stored = self._stored(reduction, may_pad=has_simd(filter))
+        box = (left * scale, top * scale, right * scale, bottom * scale)
         rgbx = stored.shape[2] > self.channels
         # Turning last moves the fewest pixels.
         pixels = upright(
@@ -136,22 +138,29 @@ class FilePicture(Picture):
         )
         return RgbxPicture(pixels, self.lossy) if rgbx else self.with_pixels(pixels)
 
-    def _stored(self, reduction: int, *, may_pad: bool = False) -> np.ndarray:
+    def _eighths_for(self, shrink: float) -> int:
+        if self.header.format == "jpeg" and not self._decoding.full_decode:
+            for eighths, least_shrink, least_side in _REDUCED_SCALES:
+                if shrink >= least_shrink and min(self.size) >= least_side:
+                    return eighths
+        return _FULL
+
+    def _stored(self, eighths: int, *, may_pad: bool = False) -> np.ndarray:
         """The whole image with the right channels, not yet upright. With `may_pad`, RGB may come as RGBX."""
-        pixels = self._decoded.get(reduction)
+        pixels = self._decoded.get(eighths)
         if pixels is None:
-            pixels = self._decoded[reduction] = self._decode(reduction, may_pad and self.channels == 3)
+            pixels = self._decoded[eighths] = self._decode(eighths, may_pad and self.channels == 3)
         elif pixels.shape[2] > self.channels and not may_pad:
-            pixels = self._decoded[reduction] = from_rgbx(pixels)
+            pixels = self._decoded[eighths] = from_rgbx(pixels)
         return pixels
 
-    def _decode(self, reduction: int, may_pad: bool) -> np.ndarray:
-        format, (width, height) = self.header.format, self.header.size
+    def _decode(self, eighths: int, may_pad: bool) -> np.ndarray:
+        format, size = self.header.format, self.header.size
         if format == "jpeg":
-            pixels = jpeg.decode(self.data, self.header, reduction, may_pad)
+            pixels = jpeg.decode(self.data, self.header, eighths, may_pad)
         else:
             pixels = png.decode(self.data) if format == "png" else pillow.decode(self.data, format)
-        if pixels.shape[:2] != (-(-height // reduction), -(-width // reduction)):
+        if pixels.shape[1::-1] not in (size, jpeg.reduced_size(size, eighths)):
             raise BadImage(f"{format.upper()} whose pixels do not have the size in its header")
         if format == "jpeg" and pixels.shape[2] == 4:
             return pixels

@@ -13,11 +13,12 @@ import simplejpeg
 from transforms.channels import to_pillow
 from transforms.checks import check_integer, check_name
 from transforms.errors import BadImage
+from transforms.geometry import MAX_SIDE
 from transforms.picture import Picture, RgbxPicture
 
 FORMATS = ("auto", "jpeg", "png", "webp", "raw")
 CHECKS = ("structure", "decode")
-_MAX_SIDE = {"jpeg": 65_500, "webp": 16_383, "png": 1_000_000}
+_MAX_SIDE = {"jpeg": MAX_SIDE, "webp": 16_383, "png": 1_000_000}
 _JPEG_COLOURS = {1: ("GRAY", "Gray"), 3: ("RGB", "420"), 4: ("RGBX", "420")}
 
 

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import numpy as np
 
+MAX_SIDE = 65_500
+"""The longest that JPEG holds, and that an op may ask for."""
+
 Size = tuple[int, int]
 Box = tuple[int, int, int, int]
 FractionalBox = tuple[float, float, float, float]

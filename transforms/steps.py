@@ -15,14 +15,10 @@ from transforms.decoding import DEFAULT_MAX_PIXELS, Decoding, FilePicture, check
 from transforms.dice import Dice
 from transforms.encoding import Encoding, encode
 from transforms.errors import BadImage, SetupError, StepError
-from transforms.ops.base import Op
+from transforms.ops.base import Op, SizedOp
 from transforms.picture import Picture
 from transforms.recipe import Recipe
 from transforms.sample import Sample
-
-
-def KeptEncoding(check: str) -> Encoding:
-    return Encoding(check=check, copies_records=True)
 
 
 def image_steps(
@@ -56,6 +52,8 @@ def recipe_steps(
     ops = recipe.ops
     steps: list[tuple[str, Step | ViewsStep]] = []
     for place, op in enumerate(ops):
+        if isinstance(op, SizedOp) and not op.only_filters and math.prod(op.size) > max_pixels:
+            raise SetupError(f"{op} makes images over the limit of {max_pixels:,} pixels. See --max_pixels.")
         repeat = sum(earlier.name == op.name for earlier in ops[:place])
         steps.append((f"{place + 1}. {op}", OpStep(op, repeat, seed, max_pixels, clean_view)))
     if views > 1:
@@ -199,10 +197,6 @@ class EncodeStep(Step):
         return sample.replace(
             picture=None, data=data, format=format, height=height, width=width, channels=channels
         )
-
-
-def KeepStep(decoding: Decoding, encoding: Encoding) -> EncodeStep:
-    return EncodeStep(encoding, decoding)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 
-from beam_pipelines.errors import UsageError
 from beam_pipelines.options.command_line import Parser
 from beam_pipelines.own_transforms import import_own_transforms
 
@@ -20,13 +19,9 @@ def run(arguments: Sequence[str]) -> int:
     parser.add_argument("recipe", nargs="?", metavar="RECIPE", help="Check this, and print it as plain ops.")
     recipe = parser.parse(arguments).recipe
     import_own_transforms()
-    from transforms.errors import SetupError
     from transforms.recipe import Recipe
 
-    try:
-        print("\n".join(_catalogue()) if recipe is None else Recipe.parse(recipe))
-    except SetupError as error:
-        raise UsageError(str(error)) from None
+    print("\n".join(_catalogue()) if recipe is None else Recipe.parse(recipe))
     return 0
 
 

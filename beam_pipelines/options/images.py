@@ -27,7 +27,7 @@ class ImageOptions:
         "", 'The recipe, such as "random_resized_crop(224)|flip". See beam-pipelines ops.', metavar="RECIPE"
     )
     size: int | None = flag(
-        None, "Short for center_crop|resize(N), after any --ops.", parse=whole_number(1), metavar="N"
+        None, "Short for center_crop|resize(N), after any --ops.", parse=whole_number(1, 65_500), metavar="N"
     )
     encoding: str = flag(
         "auto",
@@ -35,7 +35,7 @@ class ImageOptions:
         "otherwise lossy input becomes JPEG and lossless input PNG.",
         choices=("auto", "jpeg", "png", "webp", "raw"),
     )
-    quality: int = flag(95, "Of lossy encodings, 1 to 100.", parse=whole_number(1), metavar="N")
+    quality: int = flag(95, "Of lossy encodings, 1 to 100.", parse=whole_number(1, 100), metavar="N")
     channels: int | None = flag(
         None,
         "Of every stored image (default: 3 for image files, an array's own).",

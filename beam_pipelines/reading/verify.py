@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import json
+import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
-from beam_pipelines.format.manifest import MANIFEST, REJECTS, FileInfo, Manifest, ShardInfo
+from beam_pipelines.format.manifest import MANIFEST, REJECTS, FileInfo, Manifest, ShardInfo, checksum_of
+from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import file_info, loose_files
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.layouts.foreign_files import stray_warning
+from beam_pipelines.runners.cpus import allotted_cpus
+
+_RECORDS_A_TASK = 1000
 
 
 def find_damage(root: str, manifest: Manifest) -> Iterator[str]:
@@ -36,6 +43,50 @@ def find_damage(root: str, manifest: Manifest) -> Iterator[str]:
         yield from problems
     for file in manifest.files:
         yield from _file_damage(root, file)
+
+
+def find_undecodable(root: str, manifest: Manifest) -> Iterator[str]:
+    """Decodes every image, and describes each that fails. `find_damage` has the unreadable records."""
+    layout = find_layout(manifest.layout)
+
+    def stretches() -> Iterator[tuple[ShardInfo, int, int]]:
+        for shard in manifest.all_shards():
+            if not any(size_damage(root, file) for file in (shard, *shard.companions)):
+                # Each task opens the shard's index anew, so a large shard gets no more of them than can run.
+                step = max(_RECORDS_A_TASK, -(-shard.records // allotted_cpus()))
+                step = step if layout.reader(root, manifest, shard).seekable else max(1, shard.records)
+                yield from (
+                    (shard, at, min(at + step, shard.records)) for at in range(0, shard.records, step)
+                )
+
+    def faults(stretch: tuple[ShardInfo, int, int]) -> list[str]:
+        shard, start, stop = stretch
+        return [
+            f"{shard.file}: record {number}, key {found.record.key!r}, cannot be decoded: {fault}"
+            for number, found in enumerate(layout.reader(root, manifest, shard).read(start, stop), start)
+            if not isinstance(found, DamageError) and (fault := _image_fault(found.record))
+        ]
+
+    # Threads are enough, as the decoders release the interpreter's lock.
+    with ThreadPoolExecutor(allotted_cpus()) as pool:
+        for found in pool.map(faults, stretches()):
+            yield from found
+
+
+def _image_fault(record: Record) -> str | None:
+    from transforms.decoding import Decoding
+    from transforms.sample import Sample
+    from transforms.steps import DecodeStep
+
+    stated = Sample(
+        record.key, record.image, None, record.format, record.height, record.width, record.channels
+    )
+    decoded = DecodeStep(Decoding(max_pixels=sys.maxsize))(stated)
+    if decoded.drop:
+        return decoded.drop.reason
+    if (decoded.width, decoded.height) != (record.width, record.height):
+        return f"it has {decoded.width}x{decoded.height} pixels, not {record.width}x{record.height}"
+    return None
 
 
 def find_strays(root: str, manifest: Manifest) -> str | None:
@@ -65,6 +116,11 @@ def _file_damage(root: str, file: FileInfo) -> Iterator[str]:
 
 
 def _count_damage(root: str, manifest: Manifest) -> Iterator[str]:
+    # Datasets of the first release have no checksum.
+    if manifest.checksum and manifest.checksum != checksum_of(
+        json.loads(storage.read(storage.join(root, MANIFEST)))
+    ):
+        yield f"{MANIFEST}: the file fails its checksum, so it was edited or damaged"
     if manifest.written + manifest.filtered + manifest.rejected != manifest.samples:
         yield f"{MANIFEST}: written, filtered and rejected do not add up to {manifest.samples} samples"
     for name, split in manifest.splits.items():

@@ -52,8 +52,8 @@ def test_odd_images_show_what_pillow_shows(corpus, tf):
         assert psnr(stored_pixels(path, tf), on_white(image)) > min(yardstick - 1, 35), path.name
 
 
-@pytest.mark.parametrize("side", [256, 112, 50])
-def test_photos_stay_within_45_db_of_pillows_lanczos(corpus, side):
+@pytest.mark.parametrize("side", [256, 112, 68, 50, 24])
+def test_the_worst_photo_stays_within_45_db_of_pillows_lanczos(corpus, side):
     scores = []
     for path in sorted((corpus / "clothing").glob("*/*.jpg")):
         data = path.read_bytes()
@@ -63,4 +63,4 @@ def test_photos_stay_within_45_db_of_pillows_lanczos(corpus, side):
         expected = image.crop((left, top, left + short, top + short)).resize((side, side), Image.LANCZOS)
         scores.append(psnr(pixels_after(data, f"center_crop|resize({side})"), expected))
     assert len(scores) == 126
-    assert np.median(scores) >= 45
+    assert min(scores) >= 45

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from tests.transforms.images import augmented, difference, opened, photo, saved, views_of
-from transforms.kernels.rand_augment import changed
-from transforms.ops.rand_augment import FAMILIES, Change
+from transforms.kernels.rand_augment import Change, changed
+from transforms.ops.rand_augment import FAMILIES
 from transforms.picture import Picture
 
 PHOTO = photo()

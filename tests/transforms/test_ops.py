@@ -1,9 +1,12 @@
+import math
+
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
 from tests.transforms.images import convert, difference, exif, opened, photo, pixels_after, psnr, saved
-from transforms import resampling
+from transforms import decoding, resampling
+from transforms.decoding import Decoding, FilePicture
 from transforms.formats import jpeg
 from transforms.ops.resize import FILTERS
 from transforms.recipe import Recipe
@@ -88,11 +91,11 @@ def test_crop_ratio_floors_both_edges_and_stays_inside(size, ratio, box):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize(("side", "reduction"), [(200, 1), (100, 2), (48, 4), (20, 8)])
-def test_a_reduced_decode_shows_the_same_upright_box(
-    orientation, side, reduction, either_resizer, monkeypatch
-):
+@pytest.mark.parametrize(("side", "eighths"), [(100, 8), (70, 3), (30, 2), (12, 1)])
+def test_a_reduced_decode_shows_the_same_upright_box(orientation, side, eighths, either_resizer, monkeypatch):
     data = saved(photo(75, 67).resize((603, 541), Image.BICUBIC), quality=95, exif=exif(orientation))
+    # A small file stands in for the large ones that get the smallest scales.
+    monkeypatch.setattr(decoding, "_REDUCED_SCALES", [(*scale[:2], 0) for scale in decoding._REDUCED_SCALES])
     reductions, decode = [], jpeg.decode
     monkeypatch.setattr(
         jpeg, "decode", lambda *arguments: reductions.append(arguments[2]) or decode(*arguments)
@@ -101,11 +104,33 @@ def test_a_reduced_decode_shows_the_same_upright_box(
         ImageOps.exif_transpose(opened(data)).crop((37, 61, 498, 482)).resize((side + 1, side), Image.LANCZOS)
     )
     assert psnr(pixels_after(data, f"crop(37, 61, 461, 421)|resize({side + 1}, {side})"), expected) > 45
-    assert reductions == [reduction]
+    assert reductions == [eighths]
 
 
-def test_cmyk_is_decoded_at_reduced_scale_too():
-    data = saved(photo(40, 30, "CMYK").resize((401, 303), Image.BICUBIC), quality=95)
+@pytest.mark.parametrize("period", [2.1, 2.3, 3.0, 4.2, 8.5])
+def test_fine_stripes_leave_no_moire(period):
+    x, y = np.meshgrid(np.arange(400), np.arange(400))
+    weave = 128 + 20 * np.sin(math.tau * x / period) + 20 * np.sin(math.tau * y / period)
+    data = saved(Image.fromarray(weave.astype(np.uint8)).convert("RGB"), quality=95)
+    for side in (20, 32, 48, 64, 68, 80, 112):
+        expected = opened(data).resize((side, side), Image.LANCZOS)
+        assert psnr(pixels_after(data, f"resize({side})"), expected) > 45, side
+
+
+def test_a_full_decode_gives_what_the_same_pixels_give_from_a_png():
+    data = saved(photo(400, 300))
+
+    def resized(data, **settings):
+        return FilePicture(data, Decoding(**settings)).resized((20, 15)).pixels()
+
+    exact = resized(saved(opened(data), "PNG"))
+    assert difference(resized(data), exact).any()
+    assert not difference(resized(data, full_decode=True), exact).any()
+
+
+@pytest.mark.parametrize("side", [401, 2001])
+def test_cmyk_shrinks_well_at_a_scale_that_pillow_has_or_lacks(side):
+    data = saved(photo(40, 30, "CMYK").resize((side + 98, side), Image.BICUBIC), quality=95)
     assert (
         psnr(pixels_after(data, "resize(30)"), opened(data).convert("RGB").resize((30, 30), Image.LANCZOS))
         > 40
@@ -120,6 +145,17 @@ def test_min_size_filters_under_one_name_whatever_the_size():
 @pytest.mark.parametrize("ops", ["center_crop(65)", "crop(90, 0, 8, 8)"])
 def test_an_image_too_small_for_a_crop_is_a_reject(ops):
     assert convert(PNG, ops + "|resize(8)").drop == Drop(f"97x64 is too small for {ops}", rejected=True)
+
+
+def test_a_size_that_every_image_would_fail_is_refused_at_once():
+    with pytest.raises(ValueError, match=r"resize\(60000\) makes images over the limit"):
+        convert(PNG, "resize(60000)")
+
+
+def test_an_image_too_large_for_the_free_memory_is_a_reject_that_is_tried_again(monkeypatch):
+    monkeypatch.setattr(jpeg, "decode", lambda *_: bytearray(1 << 60))
+    drop = convert(saved(photo()), "resize(8)").drop
+    assert drop.rejected and drop.may_pass and "memory" in drop.reason
 
 
 def test_a_sliver_neither_vanishes_nor_grows_past_the_pixel_limit():

@@ -57,18 +57,18 @@ def test_a_clean_view_that_no_op_touches_keeps_its_bytes():
 
 
 @pytest.mark.parametrize(
-    ("ops", "reduction"),
+    ("ops", "eighths"),
     [
-        ("random_resized_crop(32)", 2),
-        ("random_resized_crop(90)", 1),
-        ("flip|resize(32)", 1),
-        ("resize(32)", 4),
+        ("random_resized_crop(20)", 3),
+        ("random_resized_crop(32)", 8),
+        ("flip|resize(32)", 8),
+        ("resize(32)", 3),
     ],
 )
-def test_all_views_share_one_decoding(monkeypatch, ops, reduction):
+def test_all_views_share_one_decoding(monkeypatch, ops, eighths):
     decodings = calls_of(monkeypatch, jpeg, "decode")
     assert len(views_of(saved(photo(640, 480)), ops, 12, clean_view=True)) == 12
-    assert [arguments[2] for arguments in decodings] == [reduction]
+    assert [arguments[2] for arguments in decodings] == [eighths]
 
 
 def test_ops_before_the_first_random_one_run_once(monkeypatch):
@@ -81,7 +81,7 @@ def test_a_random_resized_crop_decodes_at_reduced_scale_and_shows_the_same(monke
     image, ops = photo(1280, 960), "random_resized_crop(64, area=(0.5, 1))"
     decodings = calls_of(monkeypatch, jpeg, "decode")
     assert psnr(augmented(saved(image, quality=98, subsampling=0), ops), augmented(image, ops)) > 40
-    assert [arguments[2] for arguments in decodings] == [4]
+    assert [arguments[2] for arguments in decodings] == [3]
 
 
 def test_pickling_between_steps_changes_no_view():

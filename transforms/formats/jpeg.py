@@ -12,6 +12,7 @@ import simplejpeg
 from transforms.errors import BadImage
 from transforms.formats import pillow
 from transforms.formats.header import Header, exif_orientation
+from transforms.geometry import Size
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _SCAN, _EXIF = 0xDA, 0xE1
@@ -68,16 +69,17 @@ def read_header(data: bytes) -> Header:
     return Header("jpeg", (width, height), orientation or 1, True, components if ordinary else 0)
 
 
-def decode(data: bytes, header: Header, reduction: int = 1, may_pad: bool = False) -> np.ndarray:
-    """The stored pixels: grey, RGB or, with `may_pad`, RGBX.
+def reduced_size(size: Size, eighths: int) -> Size:
+    return -(-size[0] * eighths // 8), -(-size[1] * eighths // 8)
 
-    Each side is divided by `reduction` (1, 2, 4 or 8) and rounded up.
-    """
+
+def decode(data: bytes, header: Header, eighths: int = 8, may_pad: bool = False) -> np.ndarray:
+    """The stored pixels: grey, RGB or, with `may_pad`, RGBX. They have the reduced size, or else the full."""
     if header.ordinary_channels:
         components, ended = header.ordinary_channels, True
     else:
         data, components, ended = _repaired(data)
-    width, height = (-(-side // reduction) for side in header.size)
+    width, height = reduced_size(header.size, eighths)
     # Unlike RGBX, libjpeg's RGBA promises an opaque fourth byte.
     colourspace = _COLOURSPACES.get(components, "RGBA" if may_pad else "RGB")
     try:
@@ -92,7 +94,8 @@ def decode(data: bytes, header: Header, reduction: int = 1, may_pad: bool = Fals
         if components != 4 and pixels.shape[:2] == (height, width):
             return pixels
     # Pillow knows the conventions of CMYK, takes any chroma layout, and passes over harmless warnings.
-    return pillow.decode_jpeg(_repaired(data)[0], reduction)
+    # It reduces only by whole numbers.
+    return pillow.decode_jpeg(_repaired(data)[0], 1 if 8 % eighths else 8 // eighths)
 
 
 def _repaired(data: bytes) -> tuple[bytes, int, bool]:

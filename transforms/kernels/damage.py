@@ -10,7 +10,7 @@ from PIL import Image, ImageFilter
 
 from transforms.channels import from_pillow, to_pillow
 from transforms.errors import BadImage
-from transforms.ops.base import MAX_SIDE
+from transforms.geometry import MAX_SIDE
 
 
 def blur(image: Image.Image, radius: float) -> Image.Image:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from PIL import Image, ImageEnhance, ImageOps
 
 from transforms.channels import from_pillow, to_pillow
 from transforms.kernels.colour import recoloured
 from transforms.picture import Picture
-
-if TYPE_CHECKING:
-    from transforms.ops.rand_augment import Change
 
 _GREY = 128
 _PLAIN = {"auto_contrast": ImageOps.autocontrast, "equalize": ImageOps.equalize, "invert": ImageOps.invert}
@@ -22,6 +19,19 @@ _ENHANCERS = {
     "brightness": ImageEnhance.Brightness,
     "sharpness": ImageEnhance.Sharpness,
 }
+
+
+class Change(NamedTuple):
+    """One change, with everything that chance decides about it."""
+
+    name: str
+    strength: float
+    """The magnitude over 10."""
+    increasing: bool = False
+    sign: int = 1
+    filter: str = "bilinear"
+    at: tuple[float, float] = (0.5, 0.5)
+    """The centre of a cutout, as fractions of the sides."""
 
 
 def changed(picture: Picture, changes: Iterable[Change]) -> Picture:

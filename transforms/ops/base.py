@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, ClassVar
 
 from transforms.checks import as_range, check_integer, check_name
 from transforms.dice import DISTRIBUTIONS, Dice, Range
-from transforms.geometry import Size
+from transforms.geometry import MAX_SIDE, Size
 
 if TYPE_CHECKING:
     from transforms.picture import Picture
     from transforms.sample import Sample
-
-MAX_SIDE = 65_500
 
 
 def argument_rank(name: str) -> tuple[bool, bool]:

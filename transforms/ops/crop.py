@@ -1,4 +1,4 @@
-"""Ops that cut a box out of the upright image, in whole pixels."""
+"""Ops that cut a box out of the upright image, in whole pixels, and the one that filters by size."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from transforms.checks import check_integer
 from transforms.errors import BadImage, SetupError
-from transforms.geometry import Box, Size
-from transforms.ops.base import MAX_SIDE, Op
+from transforms.geometry import MAX_SIDE, Box, Size
+from transforms.ops.base import Op, SizedOp
 
 if TYPE_CHECKING:
     from transforms.picture import Picture
@@ -104,3 +104,18 @@ class CropRatio(CropOp):
             (size[0] + width) // 2,
             (size[1] + height) // 2,
         )
+
+
+@dataclass(frozen=True)
+class MinSize(SizedOp):
+    """Filters out images that are narrower or lower than this."""
+
+    name = "min_size"
+    only_filters = True
+    moves_pixels = False
+
+    def output_size(self, size: Size) -> Size | None:
+        return size if size[0] >= self.size[0] and size[1] >= self.size[1] else None
+
+    def apply(self, picture: Picture) -> Picture | None:
+        return picture if self.output_size(picture.size) else None

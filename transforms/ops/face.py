@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from transforms.checks import check_integer
 from transforms.dice import Dice
 from transforms.errors import BadImage
-from transforms.geometry import Size
-from transforms.ops.base import MAX_SIDE, Op
+from transforms.geometry import MAX_SIDE, Size
+from transforms.ops.base import Op
 from transforms.ops.crop import CenterCrop
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from transforms.checks import Colour, as_colour, check_integer, check_name
-from transforms.geometry import Box, Size
-from transforms.ops.base import MAX_SIDE, Op, SizedOp
+from transforms.geometry import MAX_SIDE, Box, Size
+from transforms.ops.base import Op, SizedOp
 from transforms.ops.resize import FILTERS, scaled
 
 if TYPE_CHECKING:

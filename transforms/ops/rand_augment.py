@@ -6,7 +6,7 @@ import functools
 import math
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from transforms.checks import check_name, check_number
 from transforms.dice import Dice
@@ -14,6 +14,7 @@ from transforms.errors import SetupError
 from transforms.ops.base import RandomOp
 
 if TYPE_CHECKING:
+    from transforms.kernels.rand_augment import Change
     from transforms.picture import Picture
 
 _BLENDS = ("color", "contrast", "brightness", "sharpness")
@@ -36,19 +37,6 @@ _KEYS = {
 }
 _SECTION = re.compile(r"([a-z]+?)(\d+\.?\d*|\.\d+|inf)")
 _UNIFORM_ABOVE = 100
-
-
-class Change(NamedTuple):
-    """One change, with everything that chance decides about it."""
-
-    name: str
-    strength: float
-    """The magnitude over 10."""
-    increasing: bool = False
-    sign: int = 1
-    filter: str = "bilinear"
-    at: tuple[float, float] = (0.5, 0.5)
-    """The centre of a cutout, as fractions of the sides."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +64,8 @@ class RandAugment(RandomOp):
         return changed(picture, self.changes(dice))
 
     def _change(self, settings: dict[str, float], dice: Dice) -> Change:
+        from transforms.kernels.rand_augment import Change
+
         mean, spread = settings["m"], settings["mstd"]
         magnitude = dice.between((0, mean)) if spread > _UNIFORM_ABOVE else mean + spread * dice.normal()
         return Change(

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from transforms.checks import check_integer, check_name
 from transforms.errors import SetupError
-from transforms.geometry import Size
-from transforms.ops.base import MAX_SIDE, Op, SizedOp
+from transforms.geometry import MAX_SIDE, Size
+from transforms.ops.base import Op, SizedOp
 
 if TYPE_CHECKING:
     from transforms.picture import Picture

@@ -1,11 +1,13 @@
 import json
 import random
+from pathlib import Path
 
 import pytest
 
-from beam_pipelines import cli
+from beam_pipelines import cli, open_dataset
 from tests.inputs import class_folders
 from tests.outputs import convert
+from tests.transforms.images import photo, saved
 
 SHARD = "train-00001-of-00002.tfrecord"
 
@@ -78,3 +80,47 @@ def test_wrong_counts_are_found(out, verify, change, message):
     status, report = verify()
     assert status == 1
     assert message in report
+
+
+def test_an_edited_class_name_is_damage_but_new_spacing_is_not(out, verify):
+    content = json.loads((out / "manifest.json").read_text())
+    (out / "manifest.json").write_text(json.dumps(content))
+    assert verify()[0] == 0
+    (out / "manifest.json").write_text(json.dumps(content | {"classes": ["a", "c"]}))
+    status, report = verify()
+    assert status == 1 and "manifest.json: the file fails its checksum" in report
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    sorted((Path(__file__).parents[2] / "promises/version_1_layouts").iterdir()),
+    ids=lambda p: p.name,
+)
+def test_every_layout_decodes(dataset, capsys):
+    assert cli.run(["verify", "--decode", str(dataset)]) == 0
+    assert "every image decodes" in capsys.readouterr().out
+
+
+def test_decoding_names_every_jpeg_that_stops_tensorflow(tmp_path, tf, capsys, monkeypatch):
+    monkeypatch.setattr("beam_pipelines.reading.verify._RECORDS_A_TASK", 7)
+    (tmp_path / "in").mkdir()
+    chance, out = random.Random(0), str(tmp_path / "out")
+    for number in range(120):
+        data = bytearray(saved(photo(), progressive=number % 2, restart_marker_rows=number % 3))
+        at = chance.randrange(data.index(b"\xff\xda") + 14, len(data) - 12)
+        data[at : at + 8] = chance.choice(
+            [data[at : at + 8], b"", chance.randbytes(8), b"\xff" + chance.randbytes(7)]
+        )
+        (tmp_path / "in" / f"{number}.jpg").write_bytes(data)
+    convert(tmp_path / "in", out, num_shards=1)
+    assert cli.run(["verify", out]) == 0
+    assert cli.run(["verify", "--decode", out]) == 1
+    report, stopped = capsys.readouterr().out, 0
+    for number, record in enumerate(open_dataset(out)):
+        named = f"train-00000-of-00001.tfrecord: record {number}, key {record.key!r}, cannot" in report
+        try:
+            tf.io.decode_jpeg(record.image)
+        except tf.errors.InvalidArgumentError:
+            stopped += 1
+            assert named, record.key
+    assert 5 < stopped <= report.count("cannot be decoded") < 100
