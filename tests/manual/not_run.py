@@ -15,6 +15,7 @@ NOT_RUN = {
     r"clusters\.prism\b": "Builds Prism with Go: tests/clusters/test_prism.py",
     r"\b(gs|s3)://my-bucket/": "Needs a bucket. Against emulators: tests/stores/test_jobs.py",
     r"^python -m benchmarks\.": "Takes minutes. At a small size: tests/benchmarks",
+    r"^python -m tests\.": "Rewrites a file that tests/manual/test_pages.py or tests/promises checks",
     r"^python -m examples\.train_": "Trains a model, which is done once: tests/examples/test_training.py",
 }
 

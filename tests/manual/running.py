@@ -34,7 +34,7 @@ def run_shell(command):
     arguments = product_arguments(command)
     if arguments is None:
         assert command.startswith("python -m examples."), f"Cannot run `{command}`. {_HOW_TO_LIST}."
-        _run_in_bash(command)
+        run_in_bash(command)
         return
     words = [part for word in arguments for part in word.split("=")]
     outputs = [word for flag, word in pairwise(words) if flag == "--output"]
@@ -42,7 +42,7 @@ def run_shell(command):
         if name not in outputs:
             provide(name)
     if _needs_a_shell(command):
-        _run_in_bash(command)
+        run_in_bash(command)
     else:
         is_a_pipeline = words[0] in ("convert", "embed", "report") and "--direct_num_workers" not in words
         assert _status_of([*arguments, *(ONE_PROCESS if is_a_pipeline else [])]) == 0, command
@@ -78,7 +78,7 @@ def _needs_a_shell(command):
     return bool(re.search(r"[|&;<>()$*?]", unquoted))
 
 
-def _run_in_bash(command):
+def run_in_bash(command):
     python = shlex.quote(sys.executable)
     programs = f'python() {{ {python} "$@"; }}; beam-pipelines() {{ python -m beam_pipelines "$@"; }}'
     environment = os.environ | {"PYTHONPATH": str(ROOT)}

@@ -11,7 +11,7 @@ from beam_pipelines.options import Options
 from beam_pipelines.options.command_line import Parser
 from tests.manual import running
 from tests.manual.not_run import NOT_RUN, is_listed
-from tests.manual.pages import PAGES, ROOT, examples_in, product_arguments, read
+from tests.manual.pages import PAGES, ROOT, TUTORIAL, examples_in, product_arguments, read
 
 EXAMPLES = [example for page in PAGES for example in examples_in(read(page), page.name)]
 LISTED = [command for example in EXAMPLES for command in example.commands if is_listed(command)]
@@ -20,6 +20,8 @@ NEEDS_A_FRAMEWORK = re.compile(r"torch|timm|onnx|tensorflow_datasets|tfds|(from|
 
 def runnable_examples():
     for place, is_python, commands in EXAMPLES:
+        if place.startswith(TUTORIAL.name):
+            continue  # Its steps build on each other, so test_tutorial.py runs them.
         if commands := [command for command in commands if not is_listed(command)]:
             marks = [pytest.mark.frameworks] if any(map(NEEDS_A_FRAMEWORK.search, commands)) else []
             run = running.run_python if is_python else running.run_shell

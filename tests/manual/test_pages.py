@@ -1,9 +1,12 @@
 import re
+import tomllib
 
 import pytest
 
-from beam_pipelines.options import Options
-from tests.manual.pages import PAGES, anchors_in, examples_in, links_in, read
+from tests.manual import reference
+from tests.manual.pages import PAGES, ROOT, anchors_in, examples_in, links_in, read
+
+ARCHITECTURE = ROOT / "docs" / "architecture.md"
 
 PAGE = """\
 # The `--size` flag, again
@@ -49,6 +52,25 @@ def test_every_link_and_anchor_resolves(page):
     assert [link for link in links_in(read(page)) if not resolves(link)] == []
 
 
-def test_every_flag_of_convert_is_mentioned():
-    mentioned = {name for page in PAGES for name in re.findall(r"--(\w+)", read(page))}
-    assert [name for name, _, _ in Options().flags() if name not in mentioned] == []
+def test_the_readme_leads_to_every_page():
+    linked = {ROOT / link.partition("#")[0] for link in links_in(read(ROOT / "README.md"))}
+    assert [page.name for page in PAGES if page not in linked] == ["README.md"]
+
+
+def test_the_reference_is_current():
+    assert read(reference.PAGE) == reference.reference(), "Run: python -m tests.manual.reference"
+
+
+def test_the_architecture_page_lists_the_folders_in_the_order_that_is_enforced():
+    contracts = tomllib.loads(read(ROOT / "pyproject.toml"))["tool"]["importlinter"]["contracts"]
+    layers = next(contract["layers"] for contract in contracts if "layers" in contract)
+    folders = [layer for layer in layers if (ROOT / "beam_pipelines" / layer).is_dir()]
+    assert re.findall(r"^\| \d+ \| `(\w+)/`", read(ARCHITECTURE), re.MULTILINE) == folders
+
+
+def test_the_files_that_the_architecture_page_names_exist():
+    folders = ("beam_pipelines", "transforms", "tests")
+    files = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", read(ARCHITECTURE))
+    assert named
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
