@@ -67,7 +67,7 @@ def test_rejects_and_filtered_samples_show_their_reason(photos, sections):
     assert reasons == ["Filtered by min_size(100)", "Rejected: empty file"]
 
 
-def test_landmarks_of_a_label_file_reach_align_face(tmp_path, sections, capsys):
+def test_landmarks_of_a_label_file_reach_align_face(tmp_path, sections):
     class_folders(tmp_path / "faces", {"": 1}, size=(178, 218))
     points = [
         f"{part}_{axis}"
@@ -78,9 +78,9 @@ def test_landmarks_of_a_label_file_reach_align_face(tmp_path, sections, capsys):
         f"1\n{' '.join(points)}\n000.jpg 69 109 106 113 77 142 73 152 108 154\n"
     )
     flags = ("--input", "faces", "--ops", "align_face(32)", "--tile", 32)
-    assert command("preview", *flags) == 2
-    assert "landmarks" in capsys.readouterr().err
-    assert command("preview", *flags, "--label_file", "marks.txt") == 0
+    assert command("preview", *flags) == 0
+    assert "Rejected: no landmarks" in next(iter(sections.values()))[0].tiles[1].picture
+    assert command("preview", *flags, "--label_file", "marks.txt", "--overwrite") == 0
     data = make_dataset("faces", tmp_path / "data", ops="align_face(32)", label_file="marks.txt")
     assert shows("preview.png", open_dataset(data)[0].pixels())
 
