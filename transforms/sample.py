@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,6 +62,12 @@ class Sample:
     """Lets a writer point at the source's bytes instead of copying them."""
     positions: tuple[int, ...] = ()
     """Where the job's plan puts each view of this sample."""
+    columns: dict[str, Any] = field(default_factory=dict)
+    """Further values to store, by name: numbers, texts, bytes, or lists of one of them."""
+    keypoint_flips: tuple[int, ...] = ()
+    """For each keypoint, the one that it becomes in a mirror."""
+    repairs: tuple[str, ...] = ()
+    """A reason for each of its annotations that was clipped, dropped or corrected."""
 
     @classmethod
     def from_pixels(cls, key: str, pixels: np.ndarray, **fields: Any) -> Sample:
@@ -83,6 +89,10 @@ class Sample:
         if len(fields) != len(self.__dict__):
             raise TypeError(f"Sample has no field {min(fields.keys() - self.__dict__.keys())!r}")
         return copy
+
+    def with_columns(self, **columns: Any) -> Sample:
+        """A copy with some columns added or changed. None makes one blank."""
+        return self.replace(columns=self.columns | columns)
 
     def with_pixels(self, pixels: np.ndarray) -> Sample:
         """A copy that shows `pixels`, and so has to be encoded again."""

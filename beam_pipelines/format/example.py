@@ -7,7 +7,7 @@ put the image last, so that a run can point at it. Reading is protobuf's.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,8 +28,17 @@ def text_feature(name: str, value: str) -> bytes:
 
 @functools.lru_cache(maxsize=1 << 14)
 def int_feature(name: str, *values: int) -> bytes:
+    return int_list_feature(name, values)
+
+
+def int_list_feature(name: str, values: Iterable[int]) -> bytes:
     packed = b"".join(_varint(int(value) & 0xFFFFFFFFFFFFFFFF) for value in values)
     return _feature_head(name, _INT64_LIST, len(packed)) + packed
+
+
+def bytes_list_feature(name: str, values: Iterable[bytes]) -> bytes:
+    body = b"".join(b"\x0a" + _varint(len(value)) + value for value in values)
+    return _list_head(name, _BYTES_LIST, len(body)) + body
 
 
 def float_feature(name: str, values: np.ndarray | Sequence[float]) -> bytes:
@@ -63,9 +72,14 @@ def parse_example(payload: bytes) -> dict[str, Sequence[Any]]:
 
 @functools.lru_cache(maxsize=1 << 14)
 def _feature_head(name: str, kind: bytes, size: int) -> bytes:
-    """All of a feature but the `size` bytes of its value. Each line wraps the one before in a message."""
+    """All of a feature but the `size` bytes of its one value, or of its packed numbers."""
     head = b"\x0a" + _varint(size)
-    head = kind + _varint(len(head) + size) + head
+    return _list_head(name, kind, len(head) + size) + head
+
+
+def _list_head(name: str, kind: bytes, size: int) -> bytes:
+    """All of a feature but the `size` bytes of its list. Each line wraps the one before in a message."""
+    head = kind + _varint(size)
     key = name.encode()
     head = b"\x0a" + _varint(len(key)) + key + b"\x12" + _varint(len(head) + size) + head
     return b"\x0a" + _varint(len(head) + size) + head

@@ -13,6 +13,7 @@ from typing import Any
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.schema import Column
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -84,6 +85,19 @@ class TeacherInfo:
 
 
 @dataclass(frozen=True)
+class Unused:
+    """Things of one kind that an input holds, and the job left out."""
+
+    kind: str
+    """A singular noun, such as `.json file` or `column of train.csv`."""
+    count: int
+    example: str
+    """The name of one of them."""
+    remedy: str = ""
+    """The flag that would use them, if there is one."""
+
+
+@dataclass(frozen=True)
 class Identity:
     """What shaped a dataset. Two jobs with equal identities write the same shards."""
 
@@ -129,6 +143,17 @@ class Manifest:
     """Whether records 2i and 2i + 1 are a verification pair. None in datasets from before this field."""
     checksum: str = ""
     """Of all the rest, for `verify`. Empty in datasets from before this field."""
+    schema: list[Column] = field(default_factory=list)
+    """The columns that records have beside the fields of every dataset."""
+    unused: list[Unused] = field(default_factory=list)
+    """What the input held, and the job did not use."""
+    object_classes: dict[str, str] = field(default_factory=dict, repr=False)
+    """The name of each value of `objects/label`, which is written as text here."""
+    keypoint_names: list[str] = field(default_factory=list)
+    keypoint_flips: list[int] = field(default_factory=list)
+    """For each keypoint, the one that it becomes in a mirror."""
+    repairs: dict[str, int] = field(default_factory=dict)
+    """How many annotations were clipped, dropped or corrected, by reason."""
 
     def with_checksum(self) -> Manifest:
         return dataclasses.replace(self, checksum=checksum_of(json.loads(to_json(self))))
@@ -154,6 +179,8 @@ def from_json(kind: Any, value: Any) -> Any:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin is types.UnionType:
         return None if value is None else from_json(parts[0], value)
+    if origin is tuple:
+        return tuple(from_json(list[parts[0]], value))  # type: ignore[valid-type]
     expected = dict if dataclasses.is_dataclass(kind) else origin or kind
     if type(value) is not expected:
         raise TypeError(f"expected {expected.__name__}, found {str(value)[:40]!r}")

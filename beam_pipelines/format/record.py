@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,8 @@ class Record:
     text: str | None = None
     attributes: np.ndarray | None = None
     embedding: np.ndarray | None = field(default=None, repr=False)
+    columns: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The values of the columns that the manifest's `schema` lists. A blank is absent."""
 
     def pixels(self, channels: int | None = None) -> np.ndarray:
         """The image as `height` x `width` x `channels`, uint8: 1, 3 or 4 channels, by default its own."""

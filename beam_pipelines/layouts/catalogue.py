@@ -17,6 +17,7 @@ from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.manifest import FileInfo, Manifest, ShardInfo
 from beam_pipelines.format.record import Record
+from beam_pipelines.format.schema import cells_of
 from beam_pipelines.format.staging import Checksum, StagedFile, Staging, checksum_of
 from beam_pipelines.layouts.base import Layout, Placed, ShardReader
 
@@ -45,6 +46,8 @@ def with_line(sample: Sample, body: bytes, **more: Any) -> bytes:
     line = {name: value for name in _FIELDS if (value := getattr(sample, name)) is not None}
     if sample.attributes is not None:
         line["attributes"] = np.ravel(sample.attributes).astype(np.float32).tolist()
+    if cells := cells_of(sample.columns):
+        line["columns"] = {column.name: column.to_json(value) for column, value in cells}
     return _dumped(line | more) + body
 
 
@@ -165,6 +168,11 @@ class _Reader(ShardReader):
             record = Record(
                 image=self._image(line["image"]) if "image" in line else b"",
                 attributes=np.array(line["attributes"], np.float32) if "attributes" in line else None,
+                columns={
+                    column.name: column.from_json(line["columns"][column.name])
+                    for column in self.manifest.schema
+                    if column.name in line.get("columns", ())
+                },
                 **{name: line[name] for name in _FIELDS if name in line},
             )
             record = self._layout.unpack(stored, record, self.manifest)

@@ -21,6 +21,7 @@ from beam_pipelines.format.example import (
 )
 from beam_pipelines.format.manifest import FORMAT_VERSION, Manifest, ShardInfo
 from beam_pipelines.format.record import Record
+from beam_pipelines.format.schema import cells_of, features_of, from_features
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Layout, Shard, ShardReader
 from beam_pipelines.layouts.gzipped import GzippedReader, write_gzipped
@@ -72,6 +73,7 @@ class _Reader(IndexedReader):
             text=features["text"][0].decode("utf-8", "surrogateescape") if "text" in features else None,
             attributes=np.array(features["attributes"], np.float32) if "attributes" in features else None,
             embedding=self.embedding(features, "embedding"),
+            columns=from_features(self.manifest.schema, features),
         )
 
     def check_first(self, features: Features) -> None:
@@ -96,6 +98,8 @@ def default_example(sample: Sample) -> bytes:
         features.append(text_feature("text", sample.text))
     if sample.attributes is not None:
         features.append(float_feature("attributes", sample.attributes))
+    if sample.columns:
+        features += features_of(cells_of(sample.columns))
     if sample.embedding is not None:
         features.append(bytes_feature("embedding", sample.embedding.tobytes()))
     return example(*features, bytes_feature("image", sample.data))

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.manifest import Unused
+from beam_pipelines.format.schema import Column, ObjectNames
 from beam_pipelines.storage.tree import Tree, is_excluded
 from transforms.sample import Sample
 
@@ -36,6 +38,8 @@ class Entry(NamedTuple):
     """Samples of one source with the same group stay adjacent, and are dropped together."""
     fault: str | None = None
     """Why the sample is known to be unreadable. It becomes a reject, and `read` is not asked for it."""
+    fields: dict[str, Any] | None = None
+    """Its own small values by name, such as a caption. The plan takes them for a row of a table."""
 
 
 class Source(abc.ABC):
@@ -53,6 +57,11 @@ class Source(abc.ABC):
     """Names of the integer labels, in id order."""
     attribute_names: Sequence[str] = ()
     """Names of the samples' attributes, in order."""
+    schema: Sequence[Column] = ()
+    """The columns that `read` gives its samples."""
+    object_names: ObjectNames | None = None
+    unused: Sequence[Unused] = ()
+    """What the input holds that no sample comes from, as far as that is known without a scan."""
     heeded_flags: Sequence[str] = ()
     """The flags of particular formats that this source heeds, such as `axes`."""
     labels_are_folders: bool = False

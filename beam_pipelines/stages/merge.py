@@ -58,6 +58,7 @@ def merge_runs(merge: Merge, work: Work) -> None:
         order = final_first[np.unique(rows["position"][final_first], return_index=True)[1]]
         slots = np.concatenate([slots for slots, _ in located])[order]
         extras = {each for table in tables for each in table.extras}
-        write_run(target, RunTable(rows[order], list(drops), extras), gather_entries(paths, slots))
+        columns = {each for table in tables for each in table.columns}
+        write_run(target, RunTable(rows[order], list(drops), extras, columns), gather_entries(paths, slots))
     storage.for_each(storage.remove, paths, at=target)
     count_progress(work, "Merging", len(paths))

@@ -14,13 +14,14 @@ import struct
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from google_crc32c import value as crc32c
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
+from beam_pipelines.format.schema import Column
 from beam_pipelines.work.folder import Work
 from transforms.sample import Drop, Origin
 
@@ -48,6 +49,7 @@ class RunTable:
     rows: np.ndarray
     drops: list[Drop]
     extras: set[Extras]
+    columns: set[Column] = field(default_factory=set)
 
     def final(self) -> np.ndarray:
         """A mask of the outcomes that another attempt would not change."""
@@ -64,6 +66,7 @@ class RunWriter:
         self._rows = bytearray()  # Packed, since sorting and freeing as many tuples would take longer.
         self._drops: dict[Drop, int] = {}
         self._extras: set[Extras] = set()
+        self._columns: set[Column] = set()
         self._bytes = 0
         self._started = time.monotonic()
         self._due = self._started + 1
@@ -79,6 +82,10 @@ class RunWriter:
             entry = head + path + payload[: len(payload) - len(origin.data)]
         self._add(position, len(payload), NO_DROP, entry)
 
+    def add_columns(self, columns: Iterable[Column]) -> None:
+        """Those of the next record."""
+        self._columns.update(columns)
+
     def add_drop(self, position: int, drop: Drop) -> None:
         self._add(position, 0, self._drops.setdefault(drop, len(self._drops)), b"")
 
@@ -87,7 +94,7 @@ class RunWriter:
             rows = np.frombuffer(self._rows, TABLE)
             order = np.argsort(rows["position"], kind="stable")
             path = storage.join(self._work.runs, f"{uuid.uuid4().hex}.run")
-            table = RunTable(rows[order], list(self._drops), self._extras)
+            table = RunTable(rows[order], list(self._drops), self._extras, self._columns)
             write_run(path, table, map(self._entries.__getitem__, order.tolist()))
         self._entries, self._rows, self._drops, self._extras, self._bytes = [], bytearray(), {}, set(), 0
         # The interval doubles, so that a kill costs a short job little and a long job makes no tiny runs.
@@ -106,7 +113,8 @@ def write_run(path: str, table: RunTable, entries: Iterable[bytes]) -> None:
     with storage.publish(path, size=int(table.rows["stored"].sum())) as file:
         for entry in entries:
             file.write(entry)
-        tail = table.rows.tobytes() + json.dumps([table.drops, sorted(table.extras)]).encode()
+        columns = [(column.name, column.kind, column.shape) for column in sorted(table.columns)]
+        tail = table.rows.tobytes() + json.dumps([table.drops, sorted(table.extras), columns]).encode()
         file.write(tail + _FOOTER.pack(len(table.rows), len(tail), crc32c(tail), _MAGIC))
 
 
@@ -127,8 +135,9 @@ def read_table(work: Work, run: storage.Stat) -> RunTable:
         ):
             rows = np.frombuffer(tail, TABLE, min(count, size // TABLE.itemsize))
             if len(rows) == count and rows["stored"].sum() == end - size:
-                drops, extras = json.loads(tail[rows.nbytes :])
-                return RunTable(rows, [Drop(*drop) for drop in drops], set(map(tuple, extras)))
+                drops, extras, columns = json.loads(tail[rows.nbytes :])
+                columns = {Column(name, kind, tuple(shape)) for name, kind, shape in columns}
+                return RunTable(rows, [Drop(*drop) for drop in drops], set(map(tuple, extras)), columns)
     raise discard_damaged(path, f"The work file {path} was damaged")
 
 

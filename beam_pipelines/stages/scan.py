@@ -58,6 +58,7 @@ class Columns(NamedTuple):
     stamps: Sequence[str]
     groups: Sequence[int | None]
     faults: Sequence[str | None]
+    fields: Sequence[dict[str, Any] | None]
 
 
 @dataclass(frozen=True)
@@ -169,7 +170,7 @@ def _batches(source: Source, partition: Any) -> Iterator[list[Entry]]:
 
 
 def _entries_digest(source: Source, entries: list[Entry]) -> str:
-    return "" if source.files else digest([[tuple(entry) for entry in entries]])
+    return "" if source.files else digest([[entry[: None if entry.fields else -1] for entry in entries]])
 
 
 def _label_files_digest(job: Job) -> str:

@@ -24,6 +24,7 @@ from beam_pipelines.format.manifest import (
     Manifest,
     SplitInfo,
 )
+from beam_pipelines.format.schema import Column, merge_schemas
 from beam_pipelines.job.history import stored_batch_size, with_inherited
 from beam_pipelines.job.identity import files_digest
 from beam_pipelines.job.job import Job
@@ -56,6 +57,7 @@ class _Outcomes:
     numbers: np.ndarray
     drops: list[Drop]
     extras: set[Extras]
+    columns: set[Column]
 
 
 def tally(job: Job) -> Iterator[Assembly]:
@@ -111,6 +113,8 @@ def tally(job: Job) -> Iterator[Assembly]:
         num_classes=plan.num_classes,
         classes=plan.classes,
         attribute_names=plan.attribute_names,
+        schema=merge_schemas(plan.schema, outcomes.columns),
+        unused=plan.unused,
     )
     manifest = with_inherited(manifest, job.inputs, job.original)
     manifest.notices.extend(result_notices(job, plan.splits, manifest))
@@ -141,9 +145,11 @@ def _collect(work: Work, saved: SavedPlan) -> _Outcomes:
     slots, numbers = np.zeros(count, SLOT), np.full(count, _MISSING, np.int32)
     drops: dict[Drop, int] = {}
     extras: set[Extras] = set()
+    columns: set[Column] = set()
     for number, table in enumerate(read_tables(work, runs)):
         positions = table.rows["position"]
         extras |= table.extras
+        columns |= table.columns
         wins = table.final() | (numbers[positions] == _MISSING)
         slots[positions[wins]], numbers[positions[wins]] = (
             each[wins] for each in locate(table, number, drops)
@@ -154,7 +160,7 @@ def _collect(work: Work, saved: SavedPlan) -> _Outcomes:
             f"{len(missing):,} samples, such as {next(saved.keys.keys(missing[:1]))!r}, were read but never "
             "reached the writer. A step of your own that drops samples must be wrapped in transforms.Apply."
         )
-    return _Outcomes(run_paths(work, runs), slots, numbers, list(drops), extras)
+    return _Outcomes(run_paths(work, runs), slots, numbers, list(drops), extras, columns)
 
 
 def _with_stored_batches(plan: Plan, original: Manifest) -> Plan:

@@ -6,6 +6,7 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.schema import cells_of
 from beam_pipelines.job.job import Job
 from beam_pipelines.layouts.base import UnfitImage
 from beam_pipelines.stages.runs import Extras, RunWriter
@@ -35,6 +36,8 @@ def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int
         return write_outcome(sample.rejected(str(error)), writer, job)
     can_point = origin and payload.endswith(origin.data) and storage.has_cheap_requests(origin.path)
     pointer = origin if can_point and not job.options.run.no_pointers else None
+    if sample.columns:
+        writer.add_columns(column for column, _ in cells_of(sample.columns))
     writer.add_record(sample.positions[0], payload, pointer, _extras(sample))
     return "records", 1
 

@@ -51,6 +51,7 @@ class DatasetSource(Source):
         self.manifest = manifest
         self.class_names = class_names_of(manifest)
         self.attribute_names = manifest.attribute_names
+        self.schema = manifest.schema
         shards = list(manifest.all_shards())
         names = [MANIFEST, *(part.file for shard in shards for part in (shard, *shard.companions))]
         self.files = [storage.join(root, name) for name in names]
@@ -176,5 +177,6 @@ def _sample(key: str, found: Placed | DamageError, path: str) -> Sample:
         attributes=record.attributes,
         embedding=record.embedding,
         view=record.view,
+        columns=record.columns,
         origin=None if offset is None else Origin(path, offset, record.image),
     )

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from beam_pipelines.format.manifest import Unused
+from beam_pipelines.format.schema import Column, merge_schemas
 from beam_pipelines.job.history import inherited_views
 from beam_pipelines.job.inputs import Input
 from beam_pipelines.options import Options
@@ -54,6 +56,8 @@ class Plan:
     filtered_by: dict[str, int]
     """Samples that have no position, by the rule that left them out."""
     notices: list[str]
+    schema: list[Column]
+    unused: list[Unused]
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,10 @@ def decide(
         attribute_names=attribute_names,
         filtered_by=pool.filtered_by,
         notices=notices,
+        schema=merge_schemas(
+            [*(column for found in inputs for column in found.source.schema), *listed.schema]
+        ),
+        unused=[*(unused for found in inputs for unused in found.source.unused), *listed.unused],
     )
     columns = {"attributes": listed.attributes, "landmarks": listed.landmarks}
     numbers = {name: column for name, column in columns.items() if column is not None}

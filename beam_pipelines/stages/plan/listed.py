@@ -15,6 +15,8 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.manifest import Unused
+from beam_pipelines.format.schema import Column, ObjectNames
 from beam_pipelines.stages.plan.census import Coded
 from beam_pipelines.tables.matching import (
     MISSING,
@@ -46,6 +48,13 @@ class Listed:
     missing: int = 0
     """How many listed files the input lacks."""
     notices: list[str] = field(default_factory=list)
+    schema: list[Column] = field(default_factory=list)
+    unused: list[Unused] = field(default_factory=list)
+    groups: np.ndarray | None = None
+    """For --group_column, a number that rows with equal values share. A blank has one of its own."""
+    object_names: ObjectNames | None = None
+    object_labels: tuple[np.ndarray, np.ndarray] | None = None
+    """The row and the class of each object."""
 
 
 def join_tables(tables: Sequence[Table], keys: Keys, own_splits: Coded, missing: IO[bytes]) -> Listed:
