@@ -1,6 +1,8 @@
 """The inputs that the manual names, each made in the current folder when a command asks for it."""
 
+import importlib
 import pickle
+import pkgutil
 import shutil
 from pathlib import Path
 
@@ -132,6 +134,7 @@ def _onnx_model(path):
     onnx.save(onnx.parser.parse_model(model), path)
 
 
+MORE = []  # The modules `inputs_*.py`, each with the builders of one topic.
 BUILDERS = {
     "photos": lambda path: write_files(path, PHOTOS),
     "photos.zip": lambda path: write_zip(path, PHOTOS),
@@ -165,3 +168,7 @@ BUILDERS = {
     "teacher.keras": _keras_model,
     "net.onnx": _onnx_model,
 }
+for _module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+    if _module.name.startswith("inputs_"):
+        MORE.append(importlib.import_module(f"tests.manual.{_module.name}"))
+        BUILDERS |= MORE[-1].BUILDERS

@@ -2,6 +2,8 @@
 
 import re
 
+from tests.manual.inputs import MORE
+
 # A pattern that is searched for in the command, and the tests that cover it or why none can.
 NOT_RUN = {
     r"^pip install ": "Needs a new environment: tests/test_install.py",
@@ -17,7 +19,7 @@ NOT_RUN = {
     r"^python -m benchmarks\.": "Takes minutes. At a small size: tests/benchmarks",
     r"^python -m tests\.": "Rewrites a file that tests/manual/test_pages.py or tests/promises checks",
     r"^python -m examples\.train_": "Trains a model, which is done once: tests/examples/test_training.py",
-}
+} | {pattern: why for module in MORE for pattern, why in getattr(module, "NOT_RUN", {}).items()}
 
 
 def is_listed(command):
