@@ -1,7 +1,6 @@
 """What happens to one image: codecs, ops, teachers and their DoFns."""
 
-from __future__ import annotations
-
+# No `from __future__ import annotations`: that name would hide our module.
 import importlib
 from typing import TYPE_CHECKING, Any
 

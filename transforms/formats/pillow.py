@@ -41,7 +41,7 @@ logging.getLogger("PIL").addHandler(logging.NullHandler())
 
 def read_header(data: bytes, format: str) -> Header:
     """The header of a file that is never ordinary."""
-    with _opened(data, format) as image:
+    with opened(data, format) as image:
         # A TIFF has no such entry: Pillow turns it upright by itself, size and all.
         exif = image.info.get("exif")
         orientation = exif_orientation(exif) if isinstance(exif, bytes) else 1
@@ -55,19 +55,19 @@ def read_header(data: bytes, format: str) -> Header:
 
 def decode(data: bytes, format: str, colour_key: tuple[int, ...] | None = None) -> np.ndarray:
     """The stored pixels of the first frame: grey, RGB or RGBA. Those of `colour_key` are transparent."""
-    with _opened(data, format) as image:
+    with opened(data, format) as image:
         return _pixels(image, colour_key)
 
 
 def decode_jpeg(data: bytes, reduction: int) -> np.ndarray:
     """The stored pixels, with each side divided by `reduction` and rounded up."""
-    with _opened(data, "jpeg") as image:
+    with opened(data, "jpeg") as image:
         image.draft(None, (image.width // reduction, image.height // reduction))
         return _pixels(image, None)
 
 
 @contextlib.contextmanager
-def _opened(data: bytes, format: str) -> Iterator[Any]:
+def opened(data: bytes, format: str) -> Iterator[Any]:
     """The image, not yet decoded. Whatever goes wrong with it in the block becomes a BadImage."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"PIL\.")

@@ -58,6 +58,17 @@ def decode(data: bytes) -> np.ndarray:
     return pillow.decode(b"".join(parts), "png", colour_key=key)
 
 
+def decode_levels(data: bytes) -> np.ndarray:
+    """The numbers that a grey or palette file stores, unscaled: height x width, uint8 or uint16."""
+    _, bits, colour = _first_chunk(data)
+    if colour not in (_GREY, _PALETTE):
+        raise BadImage("a mask must be a grey or palette PNG, without colour or alpha")
+    with pillow.opened(data, "png") as image:
+        levels = np.asarray(image).astype(np.uint16 if bits == 16 else np.uint8, copy=False)
+    # Pillow stretches grey of 2 and 4 bits to 8.
+    return levels // (255 // (2**bits - 1)) if colour == _GREY and bits in (2, 4) else levels
+
+
 def _as_pillow_reads(levels: tuple[int, ...], bits: int, colour: int) -> tuple[int, ...]:
     """Pillow brings all but 16-bit grey to 8 bits, yet leaves the transparent colour as the file has it."""
     if bits == 16:
