@@ -1,0 +1,1 @@
+"""Boxes, masks and keypoints: finding their files, reading them as tables, and checking them."""

@@ -1,0 +1,145 @@
+"""Finishing a sample's annotations against its image, of which only the header is read."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from beam_pipelines.tables.annotations.masks import Frame, drawn_outlines, plain_mask, split_instances
+from transforms.annotations import AREA, BOX, KEYPOINTS, MASK, OBJECT_MASKS, OBJECTS, select_objects
+from transforms.decoding import read_header
+from transforms.errors import BadImage
+from transforms.geometry import Size, turned_size
+from transforms.sample import Sample
+
+# Private columns, which no record holds.
+SIZE = "_size"
+"""The width and height that the annotations state."""
+RELATIVE = "_relative"
+"""1 if coordinates go from 0 to 1."""
+FAULT = "_fault"
+"""Why the annotations cannot be used."""
+OUTLINES = "_outlines"
+"""JSON: for each object, a segmentation in COCO's form."""
+MASK_FILE = "_mask"
+INSTANCES_FILE = "_instances"
+"""A mask in which the objects are numbered from 1."""
+
+_ROUNDING = 0.05
+"""Files round their coordinates, so a box that is this many pixels too large is clipped without a word."""
+_SLACK = 1.05
+"""Boxes that reach further past the stated size were not drawn on an image of that size."""
+
+
+class MaskFiles(Protocol):
+    def read(self, name: str) -> bytes:
+        """The file that a private column names. Raises BadImage."""
+
+
+def checked(sample: Sample, files: MaskFiles | None = None) -> Sample:
+    """The sample with annotations that fit its upright image and with no private columns, or a reject."""
+    columns = {name: value for name, value in sample.columns.items() if value is not None}
+    names = (SIZE, RELATIVE, FAULT, OUTLINES, MASK_FILE, INSTANCES_FILE)
+    private = {name: columns.pop(name) for name in names if name in columns}
+    sample, repairs = sample.replace(columns=columns), list(sample.repairs)
+    if sample.drop:
+        return sample
+    try:
+        if FAULT in private:
+            raise BadImage(private[FAULT])
+        size, orientation = _upright(sample)
+        if files and MASK_FILE in private:
+            columns[MASK] = files.read(private[MASK_FILE])
+        if isinstance(columns.get(MASK), bytes):
+            columns[MASK] = plain_mask(columns[MASK], size, orientation, repairs)
+        if BOX in columns:
+            columns = _objects(columns, private, files, size, orientation, repairs)
+    except BadImage as error:
+        return sample.rejected(str(error))
+    return sample.replace(columns=columns, repairs=tuple(repairs))
+
+
+def _upright(sample: Sample) -> tuple[Size, int]:
+    if sample.data is None or sample.format == "raw":
+        return sample.picture.size if sample.picture else (sample.width, sample.height), 1
+    header = read_header(sample.data)
+    return turned_size(header.size, header.orientation), header.orientation
+
+
+def _objects(
+    columns: dict[str, Any],
+    private: dict[str, Any],
+    files: MaskFiles | None,
+    size: Size,
+    orientation: int,
+    repairs: list[str],
+) -> dict[str, Any]:
+    boxes = np.asarray(columns[BOX], np.float64).reshape(-1, 4)
+    for name, value in columns.items():
+        if name.startswith(OBJECTS) and name != BOX and len(value) != len(boxes):
+            raise BadImage(f"it has {len(boxes)} boxes, but {len(value)} items in {name}")
+    if not len(boxes):
+        return columns | {BOX: boxes.astype(np.float32)}
+    frame = _frame(private, boxes, size, orientation, repairs)
+    if OUTLINES in private:
+        columns[OBJECT_MASKS] = drawn_outlines(private[OUTLINES], frame, repairs)
+    elif files and INSTANCES_FILE in private:
+        numbered = plain_mask(files.read(private[INSTANCES_FILE]), size, orientation, repairs)
+        columns[OBJECT_MASKS] = split_instances(numbered, len(boxes))
+    elif OBJECT_MASKS in columns:
+        columns[OBJECT_MASKS] = [plain_mask(mask, size, orientation, []) for mask in columns[OBJECT_MASKS]]
+    if AREA in columns and frame.scale != (1, 1) and not private.get(RELATIVE):
+        columns[AREA] = (np.asarray(columns[AREA]) * np.prod(frame.scale)).astype(np.float32)
+
+    sound = np.isfinite(boxes).all(axis=1)
+    boxes = np.where(sound[:, None], boxes, 0).clip(-1e12, 1e12)
+    shortest = (boxes[:, 2:] - boxes[:, :2]).min(axis=1)
+    if not frame.is_upright_image:
+        corners = frame.points(boxes.reshape(-1, 2, 2))
+        boxes = np.hstack([corners.min(axis=1), corners.max(axis=1)])
+    columns[BOX] = clipped = boxes.clip(0, size * 2).astype(np.float32)
+    kept = (shortest > 0) & (clipped[:, 2:] > clipped[:, :2]).all(axis=1)
+    repairs += ["clipped a box to the image"] * int((kept & (abs(boxes - clipped) > _ROUNDING).any(1)).sum())
+    if not kept.all():
+        faults = [~sound, shortest < 0, shortest == 0]
+        words = ["a box without numbers", "an inverted box", "an empty box"]
+        repairs += [f"dropped {what}" for what in np.select(faults, words, "a box outside the image")[~kept]]
+        columns = select_objects(columns, kept)
+    if KEYPOINTS in columns and len(columns[KEYPOINTS]):
+        columns[KEYPOINTS] = _keypoints(columns[KEYPOINTS], frame, repairs)
+    return columns
+
+
+def _frame(
+    private: dict[str, Any], boxes: np.ndarray, size: Size, orientation: int, repairs: list[str]
+) -> Frame:
+    """What the annotations were drawn on: the upright image, the stored one, or a resized copy of either."""
+    if private.get(RELATIVE):
+        return Frame((1, 1), size, 1)
+    width, height = (int(side) for side in private.get(SIZE, size))
+    if (width, height) == size or min(width, height) <= 0:
+        return Frame(size, size, 1)
+    disagreement = f"its annotations are for {width}x{height}, but the image is {size[0]}x{size[1]}"
+    if (boxes[:, 2:] > np.array([width, height]) * _SLACK).any():
+        raise BadImage(f"{disagreement}, and the boxes reach past that size")
+    for turn in (1, orientation):
+        across, down = turned_size(size, turn)
+        # Whoever resized it rounded one side to a whole pixel.
+        if abs(width * down - height * across) < max(width, height, across, down):
+            if turn != 1:
+                repairs.append("turned the annotations by the image's EXIF orientation")
+            if (width, height) != (across, down):
+                repairs.append("scaled the annotations from their stated size")
+            return Frame((width, height), (across, down), turn)
+    raise BadImage(f"{disagreement}, which is another shape")
+
+
+def _keypoints(given: np.ndarray, frame: Frame, repairs: list[str]) -> np.ndarray:
+    points = np.array(given, np.float64)
+    placed = frame.points(points[..., :2])
+    size, marked = np.array(turned_size(frame.size, frame.orientation)), points[..., 2] > 0
+    inside = ((placed >= -_ROUNDING) & (placed <= size + _ROUNDING)).all(axis=-1)
+    repairs += ["dropped a keypoint outside the image"] * int((marked & ~inside).sum())
+    points[..., :2] = placed.clip(0, size)
+    return np.where((marked & inside)[..., None], points, 0).astype(np.float32)
