@@ -16,7 +16,7 @@ from beam_pipelines.wording import counted, printable
 if TYPE_CHECKING:
     from beam_pipelines.inspection.compare import Comparison
 
-_FIELDS = ("split", "label", "text", "attributes", "pixels", "embedding")
+_FIELDS = ("split", "label", "text", "attributes", "columns", "pixels", "embedding")
 _KINDS = ("missing", *_FIELDS)
 
 

@@ -22,7 +22,7 @@ from beam_pipelines.own_transforms import import_own_transforms
 if TYPE_CHECKING:
     from PIL import Image
 
-_GROUPS = ("source", "labels", "selection", "images", "views")
+_GROUPS = ("source", "labels", "annotations", "selection", "images", "views")
 _MOST_PIXELS = 1024 * 128**2
 
 

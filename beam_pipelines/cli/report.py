@@ -1,6 +1,6 @@
 """Write one self-contained HTML page on a dataset, and the same as JSON: class balance, sizes, channel
-statistics, rejects, duplicates, leaks between splits, and the samples least like their class. It is a Beam
-job, so Beam's own flags may be given too."""
+statistics, rejects, duplicates, leaks between splits, and the samples least like their class. A list of the
+duplicates, leaks and flat images goes beside it, for convert --drop. Beam's own flags may be given too."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from beam_pipelines.cli.arguments import add_splits, explained
 from beam_pipelines.inspection.targets import check_file
 from beam_pipelines.options.command_line import Parser
 from beam_pipelines.options.run import parse_path
+from beam_pipelines.wording import first_of
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -20,20 +21,29 @@ def run(arguments: Sequence[str]) -> int:
     page = parsed.output
     if not page.endswith(".html"):
         parser.error("--output must end in .html; the JSON is written beside it")
-    data = f"{page.removesuffix('.html')}.json"
+    data, drops = (page.removesuffix(".html") + suffix for suffix in (".json", ".drop.txt"))
 
     from beam_pipelines.format.manifest import to_json
-    from beam_pipelines.inspection.report.graph import run_report
+    from beam_pipelines.inspection.report.drop_list import drop_list
+    from beam_pipelines.inspection.report.graph import Asked, run_report
     from beam_pipelines.inspection.report.page import render, verdicts
     from beam_pipelines.reading.records import Records
 
     records = Records.open(parsed.dataset, parsed.splits)
-    for path in (page, data):
+    for path in (page, data, drops):
         check_file(path, "--output", [records.root], overwrite=parsed.overwrite)
-    findings = run_report(records, parsed.work_dir or storage.parent(page), parsed.similarity, beam_args)
+    columns = [column.name for column in records.manifest.schema if not column.shape]
+    if parsed.group_column not in (None, *columns):
+        parser.error(
+            f"--group_column: the dataset has no column {parsed.group_column!r}. "
+            + (f"It has {first_of(columns)}" if columns else "Convert it with --keep_columns")
+        )
+    asked = Asked(parsed.similarity, parsed.group_column or records.manifest.group_column)
+    findings = run_report(records, parsed.work_dir or storage.parent(page), asked, beam_args)
     storage.write(data, to_json(findings))
     storage.write(page, render(findings, records).encode())
-    print(f"Wrote {page} and {storage.basename(data)}", file=sys.stderr)
+    storage.write(drops, drop_list(findings).encode())
+    print(f"Wrote {page}, {storage.basename(data)} and {storage.basename(drops)}", file=sys.stderr)
     for verdict in verdicts(findings):
         print(f"  {verdict.title}: {verdict.number:,}", file=sys.stderr)
     return 0
@@ -44,7 +54,7 @@ def _parser() -> Parser:
     add, path = parser.add_argument, explained(parse_path)
     add("dataset", metavar="DIR", help="The folder that convert wrote.")
     add("--output", type=path, default="report.html", help="The page (default: report.html).")
-    add("--overwrite", action="store_true", help="Replace the page and its JSON if they exist.")
+    add("--overwrite", action="store_true", help="Replace the page and the files beside it.")
     add_splits(parser)
     add(
         "--similarity",
@@ -53,6 +63,7 @@ def _parser() -> Parser:
         metavar="X",
         help="How alike near duplicates are at least, from 0.8 to 1 (default: %(default)s).",
     )
+    add("--group_column", metavar="NAME", help="Look for its values in several splits (default: convert's).")
     add("--work_dir", type=path, metavar="DIR", help="For work in progress (default: beside the page).")
     return parser
 

@@ -11,13 +11,14 @@ import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from beam_pipelines.errors import DamageError
 from beam_pipelines.format.digests import short_digest
 from beam_pipelines.format.record import Record, class_name
+from beam_pipelines.format.schema import cells_of, features_of
 from beam_pipelines.format.shuffling import rank_in_groups
 from beam_pipelines.inspection.pictures import decoded
 from beam_pipelines.reading.records import Records
@@ -99,8 +100,11 @@ def _hashes(records: Records) -> tuple[np.ndarray, np.ndarray]:
             None if vector is None else short_digest(vector.dtype.str, content=vector.tobytes())
             for vector in (record.attributes, record.embedding)
         ]
+        columns = features_of(cells_of(record.columns))
         contents.append(
-            short_digest(split, label, record.text, _shape(record), vectors, content=record.image)
+            short_digest(
+                split, label, record.text, _shape(record), vectors, content=b"".join([*columns, record.image])
+            )
         )
     # A training order may store a sample several times. The nth copy is paired with the nth.
     ids = np.array(names, np.uint64)
@@ -129,6 +133,7 @@ def _differences(one: _Side, other: _Side, tolerance: Tolerance) -> Iterator[tup
     yield "label", _value_difference(one.label, other.label)
     yield "text", _value_difference(a.text, b.text)
     yield "attributes", _vector_difference(a.attributes, b.attributes, 0)
+    yield "columns", _column_difference(a.columns, b.columns)
     yield "embedding", _vector_difference(a.embedding, b.embedding, tolerance.embedding)
     if "pixels" not in tolerance.ignored:
         yield "pixels", _pixel_difference(a, b, tolerance.pixels)
@@ -136,6 +141,21 @@ def _differences(one: _Side, other: _Side, tolerance: Tolerance) -> Iterator[tup
 
 def _value_difference(one: str | None, other: str | None) -> str:
     return "" if one == other else " -> ".join("(none)" if each is None else each for each in (one, other))
+
+
+def _column_difference(one: dict[str, Any], other: dict[str, Any]) -> str:
+    differences = []
+    for name in sorted(one.keys() | other.keys()):
+        values = one.get(name), other.get(name)
+        if len({tuple(features_of(cells_of({name: value}))) for value in values}) > 1:
+            are_short = all(isinstance(value, int | float | str | None) for value in values)
+            shown = (
+                " -> ".join("(none)" if value is None else repr(value)[:60] for value in values)
+                if are_short
+                else ""
+            )
+            differences.append(f"{name} {shown}".strip())
+    return "; ".join(differences)
 
 
 def _vector_difference(one: np.ndarray | None, other: np.ndarray | None, tolerance: float) -> str:

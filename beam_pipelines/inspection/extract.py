@@ -7,19 +7,23 @@ import io
 import json
 import math
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.record import Record, class_name
+from beam_pipelines.format.schema import Column
+from beam_pipelines.inspection.coco import COCO_FILE, CocoWriter
 from beam_pipelines.inspection.names import Names
 from beam_pipelines.inspection.pictures import decoded
 from beam_pipelines.inspection.targets import is_within
 from beam_pipelines.reading.records import Records
 
 LISTING = "files.jsonl"
+_MASKS = "masks"
 
 
 @dataclass
@@ -30,9 +34,10 @@ class Extracted:
 
 
 def extract(records: Records, target: str, *, overwrite: bool, on_damage: Callable[[str], None]) -> Extracted:
-    """Writes `[viewN/]SPLIT/CLASS/NAME` for each sound record, and last a listing of them."""
+    """Writes `[viewN/]SPLIT/CLASS/NAME` for each sound record, its annotations, and last a listing."""
     _check_target(target, records.root, overwrite)
     outcome = Extracted()
+    coco: dict[str, CocoWriter] = defaultdict(lambda: CocoWriter(records.manifest))
 
     @functools.lru_cache(maxsize=4096)
     def check_folder(folder: str) -> None:
@@ -48,9 +53,12 @@ def extract(records: Records, target: str, *, overwrite: bool, on_damage: Callab
         storage.write(storage.join(target, path), data)
 
     with storage.publish(storage.join(target, LISTING)) as listing:
-        files = _files(records, listing, outcome, on_damage)
+        files = _files(records, listing, coco, outcome, on_damage)
         for _ in storage.concurrently(write, files, at=target, size=lambda file: len(file[1])):
-            outcome.written += 1
+            pass
+        for tree, writer in coco.items():
+            with storage.publish(storage.join(target, tree, COCO_FILE)) as file:
+                writer.finish(file)
     return outcome
 
 
@@ -69,10 +77,17 @@ def _check_target(target: str, root: str, overwrite: bool) -> None:
 
 
 def _files(
-    records: Records, listing: IO[bytes], outcome: Extracted, on_damage: Callable[[str], None]
+    records: Records,
+    listing: IO[bytes],
+    coco: dict[str, CocoWriter],
+    outcome: Extracted,
+    on_damage: Callable[[str], None],
 ) -> Iterator[tuple[str, bytes]]:
     manifest, trees, names = records.manifest, Names(), Names()
     trees.folder(LISTING)
+    schema = {column.name: column for column in manifest.schema}
+    if "mask" in schema:
+        trees.folder(_MASKS)
     for known in manifest.classes:  # In id order, so that names do not depend on the order of records.
         names.folder(known)
     for stretch in records.shards():
@@ -87,11 +102,22 @@ def _files(
                 tree = f"view{record.view or 0}/{tree}"
             label = class_name(manifest.classes, record.label)
             format, data = _stored_file(record)
-            path = (
-                f"{tree}/{names.file(tree, '' if label is None else names.folder(label), record.key, format)}"
-            )
-            listing.write(_line(path, split, label, record))
-            yield path, data
+            name = names.file(tree, "" if label is None else names.folder(label), record.key, format)
+            fields: dict[str, Any] = {
+                "path": f"{tree}/{name}",
+                "key": record.key,
+                "split": split,
+                "label": label,
+            }
+            yield fields["path"], data
+            if "mask" in record.columns:
+                folder, masks = name.rpartition("/")[0], f"{_MASKS}/{tree}"
+                fields["mask"] = f"{masks}/{names.file(masks, folder, name, 'png')}"
+                yield fields["mask"], record.columns["mask"]
+            if "objects/box" in schema:
+                coco[tree].add(name, record)
+            listing.write(_line(fields, record, schema))
+            outcome.written += 1
     outcome.renamed = names.changed
 
 
@@ -103,11 +129,21 @@ def _stored_file(record: Record) -> tuple[str, bytes]:
     return "png", encoded.getvalue()
 
 
-def _line(path: str, split: str, label: str | None, record: Record) -> bytes:
-    attributes = None
-    if record.attributes is not None:  # A blank is stored as NaN, which JSON does not have.
-        attributes = [value if math.isfinite(value) else None for value in record.attributes.tolist()]
-    fields = {"path": path, "key": record.key, "split": split, "label": label}
-    others = {"view": record.view, "text": record.text, "attributes": attributes}
-    given = {name: value for name, value in (fields | others).items() if value is not None}
-    return json.dumps(given).encode() + b"\n"
+def _line(fields: dict[str, Any], record: Record, schema: dict[str, Column]) -> bytes:
+    """Columns go by their features' names, which are none of the others'."""
+    attributes = None if record.attributes is None else record.attributes.tolist()
+    line = fields | {"view": record.view, "text": record.text, "attributes": attributes}
+    for name, value in record.columns.items():
+        if name != "mask" and not name.startswith("objects/"):
+            line[f"column/{name}" if name in line else schema[name].feature] = schema[name].to_json(value)
+    return (
+        json.dumps({name: _finite(value) for name, value in line.items() if value is not None}).encode()
+        + b"\n"
+    )
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

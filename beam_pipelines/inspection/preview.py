@@ -11,21 +11,24 @@ from PIL import Image
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
+from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.format.record import Record, class_name
 from beam_pipelines.format.shuffling import spaced
-from beam_pipelines.inspection.pictures import decoded, from_pixels, thumbnail
+from beam_pipelines.inspection.overlay import annotated
+from beam_pipelines.inspection.pictures import decoded, from_pixels
 from beam_pipelines.inspection.sheet import Card, Tile, draw_sheet
 from beam_pipelines.job.job import Job, make_job
 from beam_pipelines.options import Options
 from beam_pipelines.reading.records import Records, chosen_splits
 from beam_pipelines.stages.plan import load_plan, plan_tasks
+from beam_pipelines.stages.plan.decide import Plan
 from beam_pipelines.stages.read import read_chosen
 from beam_pipelines.stages.scan import list_parts, scan_part
 from beam_pipelines.wording import counted
 from transforms.sample import Sample
 from transforms.steps import DecodeStep, image_steps, run_steps
 
-_MOST_VIEWS = 7
+_MOST_VIEWS, _MOST_NOTES = 7, 4
 
 
 def preview_dataset(records: Records, count: int, side: int) -> Image.Image:
@@ -34,19 +37,35 @@ def preview_dataset(records: Records, count: int, side: int) -> Image.Image:
     for split, start in zip(records.splits, records.split_starts, strict=False):
         total = manifest.splits[split].records
         shown = records.fetch(start + number for number in spaced(total, count))
-        cards = [_record_card(record, manifest.classes, side) for record in shown]
+        cards = [_record_card(record, manifest, side) for record in shown]
         sections[f"{split}: {len(cards):,} of {counted(total, 'record')}"] = cards
     return draw_sheet(storage.basename(records.root), manifest.recipe or "No recipe", sections, side)
 
 
-def _record_card(record: Record, classes: list[str], side: int) -> Card:
+def _record_card(record: Record, manifest: Manifest, side: int) -> Card:
     view = "" if record.view is None else f", view {record.view}"
     caption = f"{record.width}x{record.height}, {record.format}{view}"
     try:
-        tile = Tile(thumbnail(decoded(record), side), caption)
+        tile = Tile(annotated(decoded(record), side, record.columns, manifest.object_classes), caption)
     except DamageError:
         tile = Tile("cannot be decoded", caption)
-    return Card(class_name(classes, record.label) or record.text, record.key, [tile])
+    return _card(record, manifest.classes, [tile])
+
+
+def _card(item: Record | Sample, classes: list[str], tiles: list[Tile]) -> Card:
+    boxes = item.columns.get("objects/box")
+    facts = [
+        class_name(classes, item.label),
+        item.text,
+        None if boxes is None else counted(len(boxes), "object"),
+    ]
+    values = (
+        f"{name}: {value:g}" if isinstance(value, float) else f"{name}: {value}"
+        for name, value in item.columns.items()
+        if isinstance(value, int | float | str)
+    )
+    title, *notes = [*filter(None, facts)] or ["mask" if "mask" in item.columns else None]
+    return Card(title, item.key, tiles, [*notes, *values][:_MOST_NOTES])
 
 
 def preview_source(options: Options, splits: Sequence[str], count: int, side: int) -> Image.Image:
@@ -65,28 +84,30 @@ def preview_source(options: Options, splits: Sequence[str], count: int, side: in
             positions = saved.plan.splits[split]
             rows = np.unique(saved.plan.rows[positions.start : positions.stop])
             samples = read_chosen(job, saved.keys, rows[spaced(len(rows), count)])
-            cards = [_sample_card(job, sample, saved.plan.classes, side) for sample in samples]
+            cards = [_sample_card(job, sample, saved.plan, side) for sample in samples]
             sections[f"{split}: {len(cards):,} of {counted(len(rows), 'sample')}"] = cards
     title = ", ".join(storage.basename(found.path) for found in job.inputs)
     return draw_sheet(title, str(job.recipe) or "No recipe", sections, side)
 
 
-def _sample_card(job: Job, sample: Sample, classes: list[str], side: int) -> Card:
+def _sample_card(job: Job, sample: Sample, plan: Plan, side: int) -> Card:
+    names = {str(id): name for id, name in plan.object_names.classes.items()} if plan.object_names else {}
     seed, views = job.options.run.seed, job.options.views
     steps = image_steps(
         job.recipe, job.decoding, job.encoding, seed, views=views.views, clean_view=views.clean_view
     )
     results = run_steps(steps, sample)[:_MOST_VIEWS]
     before = DecodeStep(job.decoding)(sample)
-    tiles = [_tile(before, "before", side)]
+    tiles = [_tile(before, "before", side, names)]
     if before.drop is None:
         tiles += (
-            _tile(each, "after" if len(results) == 1 else f"view {each.view}", side) for each in results
+            _tile(each, "after" if len(results) == 1 else f"view {each.view}", side, names)
+            for each in results
         )
-    return Card(class_name(classes, sample.label) or sample.text, sample.key, tiles)
+    return _card(sample, plan.classes, tiles)
 
 
-def _tile(sample: Sample, name: str, side: int) -> Tile:
+def _tile(sample: Sample, name: str, side: int, names: dict[str, str]) -> Tile:
     if sample.drop is not None:
         return Tile(f"{'Rejected:' if sample.drop.rejected else 'Filtered by'} {sample.drop.reason}", name)
     if sample.picture is not None:
@@ -95,4 +116,4 @@ def _tile(sample: Sample, name: str, side: int) -> Tile:
         assert sample.data is not None and sample.format is not None
         shape = (sample.height, sample.width, sample.channels)
         image = decoded(Record(sample.key, sample.data, sample.format, *shape))
-    return Tile(thumbnail(image, side), f"{name}, {image.width}x{image.height}")
+    return Tile(annotated(image, side, sample.columns, names), f"{name}, {image.width}x{image.height}")

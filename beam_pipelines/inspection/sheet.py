@@ -30,13 +30,16 @@ class Card(NamedTuple):
     label: str | None
     key: str
     tiles: Sequence[Tile]
+    notes: Sequence[str] = ()
+    """A line each, below the key."""
 
 
 def draw_sheet(title: str, subtitle: str, sections: dict[str, list[Card]], side: int) -> Image.Image:
     """A grid of cards under each heading. `side` is that of the thumbnails."""
     shapes = {heading: _grid(cards, side) for heading, cards in sections.items()}
     width = max(480, *(columns * step for columns, _, step in shapes.values())) - _GAP
-    pitch = side + 3 * _LINE + 2 * _PAD + 6 + _GAP
+    notes = max((len(card.notes) for cards in sections.values() for card in cards), default=0)
+    pitch = side + (3 + notes) * _LINE + 2 * _PAD + 6 + _GAP
     subtitles = _wrapped(subtitle.replace("|", " | "), 13, width)[:4]
     top = _MARGIN + 30 + _LINE * len(subtitles)
     height = top + sum(_HEADING + rows * pitch for _, rows, _ in shapes.values()) - _GAP + _MARGIN
@@ -76,14 +79,15 @@ def _draw_card(card: Card, size: tuple[int, int], side: int) -> Image.Image:
         _write(image, (left, _PAD + side + 3), caption, 11, _FAINT, side)
     top, room = _PAD + side + _LINE + 4, size[0] - 2 * _PAD
     _write(image, (_PAD, top), card.label or "no label", 14, _INK if card.label else _FAINT, room)
-    _write(image, (_PAD, top + _LINE + 1), card.key, 11, _FAINT, room)
+    for row, line in enumerate([card.key, *card.notes], start=1):
+        _write(image, (_PAD, top + row * _LINE + 1), line, 11, _FAINT, room)
     return image
 
 
 def _write(image: Image.Image, at: tuple[int, int], text: str, size: int, colour: str, room: int) -> None:
     """One line. What does not fit is cut from the middle, since names differ at either end."""
     shown = text = printable(text)
-    font = _font(size, text.isascii())
+    font = font_for(size, text.isascii())
     for kept in range(min(len(text), room // 2) // 2, 0, -1):
         if len(shown) <= room and font.getlength(shown) <= room:
             break
@@ -92,7 +96,7 @@ def _write(image: Image.Image, at: tuple[int, int], text: str, size: int, colour
 
 
 def _wrapped(text: str, size: int, room: int) -> list[str]:
-    font = _font(size, text.isascii())
+    font = font_for(size, text.isascii())
     lines: list[str] = []
     for word in printable(text).split():
         if lines and font.getlength(f"{lines[-1]} {word}") <= room:
@@ -103,7 +107,7 @@ def _wrapped(text: str, size: int, room: int) -> list[str]:
 
 
 @functools.cache
-def _font(size: int, is_ascii: bool) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+def font_for(size: int, is_ascii: bool) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     """Pillow's own font is the same everywhere, but has little beyond ASCII."""
     for name in () if is_ascii else _WIDER_FONTS:
         with contextlib.suppress(OSError):

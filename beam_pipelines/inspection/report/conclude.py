@@ -15,9 +15,20 @@ from beam_pipelines.format.manifest import REJECTS
 from beam_pipelines.format.record import class_name
 from beam_pipelines.format.shuffling import spaced
 from beam_pipelines.inspection.report.duplicates import find_duplicates
-from beam_pipelines.inspection.report.findings import Class, Example, Findings, Outlier, Rejects, Sizes, Split
+from beam_pipelines.inspection.report.findings import (
+    Class,
+    Example,
+    Findings,
+    GroupLeak,
+    GroupLeaks,
+    Listing,
+    ObjectClass,
+    Outlier,
+    Sizes,
+    Split,
+)
 from beam_pipelines.inspection.report.likeness import is_flat
-from beam_pipelines.inspection.report.measure import ROW, Page
+from beam_pipelines.inspection.report.measure import BOX_SIZES, ROW, Page
 from beam_pipelines.inspection.report.outliers import find_misfits
 from beam_pipelines.reading.records import Records
 from beam_pipelines.work.folder import load
@@ -34,11 +45,17 @@ class _Measured:
         self.formats: Counter[str] = Counter()
         self.channels: Counter[str] = Counter()
         self.faults: list[str] = []
+        self.objects: dict[str, Counter[tuple[int, int]]] = {split: Counter() for split in records.splits}
+        self.groups: dict[str, Counter[str]] = {split: Counter() for split in records.splits}
+        self.without_objects = 0
         self._starts, rows = [0], np.empty(len(records), ROW)
         for page in self.pages():
             self._starts.append(self._starts[-1] + len(page.rows))
             rows[self._starts[-2] : self._starts[-1]] = page.rows
             self.levels[page.split] += page.levels
+            self.objects[page.split].update(page.objects)
+            self.groups[page.split].update(page.groups)
+            self.without_objects += page.without_objects
             self.faults = (self.faults + page.faults)[:_LISTED]
             for (format, channels), count in page.formats.items():
                 self.formats[format] += count
@@ -66,7 +83,7 @@ class _Measured:
         return class_name(self.records.manifest.classes, label)
 
 
-def conclude(records: Records, paths: Sequence[str], similarity: float) -> Findings:
+def conclude(records: Records, paths: Sequence[str], similarity: float, group_column: str | None) -> Findings:
     """`paths` are those of the saved pages, in the order of their records."""
     measured, manifest = _Measured(records, paths), records.manifest
     rows = measured.rows
@@ -92,13 +109,17 @@ def conclude(records: Records, paths: Sequence[str], similarity: float) -> Findi
         examples=measured.describe(by_label[spaced(len(samples), _EXAMPLES)]),
         duplicates=find_duplicates(rows, similarity, manifest.views > 1, measured.describe),
         flat=len(flat),
-        flat_examples=measured.describe(flat[:9]),
+        flat_examples=measured.describe(flat),
         outliers=_outliers(measured, samples),
         filtered_by=manifest.filtered_by,
-        rejects=_rejects(records),
+        rejects=_listing(records, REJECTS, manifest.rejected),
         unreadable=len(records) - len(rows),
         unreadable_examples=measured.faults,
         notices=manifest.notices,
+        objects=_objects(measured),
+        without_objects=measured.without_objects,
+        repairs=_listing(records, "repairs.jsonl", sum(manifest.repairs.values())),
+        group_leaks=_group_leaks(measured.groups, group_column) if group_column else None,
     )
 
 
@@ -150,11 +171,40 @@ def _outliers(measured: _Measured, samples: np.ndarray) -> list[Outlier] | None:
     ]
 
 
-def _rejects(records: Records) -> Rejects:
+def _objects(measured: _Measured) -> list[ObjectClass]:
+    """In id order. A named class is listed even if it has no objects."""
+    names, counts, sizes = (
+        measured.records.manifest.object_classes,
+        measured.objects,
+        dict(enumerate(BOX_SIZES)),
+    )
+    ids = {*map(int, names), *(id for split in counts.values() for id, _ in split)}
+    return [
+        ObjectClass(
+            id,
+            names.get(str(id), str(id)),
+            {name: sum(split[id, size] for size in sizes) for name, split in counts.items()},
+            {name: sum(split[id, size] for split in counts.values()) for size, name in sizes.items()},
+        )
+        for id in sorted(ids)
+        if any(column.name == "objects/box" for column in measured.records.manifest.schema)
+    ]
+
+
+def _group_leaks(groups: dict[str, Counter[str]], column: str) -> GroupLeaks:
+    homes = Counter(value for split in groups.values() for value in split)
+    leaks = [
+        GroupLeak(value, {name: split[value] for name, split in groups.items() if value in split})
+        for value in sorted(value for value, count in homes.items() if count > 1)
+    ]
+    return GroupLeaks(column, len(homes), sorted(leaks, key=lambda leak: -sum(leak.samples.values())))
+
+
+def _listing(records: Records, file: str, count: int) -> Listing:
     reasons: Counter[str] = Counter()
     first: list[dict[str, str]] = []
-    path = storage.join(records.root, REJECTS)
-    if records.manifest.rejected and storage.exists(path):
+    path = storage.join(records.root, file)
+    if count and storage.exists(path):
         with storage.open_read(path) as lines:
             for line in lines:
                 try:
@@ -164,4 +214,4 @@ def _rejects(records: Records) -> Rejects:
                 reasons[reject["reason"]] += 1
                 if len(first) < _LISTED:
                     first.append(reject)
-    return Rejects(records.manifest.rejected, dict(reasons.most_common(_LISTED)), first)
+    return Listing(count, dict(reasons.most_common(_LISTED)), first)

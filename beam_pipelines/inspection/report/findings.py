@@ -79,6 +79,32 @@ class Duplicates:
 
 
 @dataclass(frozen=True)
+class GroupLeak:
+    value: str
+    samples: dict[str, int]
+    """By split."""
+
+
+@dataclass(frozen=True)
+class GroupLeaks:
+    """The values of a column, such as a patient's id, that are in several splits."""
+
+    column: str
+    groups: int
+    leaks: list[GroupLeak]
+
+
+@dataclass(frozen=True)
+class ObjectClass:
+    id: int
+    name: str
+    objects: dict[str, int]
+    """By split."""
+    sizes: dict[str, int]
+    """How many boxes are small, medium and large."""
+
+
+@dataclass(frozen=True)
 class Outlier:
     example: Example
     similarity: float
@@ -88,7 +114,9 @@ class Outlier:
 
 
 @dataclass(frozen=True)
-class Rejects:
+class Listing:
+    """A file of keys and reasons."""
+
     count: int
     reasons: dict[str, int]
     """The commonest."""
@@ -111,11 +139,17 @@ class Findings:
     flat: int
     """Samples with a record of nearly one colour."""
     flat_examples: list[Example]
+    """All of them."""
     outliers: list[Outlier] | None
     """None without embeddings."""
     filtered_by: dict[str, int]
-    rejects: Rejects
+    rejects: Listing
     unreadable: int
     """Records that are damaged, or cannot be decoded. They count in no other finding."""
     unreadable_examples: list[str]
     notices: list[str]
+    objects: list[ObjectClass]
+    without_objects: int
+    repairs: Listing
+    group_leaks: GroupLeaks | None
+    """None without a column of groups."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from beam_pipelines import storage
 from beam_pipelines.errors import JobError, UsageError
@@ -21,7 +21,12 @@ if TYPE_CHECKING:
     import apache_beam as beam
 
 
-def run_report(records: Records, work_dir: str, similarity: float, beam_args: Sequence[str]) -> Findings:
+class Asked(NamedTuple):
+    similarity: float
+    group_column: str | None
+
+
+def run_report(records: Records, work_dir: str, asked: Asked, beam_args: Sequence[str]) -> Findings:
     """Works in a folder of its own inside `work_dir`, which every worker must reach, and removes it."""
     if is_within(work_dir, records.root):
         raise UsageError(
@@ -31,9 +36,7 @@ def run_report(records: Records, work_dir: str, similarity: float, beam_args: Se
     work = Work(folder, folder, "report", records.manifest.job)
     try:
         begin_stage(work, "Measuring", total=len(records))
-        launch(
-            lambda pipeline: build_graph(pipeline, records, work, similarity), work, beam_args, progress=True
-        )
+        launch(lambda pipeline: build_graph(pipeline, records, work, asked), work, beam_args, progress=True)
         if not storage.exists(work.scratch("findings")):
             raise JobError(f"The job left nothing in {work_dir}. Give a --work_dir that its workers share.")
         return load(work.scratch("findings"))
@@ -41,7 +44,7 @@ def run_report(records: Records, work_dir: str, similarity: float, beam_args: Se
         storage.remove_tree(folder)
 
 
-def build_graph(pipeline: beam.Pipeline, records: Records, work: Work, similarity: float) -> None:
+def build_graph(pipeline: beam.Pipeline, records: Records, work: Work, asked: Asked) -> None:
     import apache_beam as beam
 
     stores = storage.store_settings()
@@ -50,27 +53,29 @@ def build_graph(pipeline: beam.Pipeline, records: Records, work: Work, similarit
         | "Start" >> beam.Impulse()
         | "Cut" >> beam.FlatMap(lambda _: cut_tasks(records))
         | "Spread" >> beam.Reshuffle()
-        | "Measure" >> beam.FlatMap(lambda task: _save_pages(task, records, work, stores))
+        | "Measure" >> beam.FlatMap(lambda task: _save_pages(task, records, work, asked, stores))
     )
     conclusion = beam.Map(
-        lambda _, paths: _save_findings(paths, records, work, similarity, stores),
+        lambda _, paths: _save_findings(paths, records, work, asked, stores),
         beam.pvalue.AsList(pages),
     )
     pipeline | "Once" >> beam.Impulse() | "Conclude" >> conclusion
 
 
-def _save_pages(stretch: range, records: Records, work: Work, stores: dict[str, str]) -> Iterator[str]:
+def _save_pages(
+    stretch: range, records: Records, work: Work, asked: Asked, stores: dict[str, str]
+) -> Iterator[str]:
     """A page is named for its place, so a repeated task replaces its own, and names sort as records do."""
     storage.use_store_settings(stores)
-    for number, page in enumerate(measure(records, stretch)):
+    for number, page in enumerate(measure(records, stretch, asked.group_column)):
         save(path := work.scratch("pages", f"{stretch.start:015d}-{number:09d}"), page)
         count_progress(work, "Measuring", len(page.rows) + len(page.faults))
         yield path
 
 
 def _save_findings(
-    paths: Sequence[str], records: Records, work: Work, similarity: float, stores: dict[str, str]
+    paths: Sequence[str], records: Records, work: Work, asked: Asked, stores: dict[str, str]
 ) -> None:
     storage.use_store_settings(stores)
     begin_stage(work, "Finding duplicates")
-    save(work.scratch("findings"), conclude(records, sorted(set(paths)), similarity))
+    save(work.scratch("findings"), conclude(records, sorted(set(paths)), *asked))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from beam_pipelines.inspection.report.style import SPLIT_COLOURS
 from beam_pipelines.wording import printable
 
+TABLE_ROWS = 30
 _VOID = {"img", "meta", "link"}
 
 
@@ -30,6 +32,21 @@ def table(headings: Iterable[Any], rows: Iterable[Iterable[Any]]) -> Markup:
     head = [tag("th", heading) for heading in headings]
     body = (tag("tr", (tag("td", cell) for cell in row)) for row in rows)
     return tag("table", tag("thead", tag("tr", head)) if head else None, tag("tbody", body))
+
+
+def heading(anchor: str, title: str, text: str) -> list[Markup]:
+    return [tag("h2", title, id=anchor), tag("p", text)]
+
+
+def tally(title: str, counts: Mapping[str, int]) -> Markup:
+    most = max(counts.values())
+    rows = ([name, bar([(count, SPLIT_COLOURS[-1])], most), count] for name, count in counts.items())
+    return tag("div.card", tag("h3", title), table([], rows))
+
+
+def bar(parts: Sequence[tuple[int, str]], full: int) -> Markup:
+    styles = (f"width:{count / full:.2%};background:{colour}" for count, colour in parts if count)
+    return tag("div.bar", (tag("i", style=style) for style in styles))
 
 
 def _render(content: Any) -> str:

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -29,6 +30,8 @@ ROW = np.dtype(
     ]
 )
 NO_LABEL = -1
+BOX_SIZES = {"small": 0, "medium": 32**2, "large": 96**2}
+"""The least area of each, as in COCO."""
 
 _PAGE_RECORDS = 4096
 _TASK_BYTES, _FEWEST_TASKS, _LEAST_RECORDS = 64 << 20, 64, 64
@@ -49,6 +52,10 @@ class Page:
     levels: np.ndarray = field(default_factory=lambda: np.zeros((4, 256), np.int64))
     """Pixels by channel and value. Grey counts as red, green and blue."""
     faults: list[str] = field(default_factory=list)
+    objects: Counter[tuple[int, int]] = field(default_factory=Counter)
+    """By label, and place in BOX_SIZES. Here and below, the first view stands for its sample."""
+    without_objects: int = 0
+    groups: Counter[str] = field(default_factory=Counter)
 
 
 def cut_tasks(records: Records) -> Iterator[range]:
@@ -61,7 +68,7 @@ def cut_tasks(records: Records) -> Iterator[range]:
         yield from (whole[start : start + size] for start in range(0, len(whole), size))
 
 
-def measure(records: Records, stretch: range) -> Iterator[Page]:
+def measure(records: Records, stretch: range, group_column: str | None) -> Iterator[Page]:
     found, split = records.read(stretch), records.split_of(stretch.start)
     size = records.manifest.embedding.size if records.manifest.embedding else 0
     for start in range(0, len(stretch), _PAGE_RECORDS):
@@ -72,6 +79,8 @@ def measure(records: Records, stretch: range) -> Iterator[Page]:
                 if isinstance(record, DamageError):
                     raise record
                 _add(page, number, record, decoded(record))
+                if not record.view:
+                    _add_columns(page, record.columns, group_column)
             except DamageError as error:
                 page.faults.append(str(error))
         page.rows, page.embeddings = page.rows[: len(page.keys)], page.embeddings[: len(page.keys)]
@@ -95,3 +104,13 @@ def _add(page: Page, number: int, record: Record, image: Image.Image) -> None:
         vector = record.embedding.astype(float)
         if 0 < (length := np.linalg.norm(vector)) < np.inf:
             page.embeddings[at] = vector / length
+
+
+def _add_columns(page: Page, columns: dict[str, Any], group_column: str | None) -> None:
+    if group_column in columns:
+        page.groups[str(columns[group_column])] += 1
+    if (boxes := columns.get("objects/box")) is not None:
+        sizes = np.digitize(np.prod(boxes[:, 2:] - boxes[:, :2], axis=1), list(BOX_SIZES.values())[1:])
+        labels = columns.get("objects/label", np.zeros(len(boxes), int))
+        page.objects.update(zip(labels.tolist(), sizes.tolist(), strict=False))
+        page.without_objects += not len(boxes)

@@ -5,17 +5,19 @@ from __future__ import annotations
 import base64
 import io
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from beam_pipelines.inspection.pictures import decoded, thumbnail
+from beam_pipelines.inspection.overlay import annotated
+from beam_pipelines.inspection.pictures import decoded
 from beam_pipelines.inspection.report.findings import Example, Findings, Group
-from beam_pipelines.inspection.report.markup import Markup, table, tag
+from beam_pipelines.inspection.report.markup import TABLE_ROWS, Markup, bar, heading, table, tag, tally
+from beam_pipelines.inspection.report.page_objects import group_leaks, objects
 from beam_pipelines.inspection.report.style import SPLIT_COLOURS, STYLE
 from beam_pipelines.reading.records import Records
 from beam_pipelines.wording import byte_size, counted
 
-_GROUPS, _MEMBERS, _TABLE_ROWS, _THUMBNAIL = 16, 8, 30, 180
+_GROUPS, _MEMBERS, _FLAT, _THUMBNAIL = 16, 8, 9, 180
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -28,10 +30,11 @@ class Verdict(NamedTuple):
 
 def verdicts(findings: Findings) -> list[Verdict]:
     """The counts that should be zero."""
-    duplicates = findings.duplicates
+    duplicates, groups = findings.duplicates, findings.group_leaks
     within = "duplicates" if any(len(group.splits) == 1 for group in duplicates.groups) else "leaks"
     return [
         Verdict("Leaked samples", duplicates.leaked, "leaks", "bad"),
+        *([Verdict("Leaked groups", len(groups.leaks), "groups", "bad")] if groups else []),
         Verdict("Exact duplicates", duplicates.exact, within, "warn"),
         Verdict("Near duplicates", duplicates.near, within, "warn"),
         Verdict("Flat images", findings.flat, "flat", "warn"),
@@ -60,14 +63,20 @@ class _Page:
         groups = sorted(findings.duplicates.groups, key=lambda group: not group.labels_differ)
         self.leaking = [group for group in groups if len(group.splits) > 1]
         self.contained = [group for group in groups if len(group.splits) == 1]
-        shown = [*findings.examples, *findings.flat_examples, *(o.example for o in findings.outliers or ())]
+        shown = [
+            *findings.examples,
+            *findings.flat_examples[:_FLAT],
+            *(o.example for o in findings.outliers or ()),
+        ]
         for group in self.leaking[:_GROUPS] + self.contained[:_GROUPS]:
             shown += _shown_members(group)
         self.pictures = _pictures(shown, records)
 
     def body(self) -> Markup:
-        parts = (self.header, self.examples, self.classes, self.images, self.duplicates, self.oddities)
-        return tag("body", (part() for part in parts), _left_out(self.findings))
+        found = self.findings
+        contents = self.header(), self.examples(), self.classes(), objects(found), self.images()
+        faults = group_leaks(found), self.duplicates(), self.oddities(), _left_out(found)
+        return tag("body", contents, faults)
 
     def header(self) -> Iterator[Markup]:
         found, splits = self.findings, self.findings.splits.values()
@@ -91,7 +100,7 @@ class _Page:
         yield tag("nav", cards)
 
     def examples(self) -> Iterator[Markup]:
-        yield from _heading("samples", "Samples", "Evenly spaced over the classes, as they are stored.")
+        yield from heading("samples", "Samples", "Evenly spaced over the classes, as they are stored.")
         yield tag("div.card.pictures", map(self.figure, self.findings.examples))
 
     def classes(self) -> Iterator[Markup]:
@@ -103,18 +112,18 @@ class _Page:
         text = (
             f"From {sizes[-1]:,} to {sizes[0]:,} samples a class; the median is {sizes[len(sizes) // 2]:,}."
         )
-        if len(classes) > _TABLE_ROWS:
-            classes = classes[: _TABLE_ROWS // 2] + classes[-_TABLE_ROWS // 2 :]
-            text += f" These are the {_TABLE_ROWS // 2} largest and the {_TABLE_ROWS // 2} smallest."
+        if len(classes) > TABLE_ROWS:
+            classes = classes[: TABLE_ROWS // 2] + classes[-TABLE_ROWS // 2 :]
+            text += f" These are the {TABLE_ROWS // 2} largest and the {TABLE_ROWS // 2} smallest."
         rows = (
             [
                 "(no label)" if each.name is None else each.name,
-                _bar([(count, self.colours[split]) for split, count in each.samples.items()], most),
+                bar([(count, self.colours[split]) for split, count in each.samples.items()], most),
                 *(count or tag("span.bad", 0) for count in each.samples.values()),
             ]
             for each in classes
         )
-        yield from _heading("classes", "Class balance", text)
+        yield from heading("classes", "Class balance", text)
         yield tag("div.card", table(["Class", "", *map(self.split, self.colours)], rows))
 
     def images(self) -> Iterator[Markup]:
@@ -124,7 +133,7 @@ class _Page:
             + [", ".join(f"{value:.3f}" for value in values) for values in (split.mean, split.deviation)]
             for name, split in found.splits.items()
         )
-        yield from _heading(
+        yield from heading(
             "images", "Images", "Mean and deviation are over all pixels, for R, G, B, from 0 to 1."
         )
         yield tag("div.card", table(["Split", "Samples", "Records", "Size", "Mean", "Deviation"], rows))
@@ -132,28 +141,28 @@ class _Page:
         channels = {counted(int(name), "channel"): count for name, count in found.channels.items()}
         yield tag(
             "div.cards.even",
-            _tally(f"Commonest of {counted(sizes.distinct, 'size')}", sizes.commonest),
+            tally(f"Commonest of {counted(sizes.distinct, 'size')}", sizes.commonest),
             tag("div.card", table(["Pixels", "Least", "25%", "50%", "75%", "Most"], spread)),
-            _tally("Formats and channels", found.formats | channels),
+            tally("Formats and channels", found.formats | channels),
         )
 
     def duplicates(self) -> Iterator[Markup]:
         found = self.findings
         if self.leaking:
             text = "The same picture in several splits makes a model look better than it is."
-            yield from _heading("leaks", "Leaks between splits", text)
+            yield from heading("leaks", "Leaks between splits", text)
             shares = [
                 (leak.samples / found.splits[leak.split].samples, leak) for leak in found.duplicates.leaks
             ]
             rows = (
                 [self.split(leak.split), self.split(leak.other), leak.samples, f"{share:.2%}"]
-                for share, leak in sorted(shares, key=lambda pair: -pair[0])[:_TABLE_ROWS]
+                for share, leak in sorted(shares, key=lambda pair: -pair[0])[:TABLE_ROWS]
             )
             yield tag("div.card", table(["Samples of", "With a duplicate in", "Count", "Share"], rows))
             yield from self.groups(self.leaking)
         if self.contained:
             text = "Exact duplicates have the same pixels. Near ones look the same, as a resized copy does."
-            yield from _heading("duplicates", "Duplicates within a split", text)
+            yield from heading("duplicates", "Duplicates within a split", text)
             yield from self.groups(self.contained)
 
     def groups(self, groups: Sequence[Group]) -> Iterator[Markup]:
@@ -175,7 +184,7 @@ class _Page:
         found = self.findings
         if found.outliers:
             text = "By the cosine between a sample's embedding and the mean of the rest of its class."
-            yield from _heading("outliers", "Least like their class", text)
+            yield from heading("outliers", "Least like their class", text)
             figures = (
                 self.figure(
                     each.example,
@@ -186,10 +195,10 @@ class _Page:
             )
             yield tag("div.card.pictures", figures)
         if found.flat:
-            yield from _heading(
+            yield from heading(
                 "flat", "Flat images", f"{counted(found.flat, 'sample')} of nearly one colour."
             )
-            yield tag("div.card.pictures", map(self.figure, found.flat_examples))
+            yield tag("div.card.pictures", map(self.figure, found.flat_examples[:_FLAT]))
 
     def figure(self, example: Example, *notes: Any) -> Markup:
         caption = tag(
@@ -210,33 +219,18 @@ def _left_out(found: Findings) -> Iterator[Markup]:
         text = (
             f"{found.rejects.count:,} rejected, and {sum(found.filtered_by.values()):,} filtered by a rule."
         )
-        yield from _heading("rejects", "Left out by the conversion", text)
+        yield from heading("rejects", "Left out by the conversion", text)
         tallies = {"Rejected for": found.rejects.reasons, "Filtered by": found.filtered_by}
-        yield tag("div.cards.even", (_tally(title, counts) for title, counts in tallies.items() if counts))
+        yield tag("div.cards.even", (tally(title, counts) for title, counts in tallies.items() if counts))
     if found.rejects.first:
         yield tag("div.card.words", table(["First rejects", ""], (r.values() for r in found.rejects.first)))
     if found.unreadable:
         text = f"{counted(found.unreadable, 'record')} could not be read or decoded."
-        yield from _heading("unreadable", "Unreadable records", text)
+        yield from heading("unreadable", "Unreadable records", text)
         yield tag("div.card.words", table([], ([fault] for fault in found.unreadable_examples)))
     if found.notices:
-        yield from _heading("notices", "Notes", "What the conversion inferred or left aside.")
+        yield from heading("notices", "Notes", "What the conversion inferred or did not use.")
         yield tag("div.card.words", table([], ([notice] for notice in found.notices)))
-
-
-def _heading(anchor: str, title: str, text: str) -> list[Markup]:
-    return [tag("h2", title, id=anchor), tag("p", text)]
-
-
-def _tally(title: str, counts: Mapping[str, int]) -> Markup:
-    most = max(counts.values())
-    rows = ([name, _bar([(count, SPLIT_COLOURS[-1])], most), count] for name, count in counts.items())
-    return tag("div.card", tag("h3", title), table([], rows))
-
-
-def _bar(parts: Sequence[tuple[int, str]], full: int) -> Markup:
-    styles = (f"width:{count / full:.2%};background:{colour}" for count, colour in parts if count)
-    return tag("div.bar", (tag("i", style=style) for style in styles))
 
 
 def _shown_members(group: Group) -> list[Example]:
@@ -251,6 +245,7 @@ def _pictures(examples: Sequence[Example], records: Records) -> dict[Example, st
     pictures = {}
     for number, record in zip(sorted(wanted), records.fetch(sorted(wanted)), strict=True):
         encoded = io.BytesIO()
-        thumbnail(decoded(record), _THUMBNAIL).save(encoded, "JPEG", quality=80)
+        picture = annotated(decoded(record), _THUMBNAIL, record.columns, records.manifest.object_classes)
+        picture.save(encoded, "JPEG", quality=80)
         pictures[wanted[number]] = f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
     return pictures

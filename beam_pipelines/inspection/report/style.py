@@ -43,5 +43,5 @@ figure img, .rest { display: block; width: 106px; height: 106px; margin-bottom: 
 .rest { display: grid; place-items: center; color: var(--faint); }
 figcaption > * { display: block; overflow: hidden; text-overflow: ellipsis; white-space: nowrap; }
 figcaption b { color: var(--ink); font-size: 13px; font-weight: 600; }
-.key { direction: rtl; text-align: left; }
+figcaption .key { white-space: normal; line-height: 1.3; }
 """

@@ -1,0 +1,50 @@
+"""The findings as a list of keys for `convert --drop`, which a person can edit."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+from beam_pipelines.inspection.report.findings import Example, Findings
+from beam_pipelines.stages.plan.splits import is_training
+from beam_pipelines.wording import printable
+
+_HEAD = """\
+# Give this file to `beam-pipelines convert --drop`. To keep a sample, delete its line.
+# A line is a key, then a tab and a remark."""
+
+
+def drop_list(findings: Findings) -> str:
+    sections: dict[str, list[str]] = {
+        "Leaks between splits": [],
+        "Duplicates within a split": [],
+        "Flat images": [],
+    }
+    listed: set[str] = set()
+    for section, example, remark in _findings(findings):
+        if example.key not in listed:
+            listed.add(example.key)
+            sections[section].append(f"{_written(example.key)}\t{printable(remark)}")
+    parts = ("\n".join([f"# {title}", *lines]) for title, lines in sections.items() if lines)
+    return "\n\n".join([_HEAD, *parts]) + "\n"
+
+
+def _findings(findings: Findings) -> Iterator[tuple[str, Example, str]]:
+    for example in findings.flat_examples:
+        yield "Flat images", example, "nearly one colour"
+    for group in findings.duplicates.groups:
+        kept, *others = sorted(group.members, key=_precedence)
+        section = "Leaks between splits" if len(group.splits) > 1 else "Duplicates within a split"
+        for example in others:
+            conflict = f", which is labelled {kept.label}" if kept.label != example.label else ""
+            yield section, example, f"{group.kind} duplicate of {kept.key} in {kept.split}{conflict}"
+
+
+def _precedence(example: Example) -> tuple[object, ...]:
+    """An evaluation copy stays, so that scores remain comparable; else the largest."""
+    return is_training(example.split), example.split != "test", -example.width * example.height, example.key
+
+
+def _written(key: str) -> str:
+    is_plain = key and key == printable(key).strip() and not key.startswith(("#", '"'))
+    return key if is_plain else json.dumps(key)

@@ -1,0 +1,49 @@
+"""The parts of the page on annotations and on groups."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from beam_pipelines.inspection.report.findings import Findings
+from beam_pipelines.inspection.report.markup import TABLE_ROWS, Markup, heading, table, tag, tally
+from beam_pipelines.wording import counted
+
+
+def objects(findings: Findings) -> Iterator[Markup]:
+    if classes := sorted(findings.objects, key=lambda each: -sum(each.objects.values())):
+        total = sum(sum(each.objects.values()) for each in classes)
+        text = (
+            f"{counted(total, 'object')}, and {counted(findings.without_objects, 'sample')} with none. "
+            "A small box has under 32 x 32 stored pixels, and a large one 96 x 96 or more."
+        )
+        if len(classes) > TABLE_ROWS:
+            classes = classes[: TABLE_ROWS // 2] + classes[-TABLE_ROWS // 2 :]
+            text += f" These are the {TABLE_ROWS // 2} commonest classes and the {TABLE_ROWS // 2} rarest."
+        rows = (
+            [
+                each.name,
+                *(count or tag("span.bad", 0) for count in each.objects.values()),
+                *each.sizes.values(),
+            ]
+            for each in classes
+        )
+        yield from heading("objects", "Objects", text)
+        yield tag("div.card", table(["Class", *findings.splits, *classes[0].sizes], rows))
+    if (repairs := findings.repairs).count:
+        yield from heading("repairs", "Repaired annotations", "The dataset's repairs.jsonl lists them all.")
+        yield tag("div.cards.even", tally("Repaired for", repairs.reasons))
+        yield tag("div.card.words", table(["First repairs", ""], (each.values() for each in repairs.first)))
+
+
+def group_leaks(findings: Findings) -> Iterator[Markup]:
+    if (found := findings.group_leaks) and found.leaks:
+        text = (
+            f"{len(found.leaks):,} of the {found.groups:,} values of {found.column} are in several splits. "
+            f"To keep each in one, convert with --group_column {found.column}."
+        )
+        rows = (
+            [leak.value, *(leak.samples.get(split, 0) for split in findings.splits)]
+            for leak in found.leaks[:TABLE_ROWS]
+        )
+        yield from heading("groups", "Groups in several splits", text)
+        yield tag("div.card", table([found.column, *findings.splits], rows))
