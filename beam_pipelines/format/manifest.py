@@ -13,7 +13,7 @@ from typing import Any
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.schema import Column
+from beam_pipelines.format.schema import Column, ObjectNames
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -154,6 +154,17 @@ class Manifest:
     """For each keypoint, the one that it becomes in a mirror."""
     repairs: dict[str, int] = field(default_factory=dict)
     """How many annotations were clipped, dropped or corrected, by reason."""
+    group_column: str | None = None
+    """The column of `schema` whose equal values were kept in one split or fold."""
+    optional_fields: list[str] = field(default_factory=list)
+    """Those of `text` and `attributes` that some record has. Empty in datasets from before this field."""
+
+    def object_names(self) -> ObjectNames | None:
+        """None for a dataset that names neither classes of objects nor keypoints."""
+        if not (self.object_classes or self.keypoint_names or self.keypoint_flips):
+            return None
+        classes = {int(number): name for number, name in self.object_classes.items()}
+        return ObjectNames(classes, tuple(self.keypoint_names), tuple(self.keypoint_flips))
 
     def with_checksum(self) -> Manifest:
         return dataclasses.replace(self, checksum=checksum_of(json.loads(to_json(self))))

@@ -12,9 +12,11 @@ import numpy as np
 from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.manifest import EmbeddingInfo, FileInfo, Manifest, ShardInfo
 from beam_pipelines.format.record import Record
+from beam_pipelines.format.schema import Column
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.rules import Rules
 from beam_pipelines.layouts.shapes import Size, size_fault
+from beam_pipelines.wording import first_of
 
 if TYPE_CHECKING:
     from beam_pipelines.options import Options
@@ -45,6 +47,8 @@ class Shard:
     embedding: EmbeddingInfo | None
     classes: Sequence[str] = ()
     """Their names, only if the layout's rules ask for them."""
+    dataset: Manifest | None = None
+    """The manifest so far, only if the layout's rules ask for names."""
 
     @property
     def stem(self) -> str:
@@ -132,6 +136,27 @@ class Layout(abc.ABC):
             raise UnfitImage(f"{sample.width}x{sample.height}, where the layout needs {needed} (add --size)")
         if sample.channels not in rules.channels and len(rules.channels) > 1:
             raise UnfitImage(f"{sample.channels} channels, which the layout cannot hold (add --channels 3)")
+
+    def check_schema(self, schema: Sequence[Column]) -> None:
+        """Raises UsageError if the reader needs a column that no record will have."""
+        needed = self.rules.needs_one_of
+        if needed and not any(column.name in needed for column in schema):
+            raise UsageError(
+                f"--layout {self.name} needs boxes or masks, and the input has none. "
+                "Give --annotations or --masks."
+            )
+
+    def notices(self, manifest: Manifest) -> list[str]:
+        """What the layout's reader will not see, or will see changed. May raise UsageError."""
+        self.check_schema(manifest.schema)
+        unseen = [column.name for column in manifest.schema]
+        unseen += {"text"}.intersection(manifest.optional_fields)
+        if self.rules.holds_columns or not unseen:
+            return []
+        return [
+            f"--layout {self.name} has no place for {first_of(unseen, 4)}, so its trainer will not see "
+            "that. It is kept in index/, for open_dataset and later conversions."
+        ]
 
     @abc.abstractmethod
     def pack(self, sample: Sample) -> bytes:

@@ -29,7 +29,7 @@ _ROWS_A_WRITE = 4096
 class DistillNpzLayout(CataloguedLayout):
     """Embeddings stream into the file. Paths wait in memory, since their array is as wide as the longest."""
 
-    rules = Rules(one_shard=True, needs_labels=True, holds_embeddings=True)
+    rules = Rules(one_shard=True, needs_labels=True, holds_embeddings=True, holds_columns=False)
 
     def pack(self, sample: Sample) -> bytes:
         return pack_image(sample)

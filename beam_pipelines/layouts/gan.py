@@ -16,7 +16,13 @@ from beam_pipelines.layouts.containers import npy_header
 from beam_pipelines.layouts.rules import Rules
 
 GAN_RULES = Rules(
-    encodings=("raw",), channels=(1, 3), one_shard=True, one_size=True, power_of_two=True, full_decode=True
+    encodings=("raw",),
+    channels=(1, 3),
+    one_shard=True,
+    one_size=True,
+    power_of_two=True,
+    full_decode=True,
+    holds_columns=False,
 )
 
 

@@ -29,11 +29,15 @@ class Rules:
     """A generator would learn the traces that decoding a JPEG at reduced scale leaves."""
     needs_labels: bool = False
     needs_names: bool = False
-    """Records hold the name of their class."""
+    """Shards hold names from the manifest, such as those of classes."""
     one_hot: bool = False
     """Each record has a number for every class id."""
     holds_embeddings: bool = False
     needs_embeddings: bool = False
+    holds_columns: bool = True
+    """Its reader can be given the text, columns and annotations. Otherwise only the catalogue has them."""
+    needs_one_of: Sequence[str] = ()
+    """Names of columns."""
     globs: Sequence[str] = ()
     """How readers find the files of a `{split}`, if not by one exact name."""
 
