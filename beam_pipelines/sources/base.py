@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import Unused
 from beam_pipelines.format.schema import Column, ObjectNames
-from beam_pipelines.storage.tree import Tree, is_excluded
+from beam_pipelines.sources.account import Account
+from beam_pipelines.storage.tree import Tree
 from transforms.sample import Sample
 
 MAX_SAMPLE_BYTES = 1 << 29
@@ -40,6 +41,19 @@ class Entry(NamedTuple):
     """Why the sample is known to be unreadable. It becomes a reject, and `read` is not asked for it."""
     fields: dict[str, Any] | None = None
     """Its own small values by name, such as a caption. The plan takes them for a row of a table."""
+
+
+class Roles(NamedTuple):
+    """What annotations tell about the parts of an input's tree. Paths are the tree's, and "" is its top."""
+
+    samples: Mapping[str, str | None] | None = None
+    """The only folders that hold samples, each with its split, or None for the one that the tree gives."""
+    masks: Collection[str] = ()
+    """Folders whose images are used, but are no samples."""
+    used: Collection[str] = ()
+    """Files that are read as annotations, and folders whose files are, apart from the images."""
+    has_classes: bool = True
+    """False if the folders give no labels."""
 
 
 class Source(abc.ABC):
@@ -97,6 +111,28 @@ class Source(abc.ABC):
         raised, and fails the job.
         """
 
+    def scan_counting(self, partition: Any, account: Account) -> Iterator[Entry]:
+        """`scan`, which also enters in `account` the files that give no sample."""
+        return self.scan(partition)
+
+    @property
+    def tree(self) -> Tree | None:
+        """All files of a folder or archive of images. `storage` reads the paths that it locates."""
+        return None
+
+    @property
+    def label_files(self) -> Sequence[str]:
+        """The tables in `tree` that describe its images, and name them from the table's own folder."""
+        return ()
+
+    def key_of(self, path: str) -> str:
+        """The key of the image at a path of `tree`."""
+        return path
+
+    def narrowed(self, roles: Roles) -> Source:
+        """A source that reads `tree` by these roles. Keys stay as they are."""
+        return self
+
     def files_read(self) -> Iterable[str]:
         """Every file that it reads, besides those of `found_in`. A job refuses to replace any of them."""
         return self.files
@@ -106,12 +142,13 @@ class Source(abc.ABC):
         return self.seekable
 
 
-def list_entries(source: Source, partition: Any) -> Iterator[Entry]:
+def list_entries(source: Source, partition: Any, account: Account | None = None) -> Iterator[Entry]:
     """The source's scan, less what --exclude names by key or by split."""
-    entries, patterns = source.scan(partition), source.excluded_keys
+    account, patterns = account or Account(), source.excluded_keys
+    entries = source.scan_counting(partition, account)
 
     def is_wanted(entry: Entry) -> bool:
         forms = [entry.key, f"{entry.split}/{entry.key}"] if entry.split else [entry.key]
-        return not any(is_excluded(form, patterns) for form in forms)
+        return not account.excludes(patterns, *forms)
 
     return filter(is_wanted, entries) if patterns else entries

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.schema import merge_schemas
+from beam_pipelines.sources.account import Account
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.splits import split_in
 from beam_pipelines.wording import first_of
@@ -40,6 +42,9 @@ class CombinedSource(Source):
         self.heeded_flags = list({flag: None for source in self.members for flag in source.heeded_flags})
         if len({tuple(source.attribute_names) for source in self.members}) == 1:
             self.attribute_names = self.members[0].attribute_names
+        self.schema = merge_schemas([column for source in self.members for column in source.schema])
+        self.unused = list(dict.fromkeys(unused for source in self.members for unused in source.unused))
+        self.object_names = self.members[0].object_names
         self.class_names = _shared_class_names(members)
         self.notices = [
             f"Reading {first_of(list(members), 4)} as one dataset, in which equal labels are one class.",
@@ -52,8 +57,11 @@ class CombinedSource(Source):
                 yield Partition(member, inner)
 
     def scan(self, partition: Partition) -> Iterator[Entry]:
+        return self.scan_counting(partition, Account())
+
+    def scan_counting(self, partition: Partition, account: Account) -> Iterator[Entry]:
         prefix, split = self.prefixes[partition.member], self.splits[partition.member]
-        for entry in self.members[partition.member].scan(partition.inner):
+        for entry in self.members[partition.member].scan_counting(partition.inner, account):
             key, label, own_split, offset, size, stamp, group, *rest = entry
             if group is not None:  # Each file numbers its groups for itself.
                 group = group * len(self.members) + partition.member

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.sources import folder_rules
-from beam_pipelines.sources.base import Entry, Source
+from beam_pipelines.sources import folder_rules, sidecars
+from beam_pipelines.sources.account import Account
+from beam_pipelines.sources.base import Entry
+from beam_pipelines.sources.contents import Contents, TreeSource
 from beam_pipelines.storage.tree import Node, Tree
 from transforms.sample import Origin, Sample
 
@@ -29,56 +34,90 @@ _GLANCE = 2000
 class Partition(NamedTuple):
     """Neighbours in one folder. A subfolder comes with all that is below it."""
 
-    nodes: tuple[Node, ...]
+    nodes: Sequence[Node]
+    sidecars: dict[str, list[Node]]
+    """Those of each image. They are not among the nodes."""
 
 
-class FolderSource(Source):
+class FolderSource(TreeSource):
     """Keys are paths below the root; labels are folder paths below the root or the split folder."""
 
-    labels_are_folders = True
-
     def __init__(self, tree: Tree) -> None:
-        self.tree = tree
-        self.has_splits, self.notices = _find_splits(tree)
+        # The scan applies --exclude itself, to learn which patterns match.
+        self._tree = dataclasses.replace(tree, exclude=())
+        self.adopt(_find_contents(tree))
+        self.notices = self.contents.notices
+
+    @property
+    def tree(self) -> Tree:
+        return self._tree
 
     def partitions(self) -> Iterator[Partition]:
-        return self._divide(self.tree.children(), _PARTITIONS_WANTED)
+        return self._divide(self._children(""), _PARTITIONS_WANTED)
 
-    def scan(self, partition: Partition) -> Iterator[Entry]:
-        return self._entries(partition.nodes)
+    def scan_counting(self, partition: Partition, account: Account) -> Iterator[Entry]:
+        contents = self.contents
+        texts = storage.concurrently(self._read_sidecars, partition.sidecars.values(), at=self._tree.root)
+        for node in partition.nodes:
+            files = next(texts) if node.path in partition.sidecars else None
+            if node.is_dir:
+                if contents.admits(node.path, account):
+                    yield from self.scan_counting(self._children(node.path), account)
+            elif not is_image(self._tree, node):
+                for path in (node.path, *(files or ())):
+                    contents.leave(path, account)
+            elif entry := contents.entry(node.path, account):
+                entry = describe_file(entry, functools.partial(self._tree.stat, node))
+                yield contents.described(entry, list(files), files.get, account) if files else entry
 
     def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
-        return read_files(entries, self.tree.locate, at=self.tree.root)
+        wrapper = self.contents.key_wrapper
+        return read_files(entries, lambda key: self._tree.locate(wrapper + key), at=self._tree.root)
 
-    def _divide(self, nodes: list[Node], wanted: int) -> Iterator[Partition]:
+    def _divide(self, listing: Partition, wanted: int) -> Iterator[Partition]:
         """Goes down until there are about `wanted` folders to share out, and lists no further."""
-        folders = sum(node.is_dir for node in nodes)
-        for is_dir, neighbours in itertools.groupby(nodes, key=lambda node: node.is_dir and folders < wanted):
-            if not is_dir:
-                yield from _bundles(neighbours, min(math.ceil(folders / wanted), _FOLDERS_A_PARTITION))
+        folders = sum(node.is_dir for node in listing.nodes)
+
+        def is_entered(node: Node) -> bool:
+            return node.is_dir and folders < wanted and self.contents.admits(node.path)
+
+        for entered, neighbours in itertools.groupby(listing.nodes, key=is_entered):
+            if entered:
+                for node in neighbours:
+                    yield from self._divide(self._children(node.path), math.ceil(wanted / folders))
                 continue
-            for node in neighbours:
-                yield from self._divide(self._children(node), math.ceil(wanted / folders))
+            for nodes in _bundles(neighbours, min(math.ceil(folders / wanted), _FOLDERS_A_PARTITION)):
+                paths = (node.path for node in nodes if node.path in listing.sidecars)
+                yield Partition(nodes, {path: listing.sidecars[path] for path in paths})
 
-    def _entries(self, nodes: Sequence[Node]) -> Iterator[Entry]:
-        for node in nodes:
-            if node.is_dir:
-                yield from self._entries(self._children(node))
-            elif is_image(self.tree, node):
-                yield self._entry(node)
-
-    def _children(self, folder: Node) -> list[Node]:
+    def _children(self, folder: str) -> Partition:
         try:
-            return self.tree.children(folder.path)
+            nodes = self._tree.children(folder)
         except PermissionError:  # No reject can stand for it: its samples and classes are unknown.
             raise UsageError(
-                f"Cannot read the folder {self.tree.locate(folder.path)}: permission denied. "
-                f"Grant access, or leave it out with --exclude ./{folder.path}."
+                f"Cannot read the folder {self._tree.locate(folder)}: permission denied. "
+                f"Grant access, or leave it out with --exclude ./{folder}."
             ) from None
+        small = {
+            node.path: node for node in nodes if node.path.endswith(sidecars.ENDINGS) and not node.is_dir
+        }
+        paired = {
+            node.path: [small[path] for path in paths]
+            for node in (nodes if small else ())
+            if not node.is_dir
+            and folder_rules.names_an_image(node.path) is not False
+            and (paths := sidecars.sidecars_of(node.path, small))
+        }
+        taken = {node.path for found in paired.values() for node in found}
+        return Partition([node for node in nodes if node.path not in taken] if taken else nodes, paired)
 
-    def _entry(self, node: Node) -> Entry:
-        split, label = folder_rules.place(node.path, self.has_splits)
-        return describe_file(Entry(node.path, label, split), lambda: self.tree.stat(node))
+    def _read_sidecars(self, nodes: list[Node]) -> dict[str, bytes | None]:
+        files: dict[str, bytes | None] = dict.fromkeys(node.path for node in nodes)
+        for node in nodes:
+            with contextlib.suppress(*_NO_FILE):
+                if self._tree.stat(node).size <= sidecars.MOST_BYTES:
+                    files[node.path] = storage.read(self._tree.locate(node.path))
+        return files
 
 
 def describe_file(entry: Entry, stat: Callable[[], storage.Stat]) -> Entry:
@@ -129,27 +168,55 @@ def first_bytes(tree: Tree, node: Node) -> bytes:
         return b""
 
 
-def _bundles(nodes: Iterator[Node], most_folders: int) -> Iterator[Partition]:
+def _bundles(nodes: Iterator[Node], most_folders: int) -> Iterator[list[Node]]:
     bundle: list[Node] = []
     folders = 0
     for node in nodes:
         bundle.append(node)
         folders += node.is_dir
         if len(bundle) == _FILES_A_PARTITION or (node.is_dir and folders == most_folders):
-            yield Partition(tuple(bundle))
+            yield bundle
             bundle, folders = [], 0
     if bundle:
-        yield Partition(tuple(bundle))
+        yield bundle
 
 
-def _find_splits(tree: Tree) -> tuple[bool, list[str]]:
-    top = tree.children(limit=_GLANCE)
+def _find_contents(tree: Tree) -> Contents:
+    """Looks at a bounded part of the folder, however large."""
 
-    def holds_images(folder: str) -> bool:
-        nodes = itertools.islice(tree.glance(folder, _GLANCE), _GLANCE) if folder else top
+    @functools.cache
+    def children(folder: str) -> list[Node]:
+        try:
+            return tree.children(folder, _GLANCE)
+        except PermissionError:
+            return []
+
+    def below(folder: str) -> Iterator[Node]:
+        yield from children(folder)
+        for node in children(folder):
+            if node.is_dir:
+                yield from below(node.path)
+
+    def glance(folder: str) -> Iterator[Node]:
+        """Files, at any depth."""
+        nodes = itertools.islice(below(folder), _GLANCE * 5)
+        return (node for node in nodes if not node.is_dir)
+
+    def has_image(nodes: Iterable[Node]) -> bool:
         return any(not node.is_dir and is_image(tree, node) for node in nodes)
 
-    return folder_rules.find_splits(tree.root, [node.path for node in top if node.is_dir], holds_images)
+    found = folder_rules.find_splits(
+        tree.root,
+        "",
+        lambda folder: [storage.basename(node.path) for node in children(folder) if node.is_dir],
+        lambda folder: has_image(glance(folder)),
+        lambda folder: has_image(children(folder)),
+    )
+    images = (node.path for node in glance("") if folder_rules.names_an_image(node.path))
+    first = next(images, "").rpartition("/")[0]
+    paths = [node.path for node in children(first) if not node.is_dir]
+    has_class_files = sidecars.has_class_files(filter(folder_rules.names_an_image, paths), paths)
+    return Contents(tree.root, tree.exclude).arranged(found, has_class_files)
 
 
 def _unreadable(error: OSError) -> str:

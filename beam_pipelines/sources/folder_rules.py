@@ -1,19 +1,20 @@
-"""What a path says about a file, in a folder or in an archive: image or not, its split and its label."""
+"""What a path says about a file, in a folder or in an archive: image or not, and where the splits are."""
 
 from __future__ import annotations
 
 import itertools
 import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES
-from beam_pipelines.sources.splits import is_split
+from beam_pipelines.sources.splits import is_split, split_in
 from transforms.headers import sniff
 
 # Includes formats that we may not decode: such a photo should be a reject, not go unnoticed.
 IMAGE_EXTENSIONS = frozenset(
     ("jpg", "jpeg", "jpe", "jfif", "mpo", "png", "apng", "webp", "gif", "bmp", "dib", "tif", "tiff", "tga")
-) | frozenset(("ppm", "pgm", "pbm", "pnm", "jp2", "j2k", "avif", "heic", "heif", "jxl", "psd", "qoi"))
+) | frozenset(("ppm", "pgm", "pbm", "pnm", "jp2", "j2k", "avif", "heic", "heif", "hif", "jxl", "psd", "qoi"))
 _EXTENSION = re.compile(r"\.([a-z][a-z0-9]{0,7})$", re.IGNORECASE)
 
 
@@ -38,29 +39,59 @@ def size_fault(size: int) -> str | None:
     return f"the file is over {MAX_SAMPLE_BYTES >> 20} MiB" if size > MAX_SAMPLE_BYTES else None
 
 
-def place(path: str, has_splits: bool) -> tuple[str | None, str | None]:
-    """The split and the label of a file."""
-    folder = path.rpartition("/")[0]
-    split, _, label = folder.partition("/") if has_splits else ("", "", folder)
-    return split or None, label or None
+class FoundSplits(NamedTuple):
+    splits: dict[str, str]
+    """The split that each folder is named for; none if the folders are no splits."""
+    notices: list[str]
+    wrapper: str = ""
+    """The folders above them, with the last slash."""
+    bare_wrapper: str = ""
+    """As many of those as hold no image of their own."""
 
 
 def find_splits(
-    root: str, folders: Sequence[str], holds_images: Callable[[str], bool]
-) -> tuple[bool, list[str]]:
-    """Whether the top folders are splits, as they are when most of those with images are so named; notices.
+    root: str,
+    start: str,
+    folders_in: Callable[[str], Sequence[str]],
+    holds_images: Callable[[str], bool],
+    has_own_images: Callable[[str], bool],
+) -> FoundSplits:
+    """Goes down from `start` to where the images part into folders: splits, if most are named like them."""
+    wrapper, loose = start, []
+    while True:
+        here, names = wrapper.rstrip("/"), folders_in(wrapper.rstrip("/"))
+        named = _named_splits(names)
+        unnamed = (name for name in names if name not in named and holds_images(wrapper + name))
+        others = list(itertools.islice(unnamed, len(named) + 2))
+        if named and not any(holds_images(wrapper + name) for name in named):
+            named = {}
+        if (named or len(others) == 1) and has_own_images(here):
+            loose.append(wrapper)
+        if named or len(others) != 1:
+            break
+        wrapper += f"{others[0]}/"
+    place = f"{root}/{here}".rstrip("/")
+    if len(others) >= len(named):
+        what = "classes, like the folders beside them. If they are splits"
+        what = what if len(named) > 1 else "a class, like the folders beside it. If it is a split"
+        notice = f"Took {' and '.join(named)} in {place} for {what}, give each as --input SPLIT=PATH."
+        is_vehicle = [name.lower() for name in named] == ["train"] and len(others) > 1
+        return FoundSplits({}, [notice] if named and not is_vehicle else [])
+    notices = [f"Took {place}/{name} for a split, like the folders beside it." for name in others]
+    if wrapper != start or any(name != split for name, split in named.items()):
+        notices.append(
+            f"Took {', '.join(named)} in {place} for splits. To choose others, give --input SPLIT=PATH."
+        )
+    for folder in loose:
+        shown = f"{root}/{folder}".rstrip("/")
+        notices.append(f"The images directly in {shown} are in no split folder and have no label.")
+    return FoundSplits(named, notices, wrapper, loose[0] if loose else wrapper)
 
-    `holds_images` is asked about a top folder, or about the files directly in the root with "".
-    """
-    named = [name for name in folders if is_split(name)]
-    if not named:
-        return False, []
-    unnamed = (name for name in folders if not is_split(name) and holds_images(name))
-    others = list(itertools.islice(unnamed, len(named)))
-    if len(others) == len(named):
-        notice = f"Took {' and '.join(named)} in {root} for classes, like the folders beside them."
-        return False, [f"{notice} If they are splits, give each as --input SPLIT=PATH."] * (len(named) > 1)
-    notices = [f"Took {root}/{name} for a split, like the folders beside it." for name in others]
-    if holds_images(""):
-        notices.append(f"The images directly in {root} are in no split folder and have no label.")
-    return True, notices
+
+def _named_splits(names: Sequence[str]) -> dict[str, str]:
+    """Plain names such as `train`, or else one family such as `seg_train` and `seg_test`."""
+    if plain := {name: name for name in names if is_split(name)}:
+        return plain
+    found = {name: split for name in names if (split := split_in(name))}
+    families = {name.replace(split, "", 1) for name, split in found.items()}
+    return {name: split.lower() for name, split in found.items()} if len(found) > len(families) == 1 else {}

@@ -7,17 +7,19 @@ import hashlib
 import itertools
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.format.digests import digest
+from beam_pipelines.format.manifest import Unused
 from beam_pipelines.job.inputs import label_files
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.protection import watched
 from beam_pipelines.job.shared_paths import require_visible
+from beam_pipelines.sources.account import Account
 from beam_pipelines.sources.base import Entry, Source, list_entries
 from beam_pipelines.work.folder import load, save
 from beam_pipelines.work.progress import begin_stage, count_progress
@@ -45,6 +47,8 @@ class Scan:
     pages: list[str]
     digest: str
     """Of names, sizes and times, if the source has no `files` to stand for them."""
+    input: int = 0
+    account: Account = field(default_factory=Account)
 
 
 class Columns(NamedTuple):
@@ -93,14 +97,14 @@ def scan_part(part: Part, job: Job) -> Scan:
         with contextlib.suppress(FileNotFoundError):
             return load(receipt)
     folder = job.work.scans if source.files else job.work.scratch("scans")
-    paths, digests = [], []
-    for entries in watched(lambda: _batches(source, part.partition), job.inputs[part.input], job):
+    paths, digests, account = [], [], Account(_tables(job))
+    for entries in watched(lambda: _batches(source, part.partition, account), job.inputs[part.input], job):
         paths.append(storage.join(folder, f"{part.number}-{uuid.uuid4().hex}.page"))
         page = _make_page(part, source, entries, hashed=job.options.selection.dedupe)
         save(paths[-1], page, durable=bool(source.files))
         digests.append(_entries_digest(source, entries))
         count_progress(job.work, "Scanning", len(entries))
-    scan = Scan(part.number, paths, _combine(digests))
+    scan = Scan(part.number, paths, _combine(digests), part.input, account)
     if source.files:
         save(receipt, scan, durable=True)
     return scan
@@ -133,6 +137,33 @@ def hash_texts(texts: Iterable[str]) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
+def account_of(scans: Sequence[Scan], job: Job) -> tuple[list[Unused], list[str]]:
+    """The files that the job leaves out, and notices, such as of the patterns that had no effect."""
+    sources = [found.source for found in job.inputs]
+    packed = [source for source in sources if source.found_in and source.found_as != "folder"]
+    account = Account([*_tables(job), *(path for source in packed for path in source.files_read())])
+    for scan in scans:
+        account.add(scan.account)
+    for tree in filter(None, (source.found_in for source in packed)):
+        for node in replace(tree, exclude=()).glance():
+            if not account.excludes(tree.exclude, node.path) and not node.is_dir:
+                account.leave_file(tree.locate(node.path), node.path)
+    notices = list(dict.fromkeys(account.notices))
+    if any("exclude" in source.heeded_flags for source in sources):
+        idle = (pattern for pattern in job.options.source.exclude if pattern not in account.matched)
+        notices += [
+            f"--exclude {pattern} had no effect: it matches nothing in the input." for pattern in idle
+        ]
+    fruitful = {scan.input for scan in scans if scan.pages}
+    notices += [f"{found.path} gave no samples." for at, found in enumerate(job.inputs) if at not in fruitful]
+    return account.unused(), notices
+
+
+def _tables(job: Job) -> list[str]:
+    options = job.options.labels
+    return [*label_files(job.inputs, options), *filter(None, [options.class_file])]
+
+
 def scans_digest(scans: Iterable[Scan], job: Job) -> str:
     """The `listing` of the job's identity."""
     return _combine([*(scan.digest for scan in scans), _label_files_digest(job)])
@@ -157,10 +188,10 @@ def _parts(job: Job) -> Iterator[Part]:
             yield Part(next(numbers), input, partition)
 
 
-def _batches(source: Source, partition: Any) -> Iterator[list[Entry]]:
+def _batches(source: Source, partition: Any, account: Account | None = None) -> Iterator[list[Entry]]:
     """The entries of a partition, cut only where the source allows, because no task spans two pages."""
     entries: list[Entry] = []
-    for entry in list_entries(source, partition):
+    for entry in list_entries(source, partition, account):
         if len(entries) >= _PAGE_ENTRIES and source.may_cut(entries[-1], entry):
             yield entries
             entries = []

@@ -11,7 +11,11 @@ from beam_pipelines.storage.base import Store
 from beam_pipelines.storage.failures import StoreSetupError
 from beam_pipelines.storage.settings import Access, access_to
 
-_STORES = {"gs": ("gcs", "GoogleStore", "gcp"), "s3": ("s3", "S3Store", "aws")}
+_STORES = {
+    "gs": ("storage.gcs", "GoogleStore", "gcp"),
+    "s3": ("storage.s3", "S3Store", "aws"),
+    "archive": ("sources.archives.store", "ArchiveStore", ""),
+}
 """The module, class and extra of each scheme. Any other scheme goes to fsspec."""
 
 
@@ -31,7 +35,7 @@ def _connect(access: Access) -> Store:
         return FsspecStore(scheme)
     module, name, extra = _STORES[scheme]
     try:
-        kind = getattr(importlib.import_module(f"beam_pipelines.storage.{module}"), name)
+        kind = getattr(importlib.import_module(f"beam_pipelines.{module}"), name)
     except ImportError:
         remedy = f'pip install "beam-pipelines[{extra}]"'
         raise StoreSetupError(errno.ENOSYS, f"{scheme}:// paths need an extra: {remedy}") from None

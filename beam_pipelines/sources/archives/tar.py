@@ -1,19 +1,22 @@
-"""A tar file of images, plain or compressed, labelled by their folders or by WebDataset's `.cls` files."""
+"""A tar file of images, plain or compressed, labelled by their folders or by sidecars, as in a WebDataset."""
 
 from __future__ import annotations
 
+import dataclasses
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources import folder_rules
-from beam_pipelines.sources.archives.contents import Contents, no_images
-from beam_pipelines.sources.archives.tar_members import Gap, Member, walk
+from beam_pipelines.sources import folder_rules, sidecars
+from beam_pipelines.sources.account import Account
+from beam_pipelines.sources.archives.members import find_contents, no_images
+from beam_pipelines.sources.archives.tar_members import Gap, Member, list_members, walk
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.cifar import open_batch
 from beam_pipelines.sources.combined import CombinedSource
+from beam_pipelines.sources.contents import Contents, TreeSource
 from beam_pipelines.sources.pickled_arrays import Blob
 from beam_pipelines.sources.streams import (
     BrokenStreamError,
@@ -22,10 +25,13 @@ from beam_pipelines.sources.streams import (
     open_unpacked,
     read_exactly,
 )
+from beam_pipelines.storage.tree import Tree
 from transforms.sample import Origin, Sample
 
 _GLANCE_MEMBERS = 2000
 _GLANCE_BYTES = 4 << 20
+_MOST_LISTED_BYTES = 4 << 30
+"""A larger tar is not walked before the job starts, to look for label and annotation files."""
 _CIFAR_BATCH = re.compile(r"(^|/)((data_batch_\d|test_batch)|cifar-100[^/]*/(train|test))(\.bin)?$")
 
 
@@ -56,32 +62,56 @@ def _open_cifar(path: str, options: SourceOptions) -> Source:
     return CombinedSource({name: open_batch(blobs[name], blobs.get, options) for name in batches})
 
 
-class TarSource(Source):
-    """One partition, because a tar file has no directory. The scan alone sees enough to tell its splits."""
+class TarSource(TreeSource):
+    """One partition, because a tar file has no directory. Its `contents` are those of the first members."""
 
     def __init__(self, path: str, options: SourceOptions, first: list[Member | Gap], is_whole: bool) -> None:
-        self.path, self.exclude = path, options.exclude
-        self.files = [path]
+        self.path, self.files, self._is_whole = path, [path], is_whole
         self.seekable = not is_compressed(storage.read_range(path, 0, 8))
-        found, classes, contents = self._sort_out(first)
-        self.labels_are_folders = not classes
+        images, others = _sort_out(first)
+        self.adopt(find_contents(path, images, others, options.exclude))
+        self._whole = self.contents if is_whole else None
         if is_whole:
-            if not any(isinstance(member, Member) and contents.admits(member.path) for member in found):
+            if not any(map(self.contents.admits, images)):
                 raise no_images(path)
-            self.has_splits, self.notices = contents.has_splits, contents.notices
+            self.notices = self.contents.notices
+        else:
+            self.has_splits = False
+
+    @property
+    def tree(self) -> Tree | None:
+        is_large = storage.stat(self.path).size > _MOST_LISTED_BYTES
+        return None if is_large or self.contents.has_class_files else super().tree
+
+    def whole_contents(self) -> Contents:
+        if self._whole is None:
+            self._whole = find_contents(self.path, *_sort_out(list_members(self.path)), self.contents.exclude)
+        return dataclasses.replace(self._whole, roles=self.contents.roles)
 
     def partitions(self) -> list[int]:
         return [0]
 
-    def scan(self, partition: int) -> Iterator[Entry]:
-        found, classes, contents = self._sort_out(walk(self.path))
-        for member in found:
+    def scan_counting(self, partition: int, account: Account) -> Iterator[Entry]:
+        contents, members = self.whole_contents(), list_members(self.path)
+        if not self._is_whole and contents.roles.samples is None:
+            account.notices += contents.notices
+        others, paired = _sort_out(members)[1], set()
+
+        def read(path: str) -> bytes | None:
+            member = others[path]
+            return member.head if len(member.head) == member.size and not member.fault else None
+
+        for member in members:
             if isinstance(member, Gap):
                 yield Entry(f"@{member.offset}", offset=member.offset, fault=member.reason)
-            elif contents.admits(member.path):
-                fault = member.fault or folder_rules.size_fault(member.size)
-                entry = contents.entry(member.path, member.offset, member.size, fault)
-                yield _with_class(entry, classes.get(_stem(member.path))) if classes else entry
+            elif member.is_image:
+                paired.update(paths := sidecars.sidecars_of(member.path, others) if others else [])
+                if entry := contents.entry(member.path, account):
+                    fault = member.fault or folder_rules.size_fault(member.size)
+                    entry = entry._replace(offset=member.offset, size=member.size, fault=fault)
+                    yield contents.described(entry, paths, read, account) if paths else entry
+        for path in others.keys() - paired:
+            contents.leave(path, account)
 
     def read(self, partition: int, entries: Sequence[Entry]) -> Iterator[Sample]:
         with open_unpacked(self.path) as stream:
@@ -96,38 +126,8 @@ class TarSource(Source):
                     origin = Origin(self.path, entry.offset, data) if self.seekable else None
                     yield Sample(entry.key, data, origin=origin)
 
-    def _sort_out(
-        self, walked: Iterable[Member | Gap]
-    ) -> tuple[list[Member | Gap], dict[str, bytes], Contents]:
-        """The images and gaps, the text of each `.cls` file by its stem, and the rules for the paths."""
-        found: list[Member | Gap] = []
-        classes = {}
-        for member in walked:
-            if isinstance(member, Gap):
-                found.append(member)
-            elif member.path.endswith(".cls"):
-                classes[_stem(member.path)] = member.head.strip()
-            elif _is_image(member):
-                found.append(member._replace(head=b""))
-        images = [member.path for member in found if isinstance(member, Member)]
-        if not any(_stem(image) in classes for image in images):  # LaTeX has such files too.
-            classes = {}
-        return found, classes, Contents.of(self.path, images, self.exclude)
 
-
-def _is_image(member: Member) -> bool:
-    named = folder_rules.names_an_image(member.path)
-    return folder_rules.starts_like_an_image(member.head) if named is None else named
-
-
-def _stem(path: str) -> str:
-    """What the files of one WebDataset sample share: all before the first dot of the name."""
-    folder, _, name = path.rpartition("/")
-    return f"{folder}/{name.partition('.')[0]}"
-
-
-def _with_class(entry: Entry, text: bytes | None) -> Entry:
-    if text is not None and re.fullmatch(rb"-?\d{1,18}", text):
-        return entry._replace(label=int(text))
-    fault = None if text is None else "its .cls file does not hold a whole number"
-    return entry._replace(label=None, fault=entry.fault or fault)
+def _sort_out(walked: Sequence[Member | Gap]) -> tuple[list[str], dict[str, Member]]:
+    """The paths of the images, and the other files."""
+    members = [member for member in walked if isinstance(member, Member)]
+    return [m.path for m in members if m.is_image], {m.path: m for m in members if not m.is_image}

@@ -5,13 +5,15 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import tarfile
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from beam_pipelines import storage
-from beam_pipelines.sources.archives.contents import visible_path
+from beam_pipelines.sources import folder_rules, sidecars
+from beam_pipelines.sources.archives.members import visible_path
 from beam_pipelines.sources.streams import (
     CutShortError,
     check_expansion,
@@ -31,7 +33,9 @@ class Member(NamedTuple):
     offset: int
     """In the unpacked stream."""
     size: int
+    is_image: bool
     head: bytes = b""
+    """All the content of a file that may be a sidecar, and nothing of the others."""
     fault: str | None = None
 
 
@@ -40,6 +44,16 @@ class Gap(NamedTuple):
 
     offset: int
     reason: str
+
+
+def list_members(path: str) -> list[Member | Gap]:
+    """All that `walk` gives. The last list is kept, for the scan that follows a search for annotations."""
+    return _list_members(path, storage.stat(path))
+
+
+@functools.lru_cache(maxsize=1)
+def _list_members(path: str, _state: storage.Stat) -> list[Member | Gap]:
+    return list(walk(path))
 
 
 def walk(path: str) -> Iterator[Member | Gap]:
@@ -108,14 +122,16 @@ def _member(stream: IO[bytes], info: tarfile.TarInfo, start: int) -> Iterator[Me
     path = visible_path(info.name)
     if not path or info.isdir():
         return
+    named = folder_rules.names_an_image(path)
     if not info.isreg() or info.issparse():
-        yield Member(
-            path, start, 0, fault="the member is a link or a special file (tar -h stores the content)"
-        )
+        fault = "the member is a link or a special file (tar -h stores the content)"
+        yield Member(path, start, 0, bool(named), fault=fault)
         return
+    is_sidecar = path.endswith(sidecars.ENDINGS) and info.size <= sidecars.MOST_BYTES
     try:
-        head = read_exactly(stream, min(info.size, _BLOCK))
+        head = read_exactly(stream, info.size if is_sidecar else min(info.size, _BLOCK))
     except CutShortError as error:
-        yield Member(path, start, 0, fault=f"the archive is damaged here: {error}")
+        yield Member(path, start, 0, bool(named), fault=f"the archive is damaged here: {error}")
         raise
-    yield Member(path, start, info.size, head)
+    is_image = folder_rules.starts_like_an_image(head) if named is None else named
+    yield Member(path, start, info.size, is_image, head if is_sidecar else b"")

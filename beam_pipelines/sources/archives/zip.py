@@ -1,9 +1,8 @@
-"""A zip file of images, labelled by their folders or by StyleGAN's `dataset.json`."""
+"""A zip file of images, labelled by their folders, their sidecars or StyleGAN's `dataset.json`."""
 
 from __future__ import annotations
 
-import itertools
-import struct
+import functools
 import zipfile
 from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
@@ -13,72 +12,105 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources import folder_rules
-from beam_pipelines.sources.archives.contents import Contents, no_images, visible_path
-from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry, Source
-from beam_pipelines.sources.labels import DATASET_JSON, stylegan_labels
-from beam_pipelines.sources.streams import (
-    BrokenStreamError,
-    check_expansion,
-    noticing_damage,
-    read_exactly,
-    refusing_damage,
+from beam_pipelines.sources import folder_rules, sidecars
+from beam_pipelines.sources.account import Account
+from beam_pipelines.sources.archives.members import find_contents, no_images, top_of
+from beam_pipelines.sources.archives.zip_members import (
+    Member,
+    list_members,
+    list_zip,
+    read_member,
+    seek_member,
+    unicode_name,
+    why_unreadable,
 )
+from beam_pipelines.sources.base import Entry
+from beam_pipelines.sources.contents import Contents, TreeSource
+from beam_pipelines.sources.labels import DATASET_JSON, stylegan_labels
+from beam_pipelines.sources.streams import BrokenStreamError, check_expansion, refusing_damage
 from transforms.sample import Origin, Sample
 
-_MEMBERS_A_PARTITION = 1024
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
-_ENCRYPTED = 1
+__all__ = ["ZipSource", "list_zip", "seek_member", "why_unreadable"]
+
+_IMAGES_A_PARTITION = 1024
 
 
-class Member(NamedTuple):
-    path: str
-    info: zipfile.ZipInfo
-    label: Any = None
-    """From `dataset.json`: a class or a list of numbers."""
+class Partition(NamedTuple):
+    """It carries its part of the zip's directory, so that no reader has to load all of it."""
+
+    images: Sequence[Member]
+    labels: Sequence[Any] | None
+    """From `dataset.json`: a class or a list of numbers for each image."""
+    sidecars: dict[str, Member]
+    others: Sequence[str]
+    """Its share of the remaining files, for the account."""
 
 
-class ZipSource(Source):
-    """A partition carries its part of the zip's directory, so that no reader has to load all of it."""
-
+class ZipSource(TreeSource):
     def __init__(self, path: str, options: SourceOptions) -> None:
         self.path = path
         self.files = [path]
-        members, table = self._list()
-        self.labels_are_folders = table is None
-        if table is None:
-            self.contents = Contents.of(path, [member.path for member in members], options.exclude)
+        images, others, folder, labels = self._list()
+        if labels is None:
+            self.adopt(find_contents(path, [image.path for image in images], others, options.exclude))
         else:
-            self.contents = Contents(table.path.removesuffix(DATASET_JSON), options.exclude)
-        self.has_splits, self.notices = self.contents.has_splits, self.contents.notices
-        wanted = [member.info for member in members if self.contents.admits(member.path)]
+            self.adopt(Contents(top_of(path), options.exclude, folder, folder, archive=path))
+            self.labels_are_folders = False
+        self.notices = list(self.contents.notices)
+        wanted = [image for image in images if self.contents.admits(image.path)]
         if not wanted:
             raise no_images(path)
-        readable = [info for info in wanted if not _fault(info)]
+        readable = [image for image in wanted if not image.fault]
         if not readable:
-            raise UsageError(
-                f"{path}: {_fault(wanted[0])}, and no other can be read either. Unpack it first."
+            raise UsageError(f"{path}: {wanted[0].fault}, and no other can be read either. Unpack it first.")
+        check_expansion(path, storage.stat(path).size, sum(image.size for image in readable))
+        if garbled := next((image for image in wanted if unicode_name(image.info) is None), None):
+            self.notices.append(
+                f"Names in {path} are not UTF-8, and were read as CP437: {garbled.path}. If that is wrong, "
+                "unpack it in its own encoding first, as with unzip -O cp932 or -O gbk."
             )
-        check_expansion(path, storage.stat(path).size, sum(info.file_size for info in readable))
 
-    def partitions(self) -> Iterator[tuple[Member, ...]]:
-        members = (member for member in self._list()[0] if self.contents.admits(member.path))
-        while partition := tuple(itertools.islice(members, _MEMBERS_A_PARTITION)):
-            yield partition
+    def partitions(self) -> Iterator[Partition]:
+        images, others, folder, labels = self._list()
+        starts = range(0, len(images), _IMAGES_A_PARTITION)
+        parts = [images[start : start + _IMAGES_A_PARTITION] for start in starts]
+        paired = [
+            {
+                path: others[path]
+                for image in part
+                if others
+                for path in sidecars.sidecars_of(image.path, others)
+            }
+            for part in parts
+        ]
+        rest = sorted(set(others).difference(*paired))
+        for number, part in enumerate(parts):
+            own = None if labels is None else [labels.get(image.path[len(folder) :]) for image in part]
+            yield Partition(part, own, paired[number], rest[number :: len(parts)])
 
-    def scan(self, partition: tuple[Member, ...]) -> Iterator[Entry]:
-        for number, (path, info, label) in enumerate(partition):
-            entry = self.contents.entry(path, number, info.compress_size, _fault(info))
-            if not self.labels_are_folders:
-                entry = entry._replace(label=label if isinstance(label, int | str) else None)
-            yield entry
+    def scan_counting(self, partition: Partition, account: Account) -> Iterator[Entry]:
+        for path in partition.others:
+            self.contents.leave(path, account)
+        with storage.open_read(self.path) as file:
+            read = functools.partial(_read_sidecar, file, partition.sidecars)
+            for number, image in enumerate(partition.images):
+                if (entry := self.contents.entry(image.path, account)) is None:
+                    continue
+                entry = entry._replace(offset=number, size=image.info.compress_size, fault=image.fault)
+                if partition.sidecars and (paths := sidecars.sidecars_of(image.path, partition.sidecars)):
+                    entry = self.contents.described(entry, paths, read, account)
+                if partition.labels is not None:
+                    label = partition.labels[number]
+                    entry = entry._replace(label=label if isinstance(label, int | str) else None)
+                yield entry
 
-    def read(self, partition: tuple[Member, ...], entries: Sequence[Entry]) -> Iterator[Sample]:
+    def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
         with storage.open_read(self.path) as file:
             for entry in entries:
-                _, info, label = partition[entry.offset]
+                info = partition.images[entry.offset].info
+                label = partition.labels[entry.offset] if partition.labels else None
                 try:
-                    start, data = _read(file, info, info.file_size)
+                    start, data = read_member(file, info, info.file_size)
                 except BrokenStreamError as error:
                     yield Sample(entry.key).rejected(f"the archive is damaged here: {error}")
                     continue
@@ -92,71 +124,42 @@ class ZipSource(Source):
                     origin=Origin(self.path, start, data) if is_verbatim else None,
                 )
 
-    def _list(self) -> tuple[list[Member], Member | None]:
-        """The images in storage order, and the `dataset.json` that labels them."""
+    def _list(self) -> tuple[list[Member], dict[str, Member], str, dict[str, Any] | None]:
+        """The images, the other files, and the folder and content of a `dataset.json` that labels them."""
+        images, others = [], {}
         with storage.open_read(self.path) as file, refusing_damage(self.path, "a zip file"):
-            infos = sorted(list_zip(file), key=lambda info: info.header_offset)
-            # Some Windows programs write backslashes.
-            paths = (visible_path(info.filename.replace("\\", "/")) for info in infos)
-            members = [Member(path, info) for path, info in zip(paths, infos, strict=True) if path]
-            images = [member for member in members if _is_image(file, member)]
-            for table in members:
-                folder, found, rest = table.path.rpartition(DATASET_JSON)
-                if not found or rest or folder[-1:] not in ("", "/") or _fault(table.info):
+            for member in list_members(self.path):
+                if _is_image(file, member):
+                    images.append(member)
+                else:
+                    others[member.path] = member
+            for table in others.values():
+                folder = table.path.removesuffix(DATASET_JSON)
+                if storage.basename(table.path) != DATASET_JSON or table.fault:
                     continue
-                if not all(image.path.startswith(folder) for image in images):
-                    continue
-                labels = stylegan_labels(self.path, _read(file, table.info, table.info.file_size)[1])
-                if labels is not None:
-                    return [m._replace(label=labels.get(m.path[len(folder) :])) for m in images], table
-        return images, None
+                if all(image.path.startswith(folder) for image in images):
+                    labels = stylegan_labels(self.path, read_member(file, table.info, table.size)[1])
+                    if labels is not None:
+                        del others[table.path]
+                        return images, others, folder, labels
+        return images, others, "", None
 
 
-def list_zip(file: IO[bytes]) -> list[zipfile.ZipInfo]:
-    """The files of a zip. Raises BrokenStreamError."""
+def _read_sidecar(file: IO[bytes], members: dict[str, Member], path: str) -> bytes | None:
+    member = members[path]
+    if member.fault or member.size > sidecars.MOST_BYTES:
+        return None
     try:
-        with zipfile.ZipFile(file) as archive:
-            return [info for info in archive.infolist() if not info.filename.endswith(("/", "\\"))]
-    except (zipfile.BadZipFile, NotImplementedError, ValueError):
-        raise BrokenStreamError("its directory, which stands at the end, is missing or damaged") from None
-
-
-def seek_member(file: IO[bytes], info: zipfile.ZipInfo) -> int:
-    """Goes to a member's stored bytes, and returns their offset. Raises BrokenStreamError."""
-    file.seek(info.header_offset)
-    magic, name_size, extra_size = _LOCAL_HEADER.unpack(read_exactly(file, _LOCAL_HEADER.size))
-    if magic != b"PK\x03\x04":
-        raise BrokenStreamError("the member's header is missing")
-    return file.seek(name_size + extra_size, 1)
-
-
-def why_unreadable(info: zipfile.ZipInfo) -> str | None:
-    if info.header_offset < 0:
-        return "the directory entry of the member is damaged"
-    if info.flag_bits & _ENCRYPTED:
-        return "the member is encrypted"
-    # Python puts no bound on what the other methods unpack at once.
-    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        return f"the member is compressed by method {info.compress_type}, not by deflate"
-    return None
-
-
-def _fault(info: zipfile.ZipInfo) -> str | None:
-    return why_unreadable(info) or folder_rules.size_fault(info.file_size)
-
-
-def _read(file: IO[bytes], info: zipfile.ZipInfo, size: int) -> tuple[int, bytes]:
-    """Where a member starts, and its first bytes. Reading all of them checks its checksum."""
-    start = seek_member(file, info)
-    with noticing_damage():
-        return start, zipfile.ZipExtFile(file, "r", info).read(min(size, MAX_SAMPLE_BYTES) + 1)  # type: ignore
+        return read_member(file, member.info, member.size)[1]
+    except BrokenStreamError:
+        return None
 
 
 def _is_image(file: IO[bytes], member: Member) -> bool:
     named = folder_rules.names_an_image(member.path)
-    if named is not None or _fault(member.info):
+    if named is not None or member.fault:
         return bool(named)
     try:
-        return folder_rules.starts_like_an_image(_read(file, member.info, 4096)[1])
+        return folder_rules.starts_like_an_image(read_member(file, member.info, 4096)[1])
     except BrokenStreamError:
         return True  # It may have been one, so it is reported.
