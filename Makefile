@@ -45,10 +45,10 @@ $(VENV)/.dev: $(VENV)/.base
 	$(INSTALL) --editable ".[dev]"
 	touch $@
 
-# tf-keras asks for `tensorflow` by name, which would overwrite `tensorflow-cpu`.
+# The last two ask for `tensorflow` by name, which would overwrite `tensorflow-cpu`.
 $(FRAMEWORKS)/.installed: pyproject.toml
 	$(INSTALL) --editable ".[dev,dev-frameworks]"
-	$(@D)/bin/python -m pip install --quiet --no-deps tf-keras
+	$(@D)/bin/python -m pip install --quiet --no-deps tf-keras tf-models-official
 	touch $@
 
 $(CLUSTERS)/.installed: pyproject.toml

@@ -1,5 +1,6 @@
 """Add or replace the embeddings of a dataset, into a new output. Image bytes, keys, labels, order and shards
-stay as they are. Beam's own flags may be given too."""
+stay as they are. With --name, the output is a new column beside them. Beam's own flags may be
+given too."""
 
 from __future__ import annotations
 
@@ -25,6 +26,7 @@ def run(arguments: Sequence[str]) -> int:
     parser = Parser("embed", __doc__, usage=usage)
     parser.add_argument("--input", metavar="DIR", help="A dataset that beam-pipelines wrote.")
     parser.add_flags([_only(RunOptions, _RUN_FLAGS), TeacherOptions])
+    parser.add_argument("--name", dest="teacher_column", metavar="NAME", help="The same as --teacher_column.")
     parsed, beam_args = parser.parse_with_beam(arguments)
     if not (parsed.input and parsed.output and parsed.teacher):
         parser.error("Give --input DIR, --output DIR and --teacher MODEL")
@@ -39,7 +41,7 @@ def _options(input: str, flags: dict[str, object]) -> Options:
 
     root = storage.absolute(input)
     manifest = read_manifest(root)
-    if not find_layout(manifest.layout).rules.holds_embeddings:
+    if not (flags.get("teacher_column") or find_layout(manifest.layout).rules.holds_embeddings):
         raise UsageError(
             f"{root} has the layout {manifest.layout}, which has no place for embeddings. "
             "Give it to convert, with --teacher, for the default layout."

@@ -6,22 +6,19 @@ import dataclasses
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.digests import describe_code
 from beam_pipelines.format.manifest import TeacherInfo
-from beam_pipelines.job.survey import output_sizes
 from beam_pipelines.options.teacher import TeacherOptions
 from beam_pipelines.runners.cpus import allotted_cpus
-from beam_pipelines.work import folder as work
 from transforms.errors import SetupError
 from transforms.geometry import Size
 from transforms.teachers import Teacher
 from transforms.teachers.child_process import call_in_child
 from transforms.teachers.files import locate
-from transforms.teachers.probe import USUAL_SIZES, Probe, probe
+from transforms.teachers.probe import Probe, probe
 
 
 @dataclass(frozen=True)
@@ -79,35 +76,10 @@ def find_teacher(options: TeacherOptions) -> FoundTeacher | None:
     given = options.teacher if isinstance(options.teacher, Teacher) else Teacher(options.teacher)
     teacher = given.replace(**options.settings(), fetch=given.fetch or storage.local_copy)
     files = locate(teacher)
+    if files.imports:
+        teacher = teacher.replace(imports=files.imports.reference)
     if not files.paths:
         sha256 = hashlib.sha256(describe_code(teacher.model).encode()).hexdigest()
         return FoundTeacher(teacher, files.name, files.kind, sha256)
     sha256 = files.checked_sha256(teacher.sha256)
     return FoundTeacher(teacher.replace(model=files.reference, sha256=sha256), files.name, files.kind, sha256)
-
-
-def try_teacher(job: Any, processes: int | None) -> tuple[Teacher, str]:
-    """`FoundTeacher.tried` for a job, saved in its work folder."""
-    sizes = output_sizes(job.recipe, sources=())
-    if not (sizes and job.only_flags):  # The user's own steps may change the size.
-        sizes += USUAL_SIZES
-    found, announcement = job.found_teacher.tried(sizes, processes)
-    work.save(job.work.scratch("teacher"), found.probe)
-    return found.teacher, announcement
-
-
-def teacher_doubts(job: Any) -> tuple[str, ...]:
-    """The notices of the saved trial."""
-    return _with_saved_probe(job).notices if job.teacher else ()
-
-
-def describe_teacher(job: Any) -> TeacherInfo | None:
-    """For the manifest."""
-    return _with_saved_probe(job).info if job.teacher else None
-
-
-def _with_saved_probe(job: Any) -> FoundTeacher:
-    try:
-        return dataclasses.replace(job.found_teacher, probe=work.load(job.work.scratch("teacher")))
-    except FileNotFoundError:
-        return job.found_teacher

@@ -39,7 +39,8 @@ class TeacherOptions:
     teacher: Any = _setting(  # noqa: RUF009
         None,
         "The model whose output is stored with each image: an ONNX, Keras, TorchScript or .pt2 file, a "
-        "SavedModel folder, MXNet's PREFIX,EPOCH, timm/NAME, or MODULE:FUNCTION.",
+        "SavedModel folder, MXNet's PREFIX,EPOCH, timm/NAME, a transformers model's OWNER/NAME or folder, "
+        "or MODULE:FUNCTION.",
         parse=_model,
         metavar="MODEL",
     )
@@ -51,7 +52,7 @@ class TeacherOptions:
     teacher_kind: str | None = _setting(
         None,
         "The kind of file, where detection is wrong.",
-        choices=("onnx", "keras", "savedmodel", "torchscript", "exported", "timm"),
+        choices=("onnx", "keras", "savedmodel", "torchscript", "exported", "timm", "transformers"),
         metavar="KIND",
     )
     teacher_size: tuple[int, ...] | None = _setting(
@@ -74,11 +75,20 @@ class TeacherOptions:
     )
     teacher_bgr: bool = _setting(False, "The teacher takes blue first.")
     teacher_output: str | None = _setting(
-        None, "The name or number of the output or layer to store; for timm, features or logits."
+        None,
+        "The name or number of the output or layer to store; for timm and transformers, features, "
+        "patches or logits.",
+    )
+    teacher_keep_shape: bool = _setting(False, "Do not flatten the output, such as a map of latents.")
+    teacher_column: str | None = _setting(
+        None, "Store the output as this column, and keep any embedding that the input has.", metavar="NAME"
+    )
+    teacher_import: str | None = _setting(
+        None, "A module or .py file to import first, such as that of custom Keras layers.", metavar="MODULE"
     )
     teacher_l2: bool = _setting(False, "Scale each embedding to length 1.")
     teacher_flip: bool = _setting(False, "Average the outputs for the image and its mirror image.")
-    teacher_half: bool = _setting(False, "Compute in float16 (PyTorch and timm).")
+    teacher_half: bool = _setting(False, "Compute in float16 (PyTorch, timm and transformers).")
     teacher_trusted: bool = _setting(
         False, "Let the file run Python code that it holds, such as a Lambda layer."
     )
@@ -100,9 +110,13 @@ class TeacherOptions:
 
     def __post_init__(self) -> None:
         if self.teacher is None and self.settings():
-            raise UsageError(f"--teacher_{min(self.settings())} has no effect without --teacher.")
+            name = next(name for name, value in vars(self).items() if name.startswith("teacher_") and value)
+            raise UsageError(f"--{name} has no effect without --teacher.")
+        if self.teacher_column and self.embedding_dtype == "float16":
+            raise UsageError("A column holds float32. Leave out --embedding_dtype float16.")
 
     def settings(self) -> dict[str, Any]:
         """The fields of `Teacher` that flags set."""
         given = {name: value for name, value in vars(self).items() if value not in (None, False)}
-        return {name.removeprefix("teacher_"): given[name] for name in given if name.startswith("teacher_")}
+        fields = {name.removeprefix("teacher_"): given[name] for name in given if name.startswith("teacher_")}
+        return {"imports" if name == "import" else name: value for name, value in fields.items()}

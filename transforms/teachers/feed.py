@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +32,8 @@ class Feed:
     dtype: str = "float32"
     fixed_batch: int | None = None
     """The only batch size that the model takes."""
+    fit: Callable[[np.ndarray], np.ndarray] | None = None
+    """The model's own resizing and cropping. Without it, an image is stretched whole."""
 
     @classmethod
     def declared(cls, shape: Sequence[object], dtype: str, usual_layout: str) -> Feed:
@@ -50,6 +52,8 @@ class Feed:
         """With the settings that the user gave."""
         given = teacher.shaping_settings()
         feed = dataclasses.replace(self, **{name: given[name] for name in vars(self) if name in given})
+        if teacher.size or teacher.channels == 1:
+            feed = dataclasses.replace(feed, fit=None)
         if max(len(feed.mean), len(feed.scale)) > feed.channels:
             raise SetupError("The teacher takes one channel, so its mean and scale are one number each.")
         if feed.dtype == "uint8" and feed.scales:
@@ -65,6 +69,8 @@ class Feed:
         # Its bytes, if it has any, are what the student will decode; a picture beside them may be older.
         pixels = DecodeStep(decoding, lazy=True).run(sample).pixels
         pixels = with_channels(pixels, self.channels, decoding.background)
+        if self.fit:
+            return self.fit(pixels)
         if self.size not in (None, (pixels.shape[1], pixels.shape[0])):
             pixels = resample(pixels, self.size, "bicubic")
         return pixels
@@ -82,6 +88,8 @@ class Feed:
 
     def __str__(self) -> str:
         size = "{}x{}".format(*self.size) if self.size else "the stored size"
+        if self.fit:
+            size = f"{size if self.size else 'sized'} by its own processor"
         colours = "grey" if self.channels == 1 else "BGR" if self.bgr else "RGB"
         scaling = f"(x - {_listed(self.mean)}) / {_listed(self.scale)}" if self.scales else "0 to 255"
         return f"{size}, {colours}, {self.layout}, {scaling}"

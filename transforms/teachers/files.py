@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import importlib.machinery
 import importlib.util
@@ -14,23 +15,37 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from transforms.errors import SetupError
-from transforms.teachers.child_process import call_in_child
 from transforms.teachers.failures import explained
+from transforms.teachers.hub import CONFIG, FILES, from_hub, model_files
+from transforms.teachers.modules import Module, module_source
 from transforms.teachers.teacher import KINDS, Teacher
 
 Fetch = Callable[..., str]
 
-_TIMM_FILES = ("config.json", "model.safetensors")
 _ONNX_WEIGHTS = (".data", "_data")
 """ONNX keeps large weights beside the graph, under its name with one of these endings."""
 
 _FORMS = (
     "an ONNX, Keras, TorchScript or .pt2 file, a SavedModel folder, "
-    "PREFIX,EPOCH, timm/NAME or MODULE:FUNCTION"
+    "PREFIX,EPOCH, timm/NAME, a Hugging Face OWNER/NAME or MODULE:FUNCTION"
 )
 _CHECKPOINT = re.compile(r"(.+),(\d+)")
 _FUNCTION = re.compile(r"(.+\.py|[\w.]+):([^\W\d][\w.]*)")
 _TIMM = re.compile(r"timm[:/]([\w.-]+(?:/[\w.-]+)?)(?:@(\w+))?")
+_HUB = re.compile(r"(transformers:)?(\w[\w.-]*/[\w.-]+)(?:@(\w+))?")
+_FILE_SUFFIXES = (
+    ".onnx",
+    ".h5",
+    ".hdf5",
+    ".keras",
+    ".pt",
+    ".pth",
+    ".pt2",
+    ".ckpt",
+    ".pb",
+    ".safetensors",
+    ".py",
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +59,7 @@ class ModelFiles:
     """For people, and free of folders."""
     paths: tuple[Path, ...]
     """Local files or folders, the main one first."""
+    imports: Module | None = None
 
     def checked_sha256(self, expected: str | None) -> str:
         """That of the one file, or of the joined hashes of several. Raises SetupError if not `expected`."""
@@ -63,6 +79,11 @@ def locate(teacher: Teacher) -> ModelFiles:
         kind = "handler" if hasattr(model, "run_inference") else "function"
         files = ModelFiles(kind, "", getattr(model, "__name__", type(model).__name__), ())
     require(*KINDS[files.kind][1:])
+    if teacher.imports:
+        module = _module(teacher.imports, teacher.fetch)
+        return dataclasses.replace(
+            files, paths=(*files.paths, module.source) if files.paths else (), imports=module
+        )
     return files
 
 
@@ -79,9 +100,11 @@ def find_model(reference: str, kind: str | None = None, fetch: Fetch | None = No
     reference = os.path.expanduser(reference.removeprefix("file://"))
     if not os.path.exists(reference):
         if found := _TIMM.fullmatch(reference):
-            require(*KINDS["timm"][1:])
-            repository, folder = _from_hub(found[1], found[2])
-            return ModelFiles("timm", f"timm:{repository}@{folder.name}", repository, _timm_paths(folder))
+            return _on_hub("timm", found[1], found[2])
+        # A mistyped path is not looked for on the Hub.
+        is_path = reference.endswith(_FILE_SUFFIXES) or os.path.isdir(os.path.dirname(reference))
+        if (found := _HUB.fullmatch(reference)) and (found[1] or not is_path):
+            return _on_hub("transformers", found[2], found[3])
         if found := _FUNCTION.fullmatch(reference):
             return _function(found[1], found[2], fetch)
         if found := _CHECKPOINT.fullmatch(reference):
@@ -93,7 +116,7 @@ def find_model(reference: str, kind: str | None = None, fetch: Fetch | None = No
     if path.name in ("saved_model.pb", "model.safetensors") and "://" not in reference:
         return find_model(str(path.parent), kind)
     kind = kind or _recognise(path, reference)
-    paths_of_kind = _timm_paths(path) if kind == "timm" else (path, *_external_weights(path))
+    paths_of_kind = _folder_files(kind, path) if kind in FILES else (path, *_external_weights(path))
     return ModelFiles(kind, reference, path.name, paths_of_kind)
 
 
@@ -111,8 +134,8 @@ def _local(path: str, fetch: Fetch | None = None) -> Path:
 def _recognise(path: Path, reference: str) -> str:
     if (path / "saved_model.pb").exists():
         return "savedmodel"
-    if all((path / name).exists() for name in _TIMM_FILES):
-        return "timm"
+    if (path / CONFIG).exists():
+        return "transformers" if b'"model_type"' in (path / CONFIG).read_bytes() else "timm"
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             names = {os.path.basename(name) for name in archive.namelist()}
@@ -133,33 +156,30 @@ def _recognise(path: Path, reference: str) -> str:
 
 
 def _function(module: str, function: str, fetch: Fetch | None) -> ModelFiles:
-    """A module in the working folder becomes a path, because workers do not look there."""
+    reference, source = _module(module, fetch)
     name = f"{os.path.basename(module).removesuffix('.py')}:{function}"
+    return ModelFiles("function", f"{reference}:{function}", name, (source,))
+
+
+def _module(module: str, fetch: Fetch | None) -> Module:
+    """A module in the working folder becomes a path, because workers do not look there."""
     if module.endswith(".py"):
-        return ModelFiles(
-            "function", f"{_absolute(module)}:{function}", name, (_local(_absolute(module), fetch),)
-        )
-    if source := _module_source(module, sys.path):
-        return ModelFiles("function", name, name, (source,))
-    if source := _module_source(module, [os.getcwd()]):
-        return ModelFiles("function", f"{source}:{function}", name, (source,))
+        return Module(_absolute(module), _local(_absolute(module), fetch))
+    if source := module_source(module, sys.path):
+        return Module(module, source)
+    if source := module_source(module, [os.getcwd()]):
+        return Module(str(source), source)
     raise SetupError(f"The teacher's module {module} is neither installed nor in this folder.")
 
 
-def _module_source(module: str, folders: list[str]) -> Path | None:
-    """As `importlib.util.find_spec`, but without importing parents, which may import a framework."""
-    first, *rest = module.split(".")
-    spec = importlib.machinery.PathFinder.find_spec(first, folders)
-    if spec is None and folders is sys.path:  # Editable installs have finders of their own.
-        spec = next(filter(None, (finder.find_spec(first, None) for finder in sys.meta_path)), None)
-    for part in rest:
-        inside = list(spec.submodule_search_locations or ()) if spec else []
-        spec = importlib.machinery.PathFinder.find_spec(part, inside)
-    return Path(spec.origin) if spec and spec.has_location and spec.origin else None
+def _on_hub(kind: str, name: str, revision: str | None) -> ModelFiles:
+    require(*KINDS[kind][1:])
+    repository, folder = from_hub(kind, name, revision)
+    return ModelFiles(kind, f"{kind}:{repository}@{folder.name}", repository, _folder_files(kind, folder))
 
 
-def _timm_paths(folder: Path) -> tuple[Path, ...]:
-    return tuple(_local(str(folder / name)) for name in _TIMM_FILES)
+def _folder_files(kind: str, folder: Path) -> tuple[Path, ...]:
+    return tuple(_local(str(path)) for path in model_files(kind, folder))
 
 
 def _external_weights(path: Path) -> list[Path]:
@@ -184,29 +204,3 @@ def _from_store(url: str, fetch: Fetch | None) -> Path:
     suffixes = _ONNX_WEIGHTS if url.endswith(".onnx") else ()
     with explained(f"The teacher {url} cannot be fetched"):
         return Path(fetch(url, beside=[url + suffix for suffix in suffixes]))
-
-
-def _from_hub(name: str, revision: str | None) -> tuple[str, Path]:
-    """A timm model's repository, and its folder in the Hugging Face cache, which is named for the commit."""
-    # Only timm knows which weights a name without a tag means, and importing it takes seconds.
-    repository = name if "/" in name else f"timm/{name}" if "." in name else call_in_child(_repository, name)
-    # A download leaves threads behind, and a process with threads cannot fork its workers. Those come with
-    # a commit, which the cache answers for without the network.
-    folder = _download(repository, revision) if revision else call_in_child(_download, repository, None)
-    return repository, folder
-
-
-def _repository(name: str) -> str:
-    import timm
-
-    if not timm.is_model(name) or not (repository := timm.get_pretrained_cfg_value(name, "hf_hub_id")):
-        raise SetupError(f"timm has no pretrained model {name}. timm.list_pretrained() gives the names.")
-    return repository
-
-
-def _download(repository: str, revision: str | None) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    with explained(f"The teacher {repository} cannot be fetched", "Check the name, or give a local folder."):
-        config = Path(hf_hub_download(repository, _TIMM_FILES[0], revision=revision))
-        return Path(hf_hub_download(repository, _TIMM_FILES[1], revision=config.parent.name)).parent

@@ -23,6 +23,7 @@ from transforms.teachers.failures import explained
 from transforms.teachers.feed import Feed
 from transforms.teachers.files import ModelFiles, locate
 from transforms.teachers.gpu_process import SharedModel
+from transforms.teachers.modules import imported
 from transforms.teachers.teacher import KINDS, Teacher
 
 _CPU_BATCH, _GPU_BATCH = 16, 256
@@ -68,6 +69,8 @@ class LoadedTeacher:
         if self.feed.size:
             self.batch_size = self.images_a_batch(math.prod(self.feed.size) * self.feed.channels)
         self._turn = threading.Lock()
+        is_patches = files.kind in ("timm", "transformers") and teacher.output == "patches"
+        self._keeps_shape = bool(teacher.keep_shape or teacher.column or is_patches)
 
     def _place(self, files: ModelFiles, teacher: Teacher) -> Model | SharedModel:
         """Loads the model on the device that the teacher asks for, or that suits it."""
@@ -75,7 +78,7 @@ class LoadedTeacher:
             backend = pkgutil.resolve_name(KINDS[files.kind].backend)
             gpus = None if teacher.device == "cpu" else backend.find_gpus(teacher)
         if teacher.half and not backend.can_halve:
-            raise SetupError(f"Only PyTorch and timm teachers take --teacher_half, and this is {files.kind}.")
+            raise SetupError(f"Only PyTorch teachers take --teacher_half, and this is {files.kind}.")
         if gpus is None and teacher.device not in ("auto", "cpu"):
             self.notice = f"The teacher is your own code, which must move itself to {teacher.device}."
         try:
@@ -110,11 +113,16 @@ class LoadedTeacher:
         results = list(samples)
         for images in self._batches(results, decoding, announce):
             announce(None)
-            outputs = self.outputs(np.stack(list(images.values())))
-            for at, output, finite in zip(images, outputs, np.isfinite(outputs).all(axis=1), strict=True):
-                sample = samples[at].replace(embedding=output if finite else None)
-                results[at] = sample if finite else sample.rejected("its embedding is not finite")
+            outputs = self.shaped_outputs(np.stack(list(images.values())))
+            for at, output in zip(images, outputs, strict=True):
+                results[at] = self._with_output(samples[at], output)
         return results
+
+    def _with_output(self, sample: Sample, output: np.ndarray) -> Sample:
+        column = self.teacher.column
+        if not np.isfinite(output).all():
+            return sample.replace(embedding=None).rejected(f"its {column or 'embedding'} is not finite")
+        return sample.with_columns(**{column: output}) if column else sample.replace(embedding=output)
 
     def _batches(
         self, samples: list[Sample], decoding: Decoding, announce: Callable[[Sample], object]
@@ -138,13 +146,20 @@ class LoadedTeacher:
 
     def outputs(self, images: np.ndarray) -> np.ndarray:
         """A float32 row for each of at most `batch_size` NHWC uint8 images."""
+        return self.shaped_outputs(images).reshape(len(images), -1)
+
+    def shaped_outputs(self, images: np.ndarray) -> np.ndarray:
+        """The same in the shape in which they are stored."""
         with np.errstate(all="ignore"):
             rows = self._run(images)
+            if self.teacher.flip and rows.ndim > 2:
+                raise SetupError("--teacher_flip would mix the left and right of an output that has a shape.")
             if self.teacher.flip:
                 rows = (rows + self._run(np.ascontiguousarray(images[:, :, ::-1]))) / 2
             if self.teacher.l2:
                 # The squares of large float32 values would overflow, and leave a row of zeros.
-                rows = rows / np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)
+                squares = np.square(rows, dtype=np.float64)
+                rows = rows / np.sqrt(squares.sum(axis=tuple(range(1, rows.ndim)), keepdims=True))
             return rows.astype(np.float32, copy=False)
 
     def _run(self, images: np.ndarray) -> np.ndarray:
@@ -161,13 +176,16 @@ class LoadedTeacher:
                 f"The teacher {self.name} gives the shape {output.shape} for {len(images)} images, "
                 "instead of a row for each. Choose another --teacher_output."
             )
-        return output[:count].reshape(count, -1)
+        is_shaped = self._keeps_shape and np.squeeze(output[0]).ndim > 1
+        return output[:count] if is_shaped else output[:count].reshape(count, -1)
 
 
 def _load_model(
     backend: Callable[[ModelFiles, Teacher], Model], files: ModelFiles, teacher: Teacher
 ) -> Model:
     with _loading_errors(files):
+        if files.imports:
+            imported(files.imports)
         return backend(files, teacher)
 
 

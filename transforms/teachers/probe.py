@@ -38,6 +38,8 @@ class Probe:
     device: str
     batch_size: int
     notices: tuple[str, ...]
+    shape: tuple[int, ...] | None = None
+    """Of every output, if all images go in at one size."""
 
 
 def probe(teacher: Teacher, sizes: Sequence[Size] = USUAL_SIZES) -> Probe:
@@ -48,7 +50,10 @@ def probe(teacher: Teacher, sizes: Sequence[Size] = USUAL_SIZES) -> Probe:
         suspect = "Try without --teacher_half" if teacher.half else "Check its weights and its scaling"
         raise SetupError(f"The teacher {loaded.name} gives values that are not finite. {suspect}.")
     extras = {"flip-averaged": teacher.flip, "L2-normalised": teacher.l2, "in half precision": teacher.half}
-    output = ", ".join([loaded.model.output, f"{rows.shape[1]} values", *filter(extras.get, extras)])
+    shape = loaded.shaped_outputs(images).shape[1:]
+    output = ", ".join(
+        [loaded.model.output, f"{' x '.join(map(str, shape))} values", *filter(extras.get, extras)]
+    )
     notices = (
         loaded.notice,
         _UNSTEADY if _is_unsteady(loaded, images, rows[0]) else None,
@@ -56,7 +61,13 @@ def probe(teacher: Teacher, sizes: Sequence[Size] = USUAL_SIZES) -> Probe:
     )
     loaded.notice_is_told = True
     settings = f"input: {loaded.feed}; output: {output}"
-    return Probe(settings, loaded.device, loaded.batch_size, tuple(filter(None, notices)))
+    return Probe(
+        settings,
+        loaded.device,
+        loaded.batch_size,
+        tuple(filter(None, notices)),
+        shape if loaded.feed.size else None,
+    )
 
 
 def _outputs_are_alike(loaded: LoadedTeacher, noise: np.ndarray) -> bool:

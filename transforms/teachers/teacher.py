@@ -31,21 +31,39 @@ KINDS = {
     "torchscript": Kind(f"{_BACKENDS}.torch:ScriptModel", ("torch",), "torch"),
     "exported": Kind(f"{_BACKENDS}.torch:ExportedModel", ("torch",), "torch"),
     "timm": Kind(f"{_BACKENDS}.torch:TimmModel", ("timm", "torch", "huggingface_hub"), "timm"),
+    "transformers": Kind(
+        f"{_BACKENDS}.transformers:TransformersModel",
+        ("transformers", "torch", "torchvision", "huggingface_hub"),
+        "transformers torch torchvision",
+    ),
     "mxnet": Kind(f"{_BACKENDS}.mxnet:MxnetModel", ("mxnet",), 'mxnet==1.9.1 "numpy<2"'),
     "function": Kind(f"{_BACKENDS}.python:FunctionModel"),
     "handler": Kind(f"{_BACKENDS}.python:HandlerModel"),
 }
 """A new kind of model is a module of `backends` and a row here."""
 
-_SHAPING = ("size", "channels", "layout", "mean", "scale", "bgr", "output", "l2", "flip", "half")
+_SHAPING = (
+    "size",
+    "channels",
+    "layout",
+    "mean",
+    "scale",
+    "bgr",
+    "output",
+    "l2",
+    "flip",
+    "half",
+    "keep_shape",
+    "column",
+)
 
 
 @dataclass(frozen=True)
 class Teacher:
     """Describes a model without loading it. A setting left at None is the model's own, or its kind's.
 
-    `model` is a path or URL, `prefix,epoch`, `timm/NAME`, `module:function`, or the object itself: a function
-    from a batch to its outputs, or one of Beam's model handlers that takes NumPy arrays.
+    `model` is a path or URL, `prefix,epoch`, a name on the Hugging Face Hub, `module:function`, or the
+    object itself: a function from a batch to its outputs, or a Beam model handler of NumPy arrays.
     """
 
     model: Any
@@ -77,6 +95,12 @@ class Teacher:
     """Refuse a model whose files have another hash."""
     fetch: Callable[..., str] | None = field(default=None, compare=False, repr=False)
     """`fetch(url, beside=urls)` gives the path of a local copy, next to those that exist of `urls`."""
+    keep_shape: bool = False
+    """Do not flatten the output."""
+    column: str | None = None
+    """The output becomes this column, with its shape, and not the sample's embedding."""
+    imports: str | None = None
+    """A module or a `.py` file to import first, such as that of a Keras model's custom layers."""
     _token: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False, repr=False)
 
     def __post_init__(self) -> None:

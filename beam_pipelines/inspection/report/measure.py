@@ -101,7 +101,7 @@ def _add(page: Page, number: int, record: Record, image: Image.Image) -> None:
     page.formats[record.format, record.channels] += 1
     page.levels[: max(3, record.channels)] += np.array(image.histogram()).reshape(-1, 256)
     if record.embedding is not None:
-        vector = record.embedding.astype(float)
+        vector = record.embedding.astype(float).ravel()
         if 0 < (length := np.linalg.norm(vector)) < np.inf:
             page.embeddings[at] = vector / length
 

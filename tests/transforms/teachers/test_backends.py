@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import runpy
 import subprocess
 import zipfile
 
@@ -299,3 +300,23 @@ def test_an_mxnet_checkpoint_matches_mxnet(mxnet_python, tmp_path):
     np.save(tmp_path / "batch.npy", nchw(images))
     python("-c", _MXNET_MODEL, tmp_path / "net", tmp_path / "batch.npy")
     assert_same(found, np.load(tmp_path / "batch.npy"))
+
+
+_CUSTOM_LAYER = """
+import keras
+
+class Doubled(keras.layers.Layer):
+    def call(self, x):
+        return 2 * x
+"""
+
+
+@pytest.mark.parametrize("name", ["net.keras", "net.h5"])
+def test_a_custom_keras_layer_comes_from_the_module_that_the_error_asks_for(tf, stored, tmp_path, name):
+    (module := tmp_path / "own_layers.py").write_text(_CUSTOM_LAYER)
+    layers = [tf.keras.layers.GlobalAveragePooling2D(), runpy.run_path(str(module))["Doubled"]()]
+    tf.keras.Sequential([tf.keras.Input((HEIGHT, WIDTH, 3)), *layers]).save(tmp_path / name)
+    with pytest.raises(UsageError, match="needs Doubled.*--teacher_import"):
+        stored(tmp_path / name)
+    images, embeddings = stored(tmp_path / name, teacher_import=str(module))
+    assert_same(embeddings, 2 * scaled(images).mean(axis=(1, 2)))

@@ -3,11 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
-import importlib.util
-import os
-import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +10,7 @@ import numpy as np
 from transforms.teachers.backends.base import Model, pick_output
 from transforms.teachers.feed import Feed
 from transforms.teachers.files import ModelFiles
+from transforms.teachers.modules import Module, imported
 from transforms.teachers.teacher import Teacher
 
 _PLAIN = Feed("NHWC", mean=(0.0,), scale=(1.0,))
@@ -59,20 +55,5 @@ def _off_device(value: Any) -> Any:
 
 def _imported(files: ModelFiles) -> Any:
     module, _, function = files.reference.rpartition(":")
-    found = _run_file(files.paths[0]) if module.endswith(".py") else importlib.import_module(module)
+    found = imported(Module(module, files.paths[0]))
     return functools.reduce(getattr, function.split("."), found)
-
-
-def _run_file(path: Path) -> Any:
-    """Imports a file as part of its package, if it has one, and lets it import its neighbours."""
-    root = path.parent
-    while (root / "__init__.py").exists():
-        root = root.parent
-    sys.path += [folder for folder in (str(root), os.getcwd()) if folder not in sys.path]
-    name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
-    sys.modules.setdefault(name, module)
-    spec.loader.exec_module(module)
-    return module

@@ -19,7 +19,10 @@ from transforms.teachers.backends.base import Model, choose_output
 from transforms.teachers.devices import Gpus
 from transforms.teachers.feed import Feed
 from transforms.teachers.files import ModelFiles, require
+from transforms.teachers.modules import imported
 from transforms.teachers.teacher import Teacher
+
+_UNKNOWN = re.compile(r"(?:Unknown [a-z ]+:|Could not locate (?:class|function)) '?([\w>]+)")
 
 
 class _TensorFlowModel(Model):
@@ -61,7 +64,19 @@ class KerasModel(_TensorFlowModel):
             )
         require((package,), package.replace("_", "-"))
         keras = importlib.import_module(package)
-        model = keras.models.load_model(str(files.paths[0]), compile=False, safe_mode=not teacher.trusted)
+        defined = vars(imported(files.imports)) if files.imports else {}
+        custom = {name: value for name, value in defined.items() if callable(value)}
+        try:
+            model = keras.models.load_model(
+                str(files.paths[0]), custom, compile=False, safe_mode=not teacher.trusted
+            )
+        except (TypeError, ValueError) as error:
+            if not (unknown := _UNKNOWN.search(str(error))):
+                raise
+            raise SetupError(
+                f"{files.name} needs {unknown[1]}, which is not part of Keras. "
+                "Name the module or .py file that defines it with --teacher_import."
+            ) from error
         image = _only(model.inputs, files)
         self.feed = Feed.declared(list(image.shape), self._tf.as_dtype(image.dtype).name, "NHWC")
         names = list(getattr(model, "output_names", None) or [model.layers[-1].name])

@@ -23,7 +23,7 @@ from transforms.teachers.teacher import Teacher
 _ONLY_WEIGHTS = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 
 
-class _TorchModel(Model):
+class TorchModel(Model):
     can_halve = True
     # Channels last is faster, but breaks the `view` with which many models flatten their last feature map.
     _memory_format = torch.contiguous_format
@@ -66,7 +66,7 @@ class _TorchModel(Model):
         return value
 
 
-class ScriptModel(_TorchModel):
+class ScriptModel(TorchModel):
     def _load(self, files: ModelFiles) -> Any:
         # The function that was `torch.jit.load`, a name that PyTorch 2.16 no longer has.
         with explained("This PyTorch cannot load TorchScript", 'Run: pip install "torch<2.17"'):
@@ -78,7 +78,7 @@ class ScriptModel(_TorchModel):
         return module.half() if half else module.float()
 
 
-class ExportedModel(_TorchModel):
+class ExportedModel(TorchModel):
     def _load(self, files: ModelFiles) -> Any:
         from torch.export.passes import move_to_device_pass
 
@@ -97,7 +97,7 @@ class ExportedModel(_TorchModel):
             return super().forward(batch)
 
 
-class TimmModel(_TorchModel):
+class TimmModel(TorchModel):
     _memory_format = torch.channels_last
 
     def _load(self, files: ModelFiles) -> Any:
@@ -111,15 +111,15 @@ class TimmModel(_TorchModel):
             mean=tuple(255 * level for level in config["mean"]),
             scale=tuple(255 * level for level in config["std"]),
         )
-        self.output = choose_output(
-            self._teacher.output, ["features", "logits"][: 1 + bool(model.num_classes)]
-        )
+        outputs = ["features", *["logits"] * bool(model.num_classes), "patches"]
+        self.output = choose_output(self._teacher.output, outputs)
         return model.to(self._device, getattr(torch, dtype), memory_format=torch.channels_last)
 
     def forward(self, batch: Any) -> Any:
         if self.output == "logits":
             return self._module(batch)
-        return self._module.forward_head(self._module.forward_features(batch), pre_logits=True)
+        patches = self._module.forward_features(batch)
+        return patches if self.output == "patches" else self._module.forward_head(patches, pre_logits=True)
 
 
 @contextlib.contextmanager
