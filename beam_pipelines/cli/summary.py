@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from beam_pipelines.format.manifest import REJECTS, Manifest
+from beam_pipelines.format.schema import ObjectNames
 from beam_pipelines.wording import byte_size, counted, first_of, printable
 
 if TYPE_CHECKING:
     from beam_pipelines.stages.plan.decide import Plan
+
+_MOST_LINES = 12
 
 
 def summarise(manifest: Manifest) -> str:
@@ -22,12 +27,16 @@ def summarise(manifest: Manifest) -> str:
         size = sum(shard.total_bytes for shard in split.shards)
         shards = counted(len(split.shards), "shard")
         lines.append(f"{name}: {counted(split.records, 'record')} in {shards}, {byte_size(size)}")
-    lines.append(describe_classes(manifest.num_classes, manifest.classes))
-    if names := manifest.attribute_names:
-        lines.append(f"{counted(len(names), 'attribute')}: {printable(first_of(names))}")
+    objects = list(manifest.object_classes.values())
+    lines += _contents(manifest, objects, manifest.keypoint_names)
+    if manifest.group_column:
+        lines.append(f"Grouped by: {manifest.group_column}")
     if manifest.embedding:
         lines.append(f"Embeddings: {manifest.embedding.size:,} {manifest.embedding.dtype} each")
-    return "\n".join(lines + [f"Note: {notice}" for notice in manifest.notices])
+    if manifest.repairs:
+        lines.append(f"{counted(sum(manifest.repairs.values()), 'repair')} of annotations (see repairs.jsonl)")
+        lines += [f"  {count:,}: {reason}" for reason, count in list(manifest.repairs.items())[:_MOST_LINES]]
+    return _with_remarks(lines, manifest)
 
 
 def summarise_plan(plan: Plan, recipe: str, size: int | None) -> str:
@@ -36,12 +45,14 @@ def summarise_plan(plan: Plan, recipe: str, size: int | None) -> str:
     lines += [f"{count:,} filtered by {rule}" for rule, count in plan.filtered_by.items()]
     if plan.missing:
         lines.append(f"{plan.missing:,} rejected: listed in a label file, but not in the input")
-    lines += [describe_classes(plan.num_classes, plan.classes), f"Recipe: {recipe or 'none'}"]
+    names = plan.object_names or ObjectNames({})
+    lines += _contents(plan, [name for _, name in sorted(names.classes.items())], names.keypoints)
+    lines.append(f"Recipe: {recipe or 'none'}")
     if size is None:
         lines.append("Size: unknown, since none of the samples that were tried gave a record")
     else:
         lines.append(f"Size: about {byte_size(size)} in the default layout, without a teacher's embeddings")
-    return "\n".join(lines + [f"Note: {notice}" for notice in plan.notices])
+    return _with_remarks(lines, plan)
 
 
 def describe_classes(count: int, names: list[str]) -> str:
@@ -49,3 +60,29 @@ def describe_classes(count: int, names: list[str]) -> str:
         return "No labels"
     shown = printable(first_of(names))
     return counted(count, "class", "classes") + (f": {shown}" if shown else "")
+
+
+def _contents(result: Manifest | Plan, objects: Sequence[str], keypoints: Sequence[str]) -> Iterator[str]:
+    if result.num_classes or not objects:
+        yield describe_classes(result.num_classes, result.classes)
+    for names, one, many in (
+        (objects, "object class", "object classes"),
+        (keypoints, "keypoint", None),
+        (result.attribute_names, "attribute", None),
+        ([f"{column.name} ({column})" for column in result.schema], "column", None),
+    ):
+        if names:
+            yield f"{counted(len(names), one, many)}: {first_of(names)}"
+
+
+def _with_remarks(lines: list[str], result: Manifest | Plan) -> str:
+    for unused in result.unused[:_MOST_LINES]:
+        # The noun of "column of train.csv" is its first word.
+        many = re.sub(r"(?= (?:of|in|on|with|without|under|beside|that|for|from) )|$", "s", unused.kind, count=1)
+        example = f"{', such as' if unused.count > 1 else ':'} {unused.example}" if unused.example else ""
+        remedy = f" ({unused.remedy})" if unused.remedy else ""
+        lines.append(f"Not used: {counted(unused.count, unused.kind, many)}{example}{remedy}")
+    if more := result.unused[_MOST_LINES:]:
+        lines.append(f"Not used: {counted(len(more), 'more kind')}, which the manifest lists")
+    notes = [f"Note: {notice}" for notice in result.notices]
+    return "\n".join([*map(printable, lines), *notes])

@@ -19,17 +19,17 @@ def keeps_images(inputs: Sequence[Input], options: Options) -> bool:
     """Whether stored images can be copied: no flag asks for a change, and one reader reads them all."""
     if options.run.input[0].is_original:
         return True
-    datasets = _datasets(inputs)
+    ours = datasets(inputs)
     images = dataclasses.replace(options.images, check=ImageOptions.check, full_decode=False)
-    layouts = {options.shards.layout, *(dataset.manifest.layout for dataset in datasets)}
-    if len(datasets) < len(inputs) or images != ImageOptions() or options.views.views > 1:
+    layouts = {options.shards.layout, *(dataset.manifest.layout for dataset in ours)}
+    if len(ours) < len(inputs) or images != ImageOptions() or options.views.views > 1:
         return False
-    return layouts == {"default"} and (len(datasets) == 1 or len(set(map(_kind_of_image, datasets))) == 1)
+    return layouts == {"default"} and (len(ours) == 1 or len(set(map(_kind_of_image, ours))) == 1)
 
 
 def refuse_views_of_views(inputs: Sequence[Input], options: Options) -> None:
     """They would share their keys and view numbers."""
-    for dataset in _datasets(inputs):
+    for dataset in datasets(inputs):
         if dataset.manifest.views > 1 and options.views.views > 1:
             raise UsageError(f"{dataset.root} has views already. Leave out --views, or convert its source.")
 
@@ -37,7 +37,7 @@ def refuse_views_of_views(inputs: Sequence[Input], options: Options) -> None:
 def refuse_mixed_teachers(inputs: Sequence[Input]) -> None:
     """Distances between the embeddings of two teachers mean nothing."""
     taught = [
-        (dataset.root, teacher) for dataset in _datasets(inputs) if (teacher := dataset.manifest.teacher)
+        (dataset.root, teacher) for dataset in datasets(inputs) if (teacher := dataset.manifest.teacher)
     ]
     for other in taught[1:]:
         if _space(other[1]) != _space(taught[0][1]):
@@ -56,13 +56,18 @@ def inherited_views(inputs: Sequence[Input]) -> list[int]:
     return [found.source.manifest.views if isinstance(found.source, DatasetSource) else 1 for found in inputs]
 
 
-def with_inherited(manifest: Manifest, inputs: Sequence[Input], original: Manifest | None) -> Manifest:
-    """The manifest, with what the inputs agree on and this job has not made anew."""
-    earlier = [dataset.manifest for dataset in _datasets(inputs)]
+def with_inherited(manifest: Manifest, inputs: Sequence[Input], original: Manifest | None, *, copied: bool) -> Manifest:
+    """The manifest, with what the inputs agree on and this job has not made anew.
+
+    `copied` says that the images are the inputs' own.
+    """
+    earlier = [dataset.manifest for dataset in datasets(inputs)]
     inherited: dict[str, Any] = {"views": max(manifest.views, *inherited_views(inputs))}
+    inherited["unused"] = list(dict.fromkeys([*manifest.unused, *(u for each in earlier for u in each.unused)]))
     if len(earlier) == len(inputs):
-        if not manifest.recipe and len({each.recipe for each in earlier}) == 1:
-            inherited["recipe"] = earlier[0].recipe
+        for name in ("recipe", "group_column", *(["channels"] if copied else [])):
+            if not getattr(manifest, name) and len({getattr(each, name) for each in earlier}) == 1:
+                inherited[name] = getattr(earlier[0], name)
         if manifest.embedding and not manifest.teacher and len({_space(e.teacher) for e in earlier}) == 1:
             inherited["teacher"] = earlier[0].teacher
     if original:
@@ -85,7 +90,8 @@ def stored_batch_size(manifest: Manifest) -> int | None:
     return (first * second if manifest.order == "pk" else second) or None
 
 
-def _datasets(inputs: Sequence[Input]) -> list[DatasetSource]:
+def datasets(inputs: Sequence[Input]) -> list[DatasetSource]:
+    """The inputs that are datasets of ours."""
     return [found.source for found in inputs if isinstance(found.source, DatasetSource)]
 
 

@@ -23,6 +23,7 @@ def _share(value: Any) -> float:
 
 
 def _shares(value: Any) -> tuple[tuple[str, float], ...]:
+    """An int is a count. Beside counts, the rest is not known yet, so `train` is not added."""
     items = (
         [f"{name}={share}" for name, share in value.items()] if isinstance(value, Mapping) else listed(value)
     )
@@ -35,9 +36,16 @@ def _shares(value: Any) -> tuple[tuple[str, float], ...]:
             raise ValueError("a split's name starts the names of its files, so it can have up to 200 bytes")
         if found[1].lower() in map(str.lower, shares):
             raise ValueError(f"{found[1]} is given twice")
-        shares[found[1]] = _share(found[2])
-    total = sum(shares.values())
-    if total < 1 - 1e-9 and not any(name.lower().startswith("train") for name in shares):
+        # Alone, 1 is the whole.
+        is_count = found[2].strip().isdecimal() and int(found[2]) >= (1 if len(items) > 1 else 2)
+        shares[found[1]] = int(found[2]) if is_count else _share(found[2])
+    training = [share for name, share in shares.items() if name.lower().startswith("train")]
+    total = sum(share for share in shares.values() if isinstance(share, float))
+    if any(isinstance(share, int) for share in shares.values()):
+        if total >= 1 or any(isinstance(share, float) for share in training):
+            raise ValueError("beside a count, leave train out, and it gets the rest; or give its count too")
+        return tuple(sorted(shares.items()))
+    if total < 1 - 1e-9 and not training:
         shares["train"] = 1 - total
     elif abs(total - 1) > 1e-9:
         raise ValueError(f"the shares add up to {total:g}, not 1. To use part of the input, give --fraction")
@@ -50,7 +58,8 @@ class SelectionOptions:
 
     split: tuple[tuple[str, float], ...] = flag(
         (),
-        "Divide the training samples, as in train=0.9,validation=0.1. Unless named, train gets the rest.",
+        "Divide the training samples by shares or counts, as in validation=0.1,test=5000. Unless named, "
+        "train gets the rest.",
         parse=_shares,
         metavar="NAME=SHARE,...",
     )
@@ -84,6 +93,21 @@ class SelectionOptions:
         metavar="N",
     )
     dedupe: bool = flag(False, "Of images with the same bytes, keep only the first. Reads the input twice.")
+    first: int | None = flag(
+        None,
+        "Keep the first N samples of each of the input's splits, in source order.",
+        parse=whole_number(1),
+        metavar="N",
+    )
+    train_fraction: float | None = flag(
+        None,
+        "Keep this share of every class in training, and all of the other splits.",
+        parse=_share,
+        metavar="SHARE",
+    )
+    class_fraction: float | None = flag(
+        None, "Keep this share of the classes, whole and drawn at random.", parse=_share, metavar="SHARE"
+    )
 
     def __post_init__(self) -> None:
         if self.split_by == "class" and not (self.split or self.folds):

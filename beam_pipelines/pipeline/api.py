@@ -20,7 +20,7 @@ from beam_pipelines.pipeline.launch import Launcher, launch, worker_errors
 from beam_pipelines.pipeline.output_claim import claim_output
 from beam_pipelines.runners.flags import runner_kind
 from beam_pipelines.runners.quiet import import_beam
-from beam_pipelines.stages.estimate import estimate_bytes
+from beam_pipelines.stages.estimate import try_samples
 from beam_pipelines.stages.plan import load_plan
 from beam_pipelines.stages.plan.decide import Plan
 from beam_pipelines.work.crashes import survive_crashes
@@ -94,7 +94,9 @@ def plan_job(job: Job, *, progress: bool) -> tuple[Plan, int | None]:
         job.work.claim()
         launch(build, job.work, (), progress=progress)
         saved = load_plan(job)
-        return saved.plan, estimate_bytes(job, saved)
+        size, notices = try_samples(job, saved)
+        saved.plan.notices.extend(notices)
+        return saved.plan, size
 
 
 def _launcher(beam_args: Sequence[str], progress: bool) -> Launcher:

@@ -5,19 +5,24 @@ Once the journal is written, the new dataset is whole on disk, and whoever comes
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import itertools
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from beam_pipelines import storage
-from beam_pipelines.errors import JobError, UsageError
+from beam_pipelines.errors import DamageError, JobError, UsageError
 from beam_pipelines.format.manifest import MANIFEST, Manifest, SplitInfo, from_json, to_json
+from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import loose_files
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.protection import earlier_names
 from beam_pipelines.layouts.foreign_files import stray_warning
+from beam_pipelines.reading.records import Records
 from beam_pipelines.stages.assemble import Receipt
+from beam_pipelines.stages.plan.look import RECORDS, look_at_records
 from beam_pipelines.storage.tree import Tree
 from beam_pipelines.work.folder import Work, state_path
 
@@ -36,6 +41,7 @@ def commit(receipts: Iterable[Receipt], job: Job) -> None:
         manifest = _with_shards(list(receipts), job.work)
         staging = job.work.staging
         manifest.files.extend(job.layout.describe(manifest, staging))
+        manifest.notices.extend(look_at_records(_first_records(staging.folder, manifest)))
         old = earlier_names(output)
         new = {*(file.file for file in manifest.all_files()), *_loose_names(staging.folder, manifest)}
         refuse_foreign_files(output, new, ours=old)
@@ -95,6 +101,12 @@ def refuse_foreign_files(output: str, names: Iterable[str], ours: set[str]) -> N
                 f"{path} is in the way, and no manifest says that beam-pipelines wrote it. "
                 "Move it, or choose another --output."
             )
+
+
+def _first_records(root: str, manifest: Manifest) -> list[Record]:
+    with contextlib.suppress(DamageError):  # The layout points at a file of the input that has gone since.
+        return list(itertools.islice(Records(root, manifest, list(manifest.splits)[:1]), RECORDS))
+    return []
 
 
 def _loose_names(root: str, manifest: Manifest) -> Iterator[str]:

@@ -1,12 +1,14 @@
-"""How large the output will be, judged by converting a few of its samples."""
+"""How large the output will be and what it will look like, judged by converting a few of its samples."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from beam_pipelines.format.record import Record
 from beam_pipelines.format.shuffling import spaced
 from beam_pipelines.job.job import Job
 from beam_pipelines.stages.plan import SavedPlan
+from beam_pipelines.stages.plan.look import RECORDS, look_at_records
 from beam_pipelines.stages.read import read_chosen
 from transforms.sample import Sample
 from transforms.steps import image_steps, run_steps
@@ -16,14 +18,18 @@ _SAMPLES = 64
 _RECORD_OVERHEAD = 140
 
 
-def estimate_bytes(job: Job, saved: SavedPlan) -> int | None:
-    """Without embeddings, and for the default layout. None if none of the samples could be converted."""
+def try_samples(job: Job, saved: SavedPlan) -> tuple[int | None, list[str]]:
+    """The bytes in the default layout without embeddings, or None if no sample gave a record; and notices."""
     plan = saved.plan
     rows = np.unique(np.sort(plan.rows)[spaced(len(plan.rows), _SAMPLES)])
     steps = image_steps(job.recipe, job.decoding, job.encoding, job.options.run.seed)
     samples = read_chosen(job, saved.keys, rows)
-    sizes = [_record_size(view) for sample in samples for view in run_steps(steps, sample)]
-    return int(np.mean(sizes) * len(plan.rows)) if any(sizes) else None
+    sizes, records = [], []
+    for view in (view for sample in samples for view in run_steps(steps, sample)):
+        sizes.append(_record_size(view))
+        if view.data and view.format and len(records) < RECORDS:
+            records.append(Record(view.key, view.data, view.format, view.height, view.width, view.channels))
+    return int(np.mean(sizes) * len(plan.rows)) if any(sizes) else None, list(look_at_records(records))
 
 
 def _record_size(sample: Sample) -> int:

@@ -59,6 +59,8 @@ def merge_runs(merge: Merge, work: Work) -> None:
         slots = np.concatenate([slots for slots, _ in located])[order]
         extras = {each for table in tables for each in table.extras}
         columns = {each for table in tables for each in table.columns}
-        write_run(target, RunTable(rows[order], list(drops), extras, columns), gather_entries(paths, slots))
+        repairs = {position: each for table in tables for position, each in table.repairs.items()}
+        merged = RunTable(rows[order], list(drops), extras, columns, repairs)
+        write_run(target, merged, gather_entries(paths, slots))
     storage.for_each(storage.remove, paths, at=target)
     count_progress(work, "Merging", len(paths))

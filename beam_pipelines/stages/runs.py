@@ -1,6 +1,6 @@
 """Runs: sorted sets of outcomes, each of which is a record, a reject or a filtered mark.
 
-A run file is its entries, a table with a row for each outcome, the drops and extras as JSON, and a footer.
+A run file is its entries, a table with a row for each outcome, all else as JSON, and a footer.
 An entry is the payload's CRC-32C, an optional pointer (offset and path), and the bytes of the payload that
 come before those pointed at.
 """
@@ -38,7 +38,7 @@ Extras = tuple[int, str, int, bool]
 
 _ROW = struct.Struct("<qIIi")  # Of TABLE.
 _FOOTER = struct.Struct("<QQI8s")
-_MAGIC = b"bp-run-1"
+_MAGIC = b"bp-run-2"
 _MOST_BYTES = 64 << 20
 _OUTCOME_BYTES = 160  # What Python spends on holding one.
 _MOST_SECONDS = 60.0
@@ -50,6 +50,8 @@ class RunTable:
     drops: list[Drop]
     extras: set[Extras]
     columns: set[Column] = field(default_factory=set)
+    repairs: dict[int, list[str]] = field(default_factory=dict)
+    """By position, what was mended in a record's annotations."""
 
     def final(self) -> np.ndarray:
         """A mask of the outcomes that another attempt would not change."""
@@ -67,6 +69,7 @@ class RunWriter:
         self._drops: dict[Drop, int] = {}
         self._extras: set[Extras] = set()
         self._columns: set[Column] = set()
+        self._repairs: dict[int, list[str]] = {}
         self._bytes = 0
         self._started = time.monotonic()
         self._due = self._started + 1
@@ -86,6 +89,10 @@ class RunWriter:
         """Those of the next record."""
         self._columns.update(columns)
 
+    def add_repairs(self, position: int, reasons: Iterable[str]) -> None:
+        """Those of the next record."""
+        self._repairs[position] = list(reasons)
+
     def add_drop(self, position: int, drop: Drop) -> None:
         self._add(position, 0, self._drops.setdefault(drop, len(self._drops)), b"")
 
@@ -94,9 +101,10 @@ class RunWriter:
             rows = np.frombuffer(self._rows, TABLE)
             order = np.argsort(rows["position"], kind="stable")
             path = storage.join(self._work.runs, f"{uuid.uuid4().hex}.run")
-            table = RunTable(rows[order], list(self._drops), self._extras, self._columns)
+            table = RunTable(rows[order], list(self._drops), self._extras, self._columns, self._repairs)
             write_run(path, table, map(self._entries.__getitem__, order.tolist()))
         self._entries, self._rows, self._drops, self._extras, self._bytes = [], bytearray(), {}, set(), 0
+        self._repairs = {}
         # The interval doubles, so that a kill costs a short job little and a long job makes no tiny runs.
         now = time.monotonic()
         self._due = now + min(max(now - self._started, 1), _MOST_SECONDS)
@@ -114,7 +122,8 @@ def write_run(path: str, table: RunTable, entries: Iterable[bytes]) -> None:
         for entry in entries:
             file.write(entry)
         columns = [(column.name, column.kind, column.shape) for column in sorted(table.columns)]
-        tail = table.rows.tobytes() + json.dumps([table.drops, sorted(table.extras), columns]).encode()
+        rest = [table.drops, sorted(table.extras), columns, list(table.repairs.items())]
+        tail = table.rows.tobytes() + json.dumps(rest).encode()
         file.write(tail + _FOOTER.pack(len(table.rows), len(tail), crc32c(tail), _MAGIC))
 
 
@@ -135,9 +144,10 @@ def read_table(work: Work, run: storage.Stat) -> RunTable:
         ):
             rows = np.frombuffer(tail, TABLE, min(count, size // TABLE.itemsize))
             if len(rows) == count and rows["stored"].sum() == end - size:
-                drops, extras, columns = json.loads(tail[rows.nbytes :])
+                drops, extras, columns, repairs = json.loads(tail[rows.nbytes :])
                 columns = {Column(name, kind, tuple(shape)) for name, kind, shape in columns}
-                return RunTable(rows, [Drop(*drop) for drop in drops], set(map(tuple, extras)), columns)
+                drops = [Drop(*drop) for drop in drops]
+                return RunTable(rows, drops, set(map(tuple, extras)), columns, dict(repairs))
     raise discard_damaged(path, f"The work file {path} was damaged")
 
 

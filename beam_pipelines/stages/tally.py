@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import json
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,11 +19,10 @@ from beam_pipelines.format.manifest import (
     FORMAT_VERSION,
     REJECTS,
     EmbeddingInfo,
-    FileInfo,
     Manifest,
     SplitInfo,
 )
-from beam_pipelines.format.schema import Column, merge_schemas
+from beam_pipelines.format.schema import Column, ObjectNames, merge_schemas
 from beam_pipelines.job.history import stored_batch_size, with_inherited
 from beam_pipelines.job.identity import files_digest
 from beam_pipelines.job.job import Job
@@ -32,10 +30,11 @@ from beam_pipelines.layouts.base import Shard
 from beam_pipelines.options.shards import BATCH_ORDERS, ShardOptions
 from beam_pipelines.stages.assemble import Assembly
 from beam_pipelines.stages.gather import SLOT, locate
-from beam_pipelines.stages.notices import result_notices
+from beam_pipelines.stages.lists import write_list, write_repairs
 from beam_pipelines.stages.plan import SavedPlan, load_plan
 from beam_pipelines.stages.plan.decide import Plan
 from beam_pipelines.stages.plan.listed import read_missing
+from beam_pipelines.stages.plan.look import look_at_embeddings
 from beam_pipelines.stages.plan.splits import is_training
 from beam_pipelines.stages.runs import NO_DROP, Extras, list_runs, read_tables, run_paths
 from beam_pipelines.wording import counted
@@ -58,6 +57,7 @@ class _Outcomes:
     drops: list[Drop]
     extras: set[Extras]
     columns: set[Column]
+    repairs: dict[int, list[str]]
 
 
 def tally(job: Job) -> Iterator[Assembly]:
@@ -77,9 +77,10 @@ def tally(job: Job) -> Iterator[Assembly]:
     drops = [outcomes.drops[number] for number in outcomes.numbers[dropped[first]].tolist()]
     rejects = [drop.reason for drop in drops if drop.rejected]
     rejected_keys = saved.keys.keys(rows[np.array([drop.rejected for drop in drops], bool)])
-    rejects_file = _write_rejects(
-        job.work, itertools.chain(zip(rejected_keys, rejects, strict=True), read_missing(saved.missing))
-    )
+    listed = itertools.chain(zip(rejected_keys, rejects, strict=True), read_missing(saved.missing))
+    rejects_file = write_list(job.work, REJECTS, listed)
+    repairs, repairs_files = write_repairs(job, saved, outcomes.repairs, outcomes.numbers == NO_DROP)
+    objects = plan.object_names or ObjectNames({})
     rejects += (sys.intern(reason) for _, reason in read_missing(saved.missing))
     filtered_by = Counter(plan.filtered_by) + Counter(drop.reason for drop in drops if not drop.rejected)
     rules = job.layout.rules
@@ -108,16 +109,21 @@ def tally(job: Job) -> Iterator[Assembly]:
         filtered_by=dict(filtered_by),
         notices=[*plan.notices, *_uneven_features(outcomes.extras), *(lost if left_out else ())],
         splits={},
-        files=[rejects_file],
+        files=[rejects_file, *repairs_files],
         job=dataclasses.replace(job.work.identity, listing=saved.listing),
         num_classes=plan.num_classes,
         classes=plan.classes,
         attribute_names=plan.attribute_names,
         schema=merge_schemas(plan.schema, outcomes.columns),
         unused=plan.unused,
+        object_classes={str(id): name for id, name in sorted(objects.classes.items())},
+        keypoint_names=list(objects.keypoints),
+        keypoint_flips=list(objects.flips),
+        repairs=repairs,
+        group_column=job.options.labels.group_column,
     )
-    manifest = with_inherited(manifest, job.inputs, job.original)
-    manifest.notices.extend(result_notices(job, plan.splits, manifest))
+    manifest = with_inherited(manifest, job.inputs, job.original, copied=job.encoding.copies_records)
+    manifest.notices.extend(look_at_embeddings(job, manifest))
     _enforce_limits(job, manifest, rejects)
     shards = list(_shards(job, plan, outcomes, manifest))
     splits = {shard.split: SplitInfo(shard.split_records, []) for shard in shards}
@@ -146,10 +152,12 @@ def _collect(work: Work, saved: SavedPlan) -> _Outcomes:
     drops: dict[Drop, int] = {}
     extras: set[Extras] = set()
     columns: set[Column] = set()
+    repairs: dict[int, list[str]] = {}
     for number, table in enumerate(read_tables(work, runs)):
         positions = table.rows["position"]
         extras |= table.extras
         columns |= table.columns
+        repairs |= table.repairs
         wins = table.final() | (numbers[positions] == _MISSING)
         slots[positions[wins]], numbers[positions[wins]] = (
             each[wins] for each in locate(table, number, drops)
@@ -160,7 +168,7 @@ def _collect(work: Work, saved: SavedPlan) -> _Outcomes:
             f"{len(missing):,} samples, such as {next(saved.keys.keys(missing[:1]))!r}, were read but never "
             "reached the writer. A step of your own that drops samples must be wrapped in transforms.Apply."
         )
-    return _Outcomes(run_paths(work, runs), slots, numbers, list(drops), extras, columns)
+    return _Outcomes(run_paths(work, runs), slots, numbers, list(drops), extras, columns, repairs)
 
 
 def _with_stored_batches(plan: Plan, original: Manifest) -> Plan:
@@ -209,15 +217,6 @@ def _uneven_features(extras: set[Extras]) -> Iterator[str]:
     for name, place in (("attributes", 2), ("text", 3)):
         if len({extra[place] for extra in extras}) > 1:
             yield f"Records differ in how much `{name}` they have: read it as a feature of variable length."
-
-
-def _write_rejects(work: Work, rejects: Iterable[tuple[str, str]]) -> FileInfo:
-    with work.staging.create(REJECTS) as file:
-        for key, reason in rejects:
-            line = json.dumps({"key": key, "reason": reason}, ensure_ascii=False)
-            # The bytes of a file name that is not UTF-8 become JSON escapes.
-            file.write(line.encode("utf-8", "backslashreplace") + b"\n")
-    return file.info()
 
 
 def _enforce_limits(job: Job, manifest: Manifest, rejects: list[str]) -> None:

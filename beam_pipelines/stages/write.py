@@ -38,6 +38,8 @@ def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int
     pointer = origin if can_point and not job.options.run.no_pointers else None
     if sample.columns:
         writer.add_columns(column for column, _ in cells_of(sample.columns))
+    if sample.repairs:
+        writer.add_repairs(sample.positions[0], sample.repairs)
     writer.add_record(sample.positions[0], payload, pointer, _extras(sample))
     return "records", 1
 

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import Unused
-from beam_pipelines.format.schema import Column, merge_schemas
-from beam_pipelines.job.history import inherited_views
+from beam_pipelines.format.schema import Column, ObjectNames, merge_schemas
 from beam_pipelines.job.inputs import Input
 from beam_pipelines.options import Options
 from beam_pipelines.options.shards import BATCH_ORDERS
-from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.stages.plan.census import Census, Coded
 from beam_pipelines.stages.plan.classes import (
     NO_LABEL,
     Classes,
     assign_classes,
-    class_notices,
     fix_classes,
     listed_classes,
 )
@@ -27,8 +26,8 @@ from beam_pipelines.stages.plan.keys import Naming, name_samples
 from beam_pipelines.stages.plan.listed import Listed
 from beam_pipelines.stages.plan.order import arrange, form_batches, group_leaders, with_views
 from beam_pipelines.stages.plan.pool import Pool
-from beam_pipelines.stages.plan.selection import drop_duplicates, select
-from beam_pipelines.stages.plan.splits import is_training, make_splits, source_splits
+from beam_pipelines.stages.plan.selection import drop_duplicates, select, thin_training
+from beam_pipelines.stages.plan.splits import Ties, is_training, make_splits, source_splits
 from beam_pipelines.wording import counted
 
 UNLABELLED = -1
@@ -58,6 +57,7 @@ class Plan:
     notices: list[str]
     schema: list[Column]
     unused: list[Unused]
+    object_names: ObjectNames | None
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,6 @@ def decide(
     splits = source_splits(census, [found.split for found in inputs], listed.splits)
     classes = _classes(census, listed, splits, inputs, options)
     notices = [notice for found in inputs for notice in found.source.notices] + listed.notices
-    notices += [*class_notices(classes, splits), *_idle_flags(inputs, options)]
     attribute_names = listed.attribute_names or _own_attribute_names(inputs, notices)
     pool = Pool(ids, group_leaders(census.groups), classes.ids, options.run.seed)
     test_sets = _named_and_unlabelled(splits, classes, inputs)
@@ -93,10 +92,10 @@ def decide(
     if census.contents is not None:
         notices += drop_duplicates(pool, census.contents, splits.codes, key_of)
     select(pool, splits.codes, options.selection)
-    splits = make_splits(pool, splits, options.selection)
+    splits = make_splits(pool, splits, options.selection, Ties(listed.groups, listed.object_labels))
+    thin_training(pool, splits, options.selection.train_fraction)
     if classes.count:
         notices += _label_unlabelled_splits(pool, splits)
-    notices += _uneven_views(census, pool, splits, inputs)
     order = options.shards.order or ("source" if all(found.source.ordered for found in inputs) else "shuffle")
     ordered, ranges, start, batch_size = [], {}, 0, None
     for code, name in enumerate(splits.values):
@@ -132,6 +131,7 @@ def decide(
             [*(column for found in inputs for column in found.source.schema), *listed.schema]
         ),
         unused=[*(unused for found in inputs for unused in found.source.unused), *listed.unused],
+        object_names=_object_names(listed, inputs),
     )
     columns = {"attributes": listed.attributes, "landmarks": listed.landmarks}
     numbers = {name: column for name, column in columns.items() if column is not None}
@@ -165,26 +165,27 @@ def _named_and_unlabelled(splits: Coded, classes: Classes, inputs: Sequence[Inpu
     return splits.where([name in named and code not in labelled for code, name in enumerate(splits.values)])
 
 
-def _idle_flags(inputs: Sequence[Input], options: Options) -> Iterator[str]:
-    heeded = {"input_format", *(flag for found in inputs for flag in found.source.heeded_flags)}
-    defaults = vars(SourceOptions())
-    for name, value in vars(options.source).items():
-        if value != defaults[name] and name not in heeded:
-            yield f"--{name} had no effect: no input is in a format that it applies to."
-    if options.labels.label_depth and not any(found.source.labels_are_folders for found in inputs):
-        yield "--label_depth had no effect: no input takes its labels from folders."
-
-
-def _uneven_views(census: Census, pool: Pool, splits: Coded, inputs: Sequence[Input]) -> Iterator[str]:
-    views = inherited_views(inputs)
-    if len(set(views)) > 1:
-        training = splits.where(list(map(is_training, splits.values))) & pool.remaining
-        counts = {views[census.splits.values[code][0]] for code in np.unique(census.splits.codes[training])}
-        if len(counts) > 1:
-            yield (
-                f"Some training images have {max(counts)} views and others {min(counts)}, so an epoch shows "
-                "them unequally often. To even them out, convert the original images together with --views."
-            )
+def _object_names(listed: Listed, inputs: Sequence[Input]) -> ObjectNames | None:
+    """Records keep their numbers, so all that name objects must agree."""
+    named = [(found.path, found.source.object_names) for found in inputs]
+    given = [(owner, names) for owner, names in [*named, ("the annotations", listed.object_names)] if names]
+    for (one, first), (other, second) in itertools.combinations(given, 2):
+        shared = set(first.classes.values()) & set(second.classes.values())
+        for id, name in sorted(second.classes.items()):
+            if first.classes.get(id, None if name in shared else name) != name:
+                raise UsageError(
+                    f"{one} and {other} number their object classes differently: the second has {name!r} as "
+                    f"{id}, and the first does not. Convert them apart, or give them the same classes."
+                )
+        if first.keypoints and second.keypoints and first.keypoints != second.keypoints:
+            raise UsageError(f"{one} and {other} name their keypoints differently. Convert them apart.")
+    if not given:
+        return None
+    return ObjectNames(
+        {id: name for _, names in given for id, name in names.classes.items()},
+        max((names.keypoints for _, names in given), key=len),
+        max((names.flips for _, names in given), key=len),
+    )
 
 
 def _label_unlabelled_splits(pool: Pool, splits: Coded) -> list[str]:

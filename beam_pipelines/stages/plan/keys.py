@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from beam_pipelines import storage
 from beam_pipelines.format.shuffling import mix, rank_in_groups
+from beam_pipelines.job.job import Job
 from beam_pipelines.stages.plan.census import Census
-from beam_pipelines.stages.scan import hash_texts
+from beam_pipelines.stages.scan import Page, hash_texts
+from beam_pipelines.work.folder import load
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,25 @@ class Naming:
     def key(self, input: int, split: str | None, key: str, repeat: int) -> str:
         key = self.prefixes[input, split] + key
         return f"{key}#{repeat + 1}" if repeat else key
+
+
+class Keys:
+    """The keys of the census, which are read from its pages whenever they are needed."""
+
+    def __init__(self, census: Census, pages: Sequence[str], job: Job) -> None:
+        self._census, self._pages, self._job = census, pages, job
+
+    def pages(self) -> Iterator[Page]:
+        return storage.concurrently(load, self._pages, at=self._job.work.folder)
+
+    def own(self) -> Iterator[str]:
+        """As the sources give them."""
+        return (key for page in self.pages() for key in page.columns.keys)
+
+    def of(self, row: int) -> str:
+        """For a message."""
+        number = int(np.searchsorted(self._census.page_starts, row, side="right")) - 1
+        return load(self._pages[number]).columns.keys[row - self._census.page_starts[number]]
 
 
 def name_samples(

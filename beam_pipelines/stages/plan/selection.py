@@ -6,11 +6,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from beam_pipelines.format.shuffling import rank_in_groups
+from beam_pipelines.errors import UsageError
+from beam_pipelines.format.shuffling import mix, rank_in_groups
 from beam_pipelines.options.selection import SelectionOptions
+from beam_pipelines.stages.plan.census import Coded
 from beam_pipelines.stages.plan.classes import NO_LABEL
-from beam_pipelines.stages.plan.pool import Pool
+from beam_pipelines.stages.plan.pool import Pool, draw
 from beam_pipelines.stages.plan.quotas import apportion, stratified
+from beam_pipelines.stages.plan.splits import is_training
 from beam_pipelines.stages.scan import UNREAD
 
 _EXAMPLES = 3
@@ -56,12 +59,22 @@ def drop_duplicates(
 
 def select(pool: Pool, splits: np.ndarray, options: SelectionOptions) -> None:
     """`splits` has the code of each row's split."""
+    if options.first:
+        rows = np.flatnonzero(pool.remaining)
+        pool.drop("--first", rows[rank_in_groups(splits[rows]) >= options.first])
     if options.min_per_class:
         pool.require_labels("--min_per_class")
         rows = pool.rows()
         strata = pool.strata(rows)
         small = np.bincount(strata)[strata] < options.min_per_class
         pool.drop("--min_per_class", rows[small & pool.has_label(rows)])
+    if options.class_fraction:
+        pool.require_labels("--class_fraction")
+        rows = pool.rows()
+        classes = np.unique(pool.labels[rows][pool.labels[rows] >= 0])
+        classes = classes[np.argsort(draw(mix(classes), pool.seed, "--class_fraction"))]
+        others = classes[_part_of(len(classes), options.class_fraction) :]
+        pool.drop("--class_fraction", rows[np.isin(pool.labels[rows], others)])
     if options.max_per_class:
         pool.require_labels("--max_per_class")
         rows = pool.shuffled("max_per_class")
@@ -69,14 +82,28 @@ def select(pool: Pool, splits: np.ndarray, options: SelectionOptions) -> None:
         ranks = rank_in_groups(pool.strata(rows).astype(np.int64) << 16 | splits[rows])
         pool.drop("--max_per_class", rows[ranks >= options.max_per_class])
     if options.fraction:
-        _sample(pool, splits, "--fraction", max(1, int(len(pool.rows()) * options.fraction + 0.5)))
+        _sample(pool, splits, "--fraction", pool.rows(), _part_of(len(pool.rows()), options.fraction))
     if options.limit and options.limit < np.count_nonzero(pool.remaining):
-        _sample(pool, splits, "--limit", options.limit // pool.largest_group)
+        _sample(pool, splits, "--limit", pool.rows(), options.limit // pool.largest_group)
 
 
-def _sample(pool: Pool, splits: np.ndarray, rule: str, count: int) -> None:
-    """Keeps `count`, shared among the splits and then among the classes of each."""
-    rows = pool.shuffled(rule)
+def thin_training(pool: Pool, splits: Coded, share: float | None) -> None:
+    """Comes after splitting, so that the other splits are the same whatever the share."""
+    if share:
+        rows = pool.rows()
+        rows = rows[splits.where(list(map(is_training, splits.values)))[rows]]
+        if not len(rows):
+            raise UsageError("--train_fraction needs a training split. Give one as --input train=PATH.")
+        _sample(pool, splits.codes, "--train_fraction", rows, _part_of(len(rows), share))
+
+
+def _part_of(total: int, share: float) -> int:
+    return max(1, int(total * share + 0.5))
+
+
+def _sample(pool: Pool, splits: np.ndarray, rule: str, rows: np.ndarray, count: int) -> None:
+    """Keeps `count` of `rows`, shared among the splits and then among the classes of each."""
+    rows = pool.shuffled(rule, rows)
     codes = splits[rows]
     present, sizes = np.unique(codes, return_counts=True)
     for code, share in zip(present, apportion(min(count, len(rows)), sizes.tolist()), strict=True):
