@@ -34,7 +34,9 @@ def summarise(manifest: Manifest) -> str:
     if manifest.embedding:
         lines.append(f"Embeddings: {manifest.embedding.size:,} {manifest.embedding.dtype} each")
     if manifest.repairs:
-        lines.append(f"{counted(sum(manifest.repairs.values()), 'repair')} of annotations (see repairs.jsonl)")
+        lines.append(
+            f"{counted(sum(manifest.repairs.values()), 'repair')} of annotations (see repairs.jsonl)"
+        )
         lines += [f"  {count:,}: {reason}" for reason, count in list(manifest.repairs.items())[:_MOST_LINES]]
     return _with_remarks(lines, manifest)
 
@@ -78,7 +80,9 @@ def _contents(result: Manifest | Plan, objects: Sequence[str], keypoints: Sequen
 def _with_remarks(lines: list[str], result: Manifest | Plan) -> str:
     for unused in result.unused[:_MOST_LINES]:
         # The noun of "column of train.csv" is its first word.
-        many = re.sub(r"(?= (?:of|in|on|with|without|under|beside|that|for|from) )|$", "s", unused.kind, count=1)
+        many = re.sub(
+            r"(?= (?:of|in|on|with|without|under|beside|that|for|from) )|$", "s", unused.kind, count=1
+        )
         example = f"{', such as' if unused.count > 1 else ':'} {unused.example}" if unused.example else ""
         remedy = f" ({unused.remedy})" if unused.remedy else ""
         lines.append(f"Not used: {counted(unused.count, unused.kind, many)}{example}{remedy}")

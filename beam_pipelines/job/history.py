@@ -56,14 +56,18 @@ def inherited_views(inputs: Sequence[Input]) -> list[int]:
     return [found.source.manifest.views if isinstance(found.source, DatasetSource) else 1 for found in inputs]
 
 
-def with_inherited(manifest: Manifest, inputs: Sequence[Input], original: Manifest | None, *, copied: bool) -> Manifest:
+def with_inherited(
+    manifest: Manifest, inputs: Sequence[Input], original: Manifest | None, *, copied: bool
+) -> Manifest:
     """The manifest, with what the inputs agree on and this job has not made anew.
 
     `copied` says that the images are the inputs' own.
     """
     earlier = [dataset.manifest for dataset in datasets(inputs)]
     inherited: dict[str, Any] = {"views": max(manifest.views, *inherited_views(inputs))}
-    inherited["unused"] = list(dict.fromkeys([*manifest.unused, *(u for each in earlier for u in each.unused)]))
+    inherited["unused"] = list(
+        dict.fromkeys([*manifest.unused, *(u for each in earlier for u in each.unused)])
+    )
     if len(earlier) == len(inputs):
         for name in ("recipe", "group_column", *(["channels"] if copied else [])):
             if not getattr(manifest, name) and len({getattr(each, name) for each in earlier}) == 1:

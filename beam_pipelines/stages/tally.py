@@ -120,7 +120,7 @@ def tally(job: Job) -> Iterator[Assembly]:
         keypoint_names=list(objects.keypoints),
         keypoint_flips=list(objects.flips),
         repairs=repairs,
-        group_column=job.options.labels.group_column,
+        group_column=getattr(job.options.labels, "group_column", None),
     )
     manifest = with_inherited(manifest, job.inputs, job.original, copied=job.encoding.copies_records)
     manifest.notices.extend(look_at_embeddings(job, manifest))

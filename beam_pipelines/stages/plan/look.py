@@ -161,7 +161,9 @@ def _shared_stems(plan: Plan, labelled: Iterable[tuple[str, int]]) -> Iterator[s
 
 
 def _unshared_classes(plan: Plan, labels: np.ndarray) -> Iterator[str]:
-    (name, first), *others = ((name, labels[plan.rows[at.start : at.stop]]) for name, at in plan.splits.items())
+    (name, first), *others = (
+        (name, labels[plan.rows[at.start : at.stop]]) for name, at in plan.splits.items()
+    )
     for other, ids in others if (first >= 0).any() else ():
         if (ids >= 0).any() and not np.isin(ids[ids >= 0], first).any():
             yield f"The splits {name} and {other} have no class in common."

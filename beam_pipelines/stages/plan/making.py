@@ -17,6 +17,6 @@ def make_plan(census: Census, listed: Listed, job: Job, pages: Sequence[str]) ->
     plan, given = decide(census, listed, job.inputs, job.options, keys.of)
     ids = dict(getattr(listed, "id_columns", {}))
     if listed.groups is not None:
-        ids[str(job.options.labels.group_column)] = listed.groups
+        ids[getattr(job.options.labels, "group_column", "")] = listed.groups
     plan.notices.extend(look_at_plan(job, census, plan, given, ids, keys.own))
     return plan, given

@@ -159,7 +159,9 @@ def _tied(
         things, kinds = np.append(things, units[shown.units]), np.append(kinds, shown.kinds + classes)
     stays = np.full(len(sizes), FREE, fixed.dtype)
     np.maximum.at(stays, units, fixed)
-    return balance(sizes, Holdings.of(things, kinds), shares, stays, np.arange(classes, kinds.max() + 1))[units]
+    return balance(sizes, Holdings.of(things, kinds), shares, stays, np.arange(classes, kinds.max() + 1))[
+        units
+    ]
 
 
 def _whole_classes(strata: np.ndarray, shares: Sequence[float], seed: int) -> np.ndarray:

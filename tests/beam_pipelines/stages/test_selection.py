@@ -233,3 +233,51 @@ def test_a_negative_label_among_classes_gets_a_notice(job_of):
 def test_absurd_counts_are_refused(plan_of, flags, message):
     with pytest.raises(UsageError, match=message):
         plan_of(classes_of(2, 2), **flags)
+
+
+def test_the_first_of_each_split_are_those_of_the_source(plan_of):
+    entries = classes_of(4, 4, split="test") + classes_of(9, 9, split="train")
+    splits, filtered = plan_of(entries, first=5, order="source")
+    assert splits == {"train": entries[8:13], "test": entries[:5]}
+    assert filtered == {"--first": 16}
+
+
+def test_a_fraction_of_training_is_stratified_nested_and_leaves_validation_alone(plan_of):
+    entries = classes_of(100, 50, 50)
+    whole, half, tenth = (
+        plan_of(entries, split="val=0.2", train_fraction=share)[0] for share in (1, 0.5, 0.1)
+    )
+    assert whole["val"] == half["val"] == tenth["val"]
+    assert counts(tenth["train"]) == {0: 8, 1: 4, 2: 4}
+    assert set(tenth["train"]) < set(half["train"]) < set(whole["train"])
+
+
+def test_a_share_of_classes_keeps_the_same_ones_whole_in_every_split(plan_of):
+    entries = classes_of(*[5] * 10, split="train") + classes_of(*[2] * 10, split="test")
+    splits, filtered = plan_of(entries, class_fraction=0.3)
+    assert list(counts(splits["train"]).values()) == [5] * 3 and filtered == {"--class_fraction": 49}
+    assert counts(splits["test"]) == dict.fromkeys(counts(splits["train"]), 2)
+    assert counts(plan_of(entries, class_fraction=0.3, seed=1)[0]["test"]) != counts(splits["test"])
+
+
+@pytest.mark.parametrize(
+    ("split", "sizes", "left_out"),
+    [
+        ("val=17", {"train": 86, "val": 17}, 0),
+        ("val=1,test=10%", {"train": 92, "test": 10, "val": 1}, 0),
+        ("train=50,val=7", {"train": 50, "val": 7}, 46),
+        ("val=1", {"val": 103}, 0),
+    ],
+)
+def test_a_split_may_be_a_count(plan_of, split, sizes, left_out):
+    splits, filtered = plan_of(classes_of(60, 43), split=split)
+    assert {name: len(entries) for name, entries in splits.items()} == sizes
+    assert filtered.get("--split", 0) == left_out
+
+
+@pytest.mark.parametrize(
+    ("split", "message"), [("val=20", "asks for 20 samples besides"), ("train=0.5,val=3", "leave train out")]
+)
+def test_counts_that_cannot_be_met_are_refused(plan_of, split, message):
+    with pytest.raises(UsageError, match=message):
+        plan_of(classes_of(10, 10), split=split)
