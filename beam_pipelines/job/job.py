@@ -14,6 +14,7 @@ from beam_pipelines.format.digests import digest
 from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.job.history import keeps_images, refuse_mixed_teachers, refuse_views_of_views
 from beam_pipelines.job.identity import files_digest, identify
+from beam_pipelines.job.images import image_settings
 from beam_pipelines.job.inputs import Input, open_inputs
 from beam_pipelines.job.survey import image_sizes, output_sizes
 from beam_pipelines.job.teacher import FoundTeacher, find_teacher
@@ -22,13 +23,11 @@ from beam_pipelines.layouts.base import Layout
 from beam_pipelines.layouts.rules import settle_flags
 from beam_pipelines.layouts.shapes import usual_size
 from beam_pipelines.options import Options
-from beam_pipelines.options.images import ImageOptions
 from beam_pipelines.sources.tfrecords.dataset import DatasetSource
 from beam_pipelines.work.folder import STATE_FOLDER, Work, state_path
 from transforms.decoding import Decoding
 from transforms.encoding import Encoding
 from transforms.recipe import Recipe
-from transforms.steps import image_steps
 from transforms.teachers import Teacher
 
 
@@ -74,7 +73,7 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     layout = find_layout(options.shards.layout)
     rules = layout.rules_for(options)
     options = settle_flags(options, rules)
-    recipe, decoding, encoding = image_settings(options.images)
+    recipe, decoding, encoding = image_settings(options)
     inputs = open_inputs(options)
     found_teacher = find_teacher(options.teacher)
     if recipe.needs_survey:
@@ -96,16 +95,3 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     work = Work(run.output, folder, uuid.uuid4().hex, identity)
     files = files_digest(inputs)
     return Job(options, inputs, recipe, decoding, encoding, layout, work, found_teacher, files, only_flags)
-
-
-def image_settings(options: ImageOptions) -> tuple[Recipe, Decoding, Encoding]:
-    """Raises SetupError."""
-    size = f"center_crop|resize({options.size})" if options.size else ""
-    decoding = Decoding(
-        channels=options.channels, background=options.background, full_decode=options.full_decode
-    )
-    if options.max_pixels:
-        decoding = dataclasses.replace(decoding, max_pixels=options.max_pixels)
-    encoding = Encoding(format=options.encoding, quality=options.quality, check=options.check)
-    image_steps(Recipe.parse(""), decoding, encoding)  # Refuses an encoding that cannot hold the channels.
-    return Recipe.parse("|".join(filter(None, (options.ops.strip(), size)))), decoding, encoding

@@ -25,7 +25,7 @@ from beam_pipelines.job.job import Job
 from beam_pipelines.sources.detect import would_read
 from beam_pipelines.sources.tfrecords.dataset import DatasetSource
 from beam_pipelines.storage.tree import Node, Tree, is_within
-from transforms.teachers.loaded import locate
+from transforms.teachers.files import locate
 
 T = TypeVar("T")
 

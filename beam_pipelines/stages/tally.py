@@ -43,6 +43,8 @@ from beam_pipelines.work.progress import begin_stage
 from transforms.sample import Drop
 
 _MISSING = -2
+_OPTIONAL = {"attributes": 2, "text": 3}
+"""Their places in Extras."""
 _SHARD_BYTES = 256_000_000
 _SLOTS_A_WRITE = 1 << 18
 
@@ -120,11 +122,13 @@ def tally(job: Job) -> Iterator[Assembly]:
         keypoint_names=list(objects.keypoints),
         keypoint_flips=list(objects.flips),
         repairs=repairs,
+        optional_fields=[name for name, at in _OPTIONAL.items() if any(e[at] for e in outcomes.extras)],
         group_column=getattr(job.options.labels, "group_column", None),
     )
     manifest = with_inherited(manifest, job.inputs, job.original, copied=job.encoding.copies_records)
     manifest.notices.extend(look_at_embeddings(job, manifest))
     _enforce_limits(job, manifest, rejects)
+    manifest.notices.extend(job.layout.notices(manifest))
     shards = list(_shards(job, plan, outcomes, manifest))
     splits = {shard.split: SplitInfo(shard.split_records, []) for shard in shards}
     draft, runs = job.work.store(dataclasses.replace(manifest, splits=splits)), job.work.store(outcomes.runs)
@@ -214,7 +218,7 @@ def _embedding(extras: set[Extras]) -> EmbeddingInfo | None:
 
 
 def _uneven_features(extras: set[Extras]) -> Iterator[str]:
-    for name, place in (("attributes", 2), ("text", 3)):
+    for name, place in _OPTIONAL.items():
         if len({extra[place] for extra in extras}) > 1:
             yield f"Records differ in how much `{name}` they have: read it as a feature of variable length."
 
