@@ -146,14 +146,14 @@ def test_damaged_and_undecodable_records_are_listed(tmp_path):
     assert any("'a/000.jpg' cannot be decoded" in text for text in page.texts)
 
 
-def test_any_number_of_workers_writes_the_same_two_files(tmp_path):
+def test_any_number_of_workers_writes_the_same_files(tmp_path):
     files, _ = plant({f"a/{n}.png": encoded(scene(n, (32, 32))) for n in range(100)})
     data = make_dataset(write_files(tmp_path / "in", files), tmp_path / "data")
     assert command("report", data, "--output", tmp_path / "one/r.html", *ONE_PROCESS) == 0
     result = run_command("report", data, "--output", tmp_path / "two/r.html", "--direct_num_workers=2")
     assert result.returncode == 0, result.stderr
     assert contents(tmp_path / "one") == contents(tmp_path / "two")
-    assert sorted(path.name for path in (tmp_path / "two").iterdir()) == ["r.html", "r.json"]
+    assert sorted(path.name for path in (tmp_path / "two").iterdir()) == ["r.drop.txt", "r.html", "r.json"]
 
 
 @pytest.mark.parametrize(
