@@ -49,7 +49,7 @@ class Roles(NamedTuple):
     samples: Mapping[str, str | None] | None = None
     """The only folders that hold samples, each with its split, or None for the one that the tree gives."""
     masks: Collection[str] = ()
-    """Folders whose images are used, but are no samples."""
+    """Folders whose images are used, but are no samples; or patterns of such images, as for --exclude."""
     used: Collection[str] = ()
     """Files that are read as annotations, and folders whose files are, apart from the images."""
     has_classes: bool = True

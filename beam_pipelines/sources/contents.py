@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import copy
+import glob
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,7 +14,7 @@ from beam_pipelines.sources import sidecars
 from beam_pipelines.sources.account import Account
 from beam_pipelines.sources.base import Entry, Roles, Source
 from beam_pipelines.sources.folder_rules import FoundSplits
-from beam_pipelines.storage.tree import Tree
+from beam_pipelines.storage.tree import Tree, is_excluded
 
 _METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 
@@ -33,6 +34,8 @@ class Contents:
     has_class_files: bool = False
     notices: Sequence[str] = ()
     archive: str = ""
+    is_flat: bool = False
+    """It is an archive whose images are all in one folder, and have no sidecars."""
     roles: Roles = field(default_factory=Roles)
 
     def arranged(self, found: FoundSplits, has_class_files: bool) -> Contents:
@@ -66,7 +69,7 @@ class Contents:
     def entry(self, path: str, account: Account) -> Entry | None:
         """The key, label and split of an image; None if it is no sample."""
         roles = self.roles
-        if not self.admits(path, account) or _home(path, roles.masks) is not None:
+        if not self.admits(path, account) or (roles.masks and self._is_mask(path)):
             return None
         split, label = None, ""
         if path.startswith(self.wrapper):
@@ -102,6 +105,10 @@ class Contents:
         for path in unused:
             self.leave(path, account)
         return entry
+
+    def _is_mask(self, path: str) -> bool:
+        masks = self.roles.masks
+        return _home(path, masks) is not None or is_excluded(path, list(filter(glob.has_magic, masks)))
 
     def _shown(self, path: str) -> str:
         return f"{storage.basename(self.archive)}/{path}" if self.archive else path

@@ -6,6 +6,7 @@ import copy
 import importlib
 import itertools
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,8 +16,11 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import NoImagesError, Source
 from beam_pipelines.sources.combined import CombinedSource
-from beam_pipelines.sources.folder import FolderSource, is_image
+from beam_pipelines.sources.contents import TreeSource
+from beam_pipelines.sources.folder import FolderSource, first_bytes, is_image
+from beam_pipelines.sources.folder_rules import pointer_fault
 from beam_pipelines.sources.formats import FORMATS, Probe, format_of
+from beam_pipelines.sources.splits import split_in
 from beam_pipelines.storage.tree import Node, Tree, is_excluded
 from beam_pipelines.wording import suggestion
 
@@ -80,7 +84,7 @@ def _open(path: str, tree: Tree, options: SourceOptions) -> Source:
         raise UsageError(_nothing_at(path, tree))
     if storage.exists(path) and not storage.is_dir(path):
         if storage.stat(path).size:
-            storage.read_range(path, 0, 1)  # Tells a forbidden file from an unknown one.
+            _refuse_pointer(path)  # This also tells a forbidden file from an unknown one.
         if wanted in FORMATS:
             return _found(_open_file(wanted, path, options), tree, wanted)
     elif wanted in ("auto", "tfrecord") and not tree.pattern and (known := _described_folder(path, options)):
@@ -103,6 +107,8 @@ def _open(path: str, tree: Tree, options: SourceOptions) -> Source:
         usable, more_refusals = _open_each(tree, minor, options)
         refusals, minor = refusals + more_refusals, {}
     if has_images and not (usable and only_previews):
+        if all(pointer_fault(first_bytes(tree, node)) for node in found.images):
+            _refuse_pointer(tree.locate(found.images[0].path))
         usable["folder"] = _found(FolderSource(tree), tree, "folder")
     if len(usable) > 1:
         raise UsageError(
@@ -208,9 +214,26 @@ def _open_packed(tree: Tree, format: str, nodes: Sequence[Node], options: Source
     if not members:
         raise next(iter(strays.values()))
     source = CombinedSource(members) if len(members) > 1 else members.popitem()[1]
+    if len(members) > 1 and _may_be_classes(list(members.values())):
+        source.notices = [
+            *source.notices,
+            "The archives hold no class folders. If each is one class, give "
+            "--label_regex '([^/.]+)[^/]*/[^/]*$'.",
+        ]
     unused = (error for path, error in strays.items() if path not in source.files)
     source.notices = [*source.notices, *(f"Left aside: {error}" for error in unused)]
     return _found(source, tree, format)
+
+
+def _may_be_classes(archives: Sequence[Source]) -> bool:
+    """As ImageNet's, and unlike numbered shards or one archive for each split."""
+    names = [
+        storage.basename(archive.files[0])
+        for archive in archives
+        if isinstance(archive, TreeSource) and archive.contents.is_flat
+    ]
+    are_parts = any(split_in(name) or re.search(r"(^|[-_.])\d+\.", name) for name in names)
+    return len(names) == len(archives) and not are_parts
 
 
 def _open_file(format: str, path: str, options: SourceOptions) -> Source:
@@ -218,8 +241,14 @@ def _open_file(format: str, path: str, options: SourceOptions) -> Source:
         raise UsageError(f"{path} is a broken link. Repair or remove it.")
     if not storage.stat(path).size:
         raise UsageError(f"{path} is empty. Copy or download it again.")
+    _refuse_pointer(path)
     module, _, name = FORMATS[format].source.rpartition(".")
     return getattr(importlib.import_module(f"{__package__}.{module}"), name)(path, options)
+
+
+def _refuse_pointer(path: str) -> None:
+    if fault := pointer_fault(storage.read_range(path, 0, 64)):
+        raise UsageError(f"{path} is {fault}.")
 
 
 def _nothing_at(path: str, tree: Tree) -> str:

@@ -28,6 +28,12 @@ def starts_like_an_image(head: bytes) -> bool:
     return sniff(head) is not None
 
 
+def pointer_fault(head: bytes) -> str | None:
+    """What a clone without Git LFS has in the place of a large file."""
+    is_pointer = head.startswith(b"version https://git-lfs.github.com/spec/")
+    return "a Git LFS pointer, not the file itself. Run git lfs pull" if is_pointer else None
+
+
 def shared_folder(paths: Sequence[str]) -> str:
     """The deepest folder that holds all the paths, with its last slash; empty if there is none."""
     first, last = min(paths, default=""), max(paths, default="")

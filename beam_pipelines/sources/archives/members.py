@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from beam_pipelines.sources import folder_rules, sidecars
 from beam_pipelines.sources.base import NoImagesError
@@ -40,6 +41,7 @@ def find_contents(
     found = folder_rules.find_splits(
         archive, wrapper, lambda folder: sorted(below[folder]), lambda _: True, occupied.__contains__
     )
+    plain = replace(plain, is_flat=len(occupied) == 1 and len(others) < len(images))
     return plain.arranged(found, sidecars.has_class_files(images, others))
 
 

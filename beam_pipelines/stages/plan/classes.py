@@ -6,8 +6,8 @@ import itertools
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 import numpy as np
@@ -16,7 +16,12 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.job.inputs import Input
 from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.stages.plan.census import Coded
-from beam_pipelines.stages.plan.folder_labels import Label, tidy_folders
+from beam_pipelines.stages.plan.folder_labels import (
+    Label,
+    refuse_splits_as_classes,
+    tidy_folders,
+    without_wrapper,
+)
 from beam_pipelines.tables.table import read_class_names
 from beam_pipelines.wording import suggestion
 
@@ -37,12 +42,17 @@ class Classes:
     """Whether the names are more than the ids spelled out."""
     others: np.ndarray | None = None
     """A mask of the rows whose class --class_file does not list."""
+    notices: Sequence[str] = ()
 
 
 def assign_classes(labels: Coded, splits: Coded, inputs: Sequence[Input], options: LabelOptions) -> Classes:
     if options.no_labels:
         return Classes(np.full(len(labels.codes), NO_LABEL), 0, [])
     values = tidy_folders(labels, splits, inputs, options.label_depth)
+    notices: list[str] = []
+    if not options.label_depth and not _lists_any(options, values):
+        values, notices = without_wrapper(values, labels, splits, inputs, ranked)
+        refuse_splits_as_classes(values, inputs)
     listed = {tuple(found.source.class_names or ()) for found in inputs}
     names = list(listed.pop()) if len(listed) == 1 and options.overlapping_labels != "offset" else []
     if not names:  # The inputs do not agree on ids, so those that can name their classes do.
@@ -58,7 +68,7 @@ def assign_classes(labels: Coded, splits: Coded, inputs: Sequence[Input], option
         ids = [NO_LABEL if label is None else int(label) for _, label in values]
         if options.overlapping_labels is None and not names and len(inputs) > 1:
             _refuse_overlap(Coded(labels.codes, values), splits, inputs)
-    return _classes(labels.codes, ids, names)
+    return replace(_classes(labels.codes, ids, names), notices=notices)
 
 
 def listed_classes(labels: Coded) -> Classes:
@@ -93,7 +103,9 @@ def fix_classes(classes: Classes, options: LabelOptions) -> Classes:
         )
     ids = classes.ids.copy()
     ids[labelled] = new[np.searchsorted(used, ids[labelled])]
-    return Classes(ids, len(names), names, named=True, others=labelled & (ids == NO_LABEL))
+    return Classes(
+        ids, len(names), names, named=True, others=labelled & (ids == NO_LABEL), notices=classes.notices
+    )
 
 
 def ranked(names: Iterable[str]) -> list[str]:
@@ -102,26 +114,6 @@ def ranked(names: Iterable[str]) -> list[str]:
     return sorted(ordered, key=Decimal) if all(map(_NUMBER.fullmatch, ordered)) else ordered
 
 
-def class_notices(classes: Classes, splits: Coded) -> Iterator[str]:
-    """What suggests that the classes are not those that the user has in mind."""
-    if len(classes.names) < classes.count:
-        yield f"Labels reach {classes.count - 1:,} but few are used, so the manifest lists no class names."
-    folders = {part for name in classes.names if "/" in name for part in name.split("/")[:-1]}
-    if len(classes.names) <= 3:  # `train_images` and `test_images`, but not `train_station` among many.
-        folders |= {name for name in classes.names if "/" not in name}
-    if len(named := sorted(filter(_SPLIT_FOLDER.search, folders))) > 1:
-        yield (
-            f"The folders {' and '.join(named[:3])} became parts of class names. If they are splits, give "
-            "each as --input SPLIT=PATH."
-        )
-    if len(splits.values) > 1:
-        first, *others = (classes.ids[splits.codes == code] for code in range(len(splits.values)))
-        for name, ids in zip(splits.values[1:], others, strict=True):
-            if (first >= 0).any() and (ids >= 0).any() and not np.isin(ids[ids >= 0], first).any():
-                yield f"The splits {splits.values[0]} and {name} have no class in common."
-
-
-_SPLIT_FOLDER = re.compile(r"(^|[ _-])(train(ing)?|test(ing)?|val(id|idation)?)($|[ _-])", re.IGNORECASE)
 _REMEDY = (
     "Give --overlapping_labels merge if equal labels mean the same class, or offset if each input has "
     "classes of its own."
@@ -133,6 +125,12 @@ def _classes(codes: np.ndarray, ids: list[int], names: list[str]) -> Classes:
     if count <= max(len(names), 2 * len(ids) + _MOST_UNUSED_IDS):
         names += map(str, range(len(names), count))
     return Classes(np.array(ids, np.int64)[codes], count, names, named)
+
+
+def _lists_any(options: LabelOptions, values: list[Label]) -> bool:
+    """Whether --class_file spells the classes as they are."""
+    listed = read_class_names(options.class_file, options.label_encoding) if options.class_file else []
+    return not set(listed).isdisjoint(label for _, label in values)
 
 
 def _name_of(label: int | str | None, found: Input) -> int | str | None:

@@ -158,7 +158,7 @@ def test_sources_read_through_fsspec(tmp_path):
     fsspec.filesystem("memory").put(str(tmp_path), root, recursive=True)
     for name in ("photos", "photos/*/*/*.png"):
         sample = samples_of(source_at(f"{root}/{name}"))["train:train/cat/a.png"]
-        assert (sample.data, sample.origin) == (image(0), None)
+        assert (sample.data, sample.origin.path) == (image(0), f"{root}/photos/train/cat/a.png")
     sample = samples_of(source_at(f"{root}/*.rec"))["1"]
     assert (sample.data, sample.origin) == (image(1), None)
     assert samples_of(source_at(f"{root}/db"))["k"].data == image(2)
