@@ -38,7 +38,7 @@ def is_annotation(name: str, value: object) -> bool:
 
 
 def has_annotations(columns: Mapping[str, Any]) -> bool:
-    return any(is_annotation(name, value) for name, value in columns.items())
+    return bool(columns) and any(is_annotation(name, value) for name, value in columns.items())
 
 
 def select_objects(columns: Mapping[str, Any], keep: np.ndarray | Sequence[int]) -> dict[str, Any]:

@@ -10,13 +10,14 @@ from transforms.checks import Colour, check_name
 from transforms.decoding import DEFAULT_MAX_PIXELS, Decoding
 from transforms.encoding import Encoding
 from transforms.errors import SetupError, StepError
+from transforms.following import Following
 from transforms.ops.crop import CropOp
+from transforms.own_step import FunctionStep
 from transforms.recipe import Recipe, build_op
 from transforms.sample import Sample
 from transforms.steps import (
     DecodeStep,
     EncodeStep,
-    FunctionStep,
     OpStep,
     Step,
     ViewsStep,
@@ -43,7 +44,8 @@ def image_dofns(
     if own_steps and len(steps) == 1:
         steps = [("Decode", DecodeStep(decoding, lazy=True)), ("Encode", EncodeStep(encoding))]
     *ops, encode = ((label, _dofn_of(step)) for label, step in steps)
-    return [*ops, *((f"Step {number}", Apply(step)) for number, step in enumerate(own_steps, 1)), encode]
+    own = (Apply(step, mask_fill=recipe.mask_fill, min_visible=recipe.min_visible) for step in own_steps)
+    return [*ops, *((f"Step {number}", dofn) for number, dofn in enumerate(own, 1)), encode]
 
 
 class StepFn(beam.DoFn):
@@ -169,7 +171,13 @@ class Apply(StepFn):
     Dropped samples skip the function, BadImage makes a reject, and any other exception a StepError.
     """
 
-    def __init__(self, function: Callable[[Sample], Sample | None] | beam.DoFn) -> None:
+    def __init__(
+        self,
+        function: Callable[[Sample], Sample | None] | beam.DoFn,
+        *,
+        mask_fill: int = Recipe.mask_fill,
+        min_visible: float = Recipe.min_visible,
+    ) -> None:
         name = getattr(function, "__name__", type(function).__name__)
         if isinstance(function, beam.DoFn):
             self._dofn, function = function, _AtMostOne(function)
@@ -178,7 +186,7 @@ class Apply(StepFn):
         else:
             raise SetupError(f"Apply takes a function or an instance of a DoFn, not {function!r}.")
         self._name = name
-        super().__init__(FunctionStep(function, name))
+        super().__init__(FunctionStep(function, name, Following.of(Recipe((), mask_fill, min_visible))))
 
     def default_label(self) -> str:
         return f"Apply({self._name})"

@@ -16,7 +16,7 @@ from transforms.errors import BadImage
 from transforms.geometry import MAX_SIDE
 from transforms.picture import Picture, RgbxPicture
 
-FORMATS = ("auto", "jpeg", "png", "webp", "raw")
+FORMATS = ("auto", "jpeg", "png", "webp", "raw", "float32")
 CHECKS = ("structure", "decode")
 _MAX_SIDE = {"jpeg": MAX_SIDE, "webp": 16_383, "png": 1_000_000}
 _JPEG_COLOURS = {1: ("GRAY", "Gray"), 3: ("RGB", "420"), 4: ("RGBX", "420")}
@@ -54,8 +54,8 @@ def encode(picture: Picture, encoding: Encoding) -> Encoded:
     if format == "auto":
         fits_jpeg = channels != 4 and max(picture.size) <= _MAX_SIDE["jpeg"]
         format = "jpeg" if picture.lossy and fits_jpeg else "png"
-    if format == "raw":
-        return Encoded(picture.pixels().tobytes(), format, channels)
+    if format in ("raw", "float32"):
+        return Encoded(picture.pixels().tobytes(), "raw", channels)
     if max(picture.size) > _MAX_SIDE[format]:
         raise BadImage(f"{format.upper()} cannot hold a side of {max(picture.size)} pixels")
     if format == "jpeg":

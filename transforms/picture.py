@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import numpy as np
+from PIL import Image
 
-from transforms.channels import from_rgbx, with_channels
-from transforms.geometry import Box, Size
+from transforms.channels import from_pillow, from_rgbx, to_pillow, with_channels
+from transforms.geometry import Affine, Box, Size
 from transforms.resampling import resample
+
+_FILTER_REACH = 2
 
 
 class Picture:
     """An upright image of 1, 3 (RGB) or 4 (RGBA) channels. It never changes.
 
     A method that has nothing to do returns the picture itself, which is how a sample keeps its bytes.
+    Ops move pixels only through `cropped`, `resized`, `padded`, `flipped` and `warped`: see `Tracer`.
     """
 
     __slots__ = ("_array", "channels", "lossy", "size")
@@ -53,6 +57,31 @@ class Picture:
         canvas[:] = self._row(canvas.shape[1], fill)
         canvas[top : top + height, left : left + width] = self.pixels()
         return self.with_pixels(canvas)
+
+    def flipped(self, horizontally: bool) -> Picture:
+        """The picture mirrored left to right, or else top to bottom."""
+        pixels, axis = self.pixels(), int(horizontally)
+        # `take` moves whole pixels, where a reversed view would later be copied byte by byte.
+        return self.with_pixels(pixels.take(range(pixels.shape[axis] - 1, -1, -1), axis))
+
+    def warped(self, back: Affine, size: Size, filter: str, fill: tuple[int, int, int] | None) -> Picture:
+        """The picture under an affine map, not antialiased. Without `fill`, the edge pixels continue."""
+        pixels, matrix = self.pixels(), np.array(back, float).reshape(2, 3)
+        if fill is None:
+            corners = np.array([(x, y, 1) for x in (0, size[0]) for y in (0, size[1])]) @ matrix.T
+            overhang = np.maximum(-corners, corners - self.size).max(axis=0)
+            x, y = margins = np.ceil(overhang.clip(min=0)).astype(int) + _FILTER_REACH
+            pixels = np.pad(pixels, ((y, y), (x, x), (0, 0)), "edge")
+            matrix[:, 2] += margins
+        colour = tuple(self._row(1, fill or (0, 0, 0))[0, 0].tolist())
+        image = to_pillow(pixels).transform(
+            size,
+            Image.Transform.AFFINE,
+            matrix.ravel().tolist(),
+            Image.Resampling[filter.upper()],
+            fillcolor=colour,
+        )
+        return self.with_pixels(from_pillow(image))
 
     def painted(self, box: Box, fill: tuple[int, int, int]) -> Picture:
         """The picture with an opaque colour on what it has of `box`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from transforms.checks import check_integer, check_number
+from transforms.checks import check_integer, check_number, check_switch
 from transforms.errors import SetupError
 
 _NORMAL = "distribution=normal"
@@ -53,17 +53,18 @@ def synthetic_face(size: int = 112) -> str:
     )
 
 
-def light(crop: int | None = None) -> str:
+def light(crop: int | None = None, flip: bool = True) -> str:
     """The light scheme of data-aug-invariance: a flip, and a shift or else a crop of this size."""
-    return _joined("flip", f"affine(shift=0.1, fill=edge, {_NORMAL})" if crop is None else _crop(crop))
+    return _joined(_flip(flip), f"affine(shift=0.1, fill=edge, {_NORMAL})" if crop is None else _crop(crop))
 
 
-def heavier(crop: int | None = None) -> str:
+def heavier(crop: int | None = None, flip: bool = True) -> str:
     """The heavier scheme of data-aug-invariance: light, with a warp, brightness and contrast."""
     shift = 0.1 if crop is None else 0
     return _joined(
         f"affine(shift={shift}, rotate=22.5, shear=8.59, zoom=0.15, stretch=True, fill=edge, {_NORMAL})",
-        f"flip|add_light(63.75, {_NORMAL})|contrast(0.5, per_channel=True, {_NORMAL})",
+        _flip(flip),
+        f"add_light(63.75, {_NORMAL})|contrast(0.5, per_channel=True, {_NORMAL})",
         "" if crop is None else _crop(crop),
     )
 
@@ -73,10 +74,12 @@ def lsun(size: int = 256) -> str:
     return f"center_crop|resize({size!r})"
 
 
-def lsun_wide(width: int = 512, height: int = 384) -> str:
+def lsun_wide(width: int = 512, height: int = 384, exact: bool = False) -> str:
     """A wide middle part between black bars. Smaller images are filtered out."""
+    check_switch("exact", exact)
     size = f"{width!r}, {height!r}"
-    return f"min_size({size})|crop_ratio({size})|resize({size})|pad_square"
+    crop = f"crop_wide({size})" if exact else f"min_size({size})|crop_ratio({size})"
+    return f"{crop}|resize({size})|pad_square"
 
 
 def celeba() -> str:
@@ -99,6 +102,11 @@ PRESETS: dict[str, Callable[..., str]] = {
 
 def _slight_crop(size: int) -> str:
     return f"random_resized_crop({size!r}, area=(0.9, 1))"
+
+
+def _flip(wanted: bool) -> str:
+    check_switch("flip", wanted)
+    return "flip" if wanted else ""
 
 
 def _crop(size: int) -> str:

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from transforms.checks import check_name, check_number
+from transforms.checks import check_integer, check_name, check_number
 from transforms.errors import BadImage, SetupError
 from transforms.geometry import Size
 from transforms.ops import OPS
@@ -29,8 +29,14 @@ class Recipe:
     """What is done to each image. `Recipe.parse(str(recipe)) == recipe`."""
 
     ops: tuple[Op, ...] = ()
+    mask_fill: int = dataclasses.field(default=255, compare=False)
+    """The class id that a mask gets where ops add margins."""
+    min_visible: float = dataclasses.field(default=0.25, compare=False)
+    """An object is dropped if the ops leave less than this share of its box."""
 
     def __post_init__(self) -> None:
+        check_integer("mask_fill", self.mask_fill, 0, 65_535)
+        check_number("min_visible", self.min_visible, 0, 1)
         moved = None
         for op in self.ops:
             if moved and isinstance(op, AlignFace):
@@ -38,13 +44,13 @@ class Recipe:
             moved = moved or (op if op.moves_pixels else None)
 
     @classmethod
-    def parse(cls, text: str) -> Recipe:
+    def parse(cls, text: str, **settings: Any) -> Recipe:
         """Reads `op|preset|op(1, name=word)`, and expands the presets.
 
-        Arguments are literals or bare words; nothing is evaluated.
+        Arguments are literals or bare words; nothing is evaluated. `settings` are the other fields.
         """
         if not text.strip():
-            return cls()
+            return cls(**settings)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -54,7 +60,7 @@ class Recipe:
             example = _QUOTED_EXAMPLE if "rand-" in text else _EXAMPLE
             raise SetupError(f"Cannot read the recipe {text!r}. Write it like {example}.") from None
         try:
-            return cls(tuple(op for node in _between_bars(tree) for op in _ops(node)))
+            return cls(tuple(op for node in _between_bars(tree) for op in _ops(node)), **settings)
         except RecursionError:
             raise SetupError("The recipe is too long or too deeply nested.") from None
 
@@ -72,7 +78,7 @@ class Recipe:
         for op in self.ops:
             ops.append(op.resolved(sizes) if isinstance(op, ResizePow2) else op)
             sizes = [after for size in sizes if (after := size_after(ops[-1:], size))]
-        return Recipe(tuple(ops))
+        return dataclasses.replace(self, ops=tuple(ops))
 
 
 def size_after(ops: Sequence[Op], size: Size) -> Size | None:

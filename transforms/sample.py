@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from transforms.annotations import has_annotations
 from transforms.picture import Picture
+from transforms.trail import Move, Trail
 
 
 class Drop(NamedTuple):
@@ -68,11 +71,24 @@ class Sample:
     """For each keypoint, the one that it becomes in a mirror."""
     repairs: tuple[str, ...] = ()
     """A reason for each of its annotations that was clipped, dropped or corrected."""
+    trail: Trail | None = None
+    """Set between the ops of a recipe: the moves that its annotations have yet to follow."""
+    fingerprint: tuple[int, int, int] = (0, 0, 0)
+    """Set by a job as it reads, so that an update can tell whether the sample has changed."""
 
     @classmethod
     def from_pixels(cls, key: str, pixels: np.ndarray, **fields: Any) -> Sample:
         """A sample whose source holds pixels (uint8; height x width, or x 1, 3 or 4) instead of a file."""
         return cls(key, **fields).with_pixels(pixels)
+
+    @classmethod
+    def from_numbers(cls, key: str, numbers: np.ndarray, **fields: Any) -> Sample:
+        """A sample that is an array of any shape and no picture, for `--encoding float32`."""
+        shape = numbers.shape
+        *rows, width, channels = shape if len(shape) > 2 else (1, 1, *shape, 1)[-3:]
+        data = numbers.astype("<f4").tobytes()
+        sample = cls(key, data, None, "float32", math.prod(rows), width, channels, **fields)
+        return sample.with_columns(**{"image/shape": np.array(shape, np.int64)})
 
     @property
     def pixels(self) -> np.ndarray:
@@ -94,15 +110,32 @@ class Sample:
         """A copy with some columns added or changed. None makes one blank."""
         return self.replace(columns=self.columns | columns)
 
-    def with_pixels(self, pixels: np.ndarray) -> Sample:
-        """A copy that shows `pixels`, and so has to be encoded again."""
+    def with_pixels(self, pixels: np.ndarray, moved: Any = None) -> Sample:
+        """A copy that shows `pixels`, and so has to be encoded again.
+
+        Boxes, keypoints and masks follow `moved`: the matrix [[a, b, c], [d, e, f]] which says that the
+        point x, y went to a x + b y + c, d x + e y + f.
+        """
         if pixels.ndim == 2:
             pixels = pixels[:, :, None]
         if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4):
             raise ValueError(
                 f"Pixels must be uint8, height x width x 1, 3 or 4, not {pixels.dtype} {pixels.shape}."
             )
-        return self.with_picture(Picture(pixels, lossy=self.picture is not None and self.picture.lossy))
+        picture = Picture(pixels, lossy=self.picture is not None and self.picture.lossy)
+        if not has_annotations(self.columns) or (self.picture is None and moved is None):
+            return self.with_picture(picture)
+        trail = self.trail_so_far()
+        if moved is not None:
+            trail = trail.then(Move.stated(moved, picture.size))
+        return self.with_picture(picture).replace(trail=trail)
+
+    def trail_so_far(self) -> Trail:
+        """What leads from its annotations to its picture. Raises SetupError if a step has parted the two."""
+        if self.picture is None:
+            raise ValueError(f"Sample {self.key!r} has no pixels: put Decode before this step.")
+        size = self.picture.size
+        return self.trail.reaching(size, self.columns) if self.trail else Trail(self.columns, size)
 
     def with_picture(self, picture: Picture) -> Sample:
         """A copy that shows `picture`, and so has to be encoded again."""

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from transforms.annotations import has_annotations
 from transforms.channels import with_channels
 from transforms.checks import check_integer
 from transforms.decoding import DEFAULT_MAX_PIXELS, Decoding, FilePicture, check_pixel_limit
 from transforms.dice import Dice
 from transforms.encoding import Encoding, encode
-from transforms.errors import BadImage, SetupError, StepError
+from transforms.errors import BadImage, SetupError
+from transforms.following import Following
 from transforms.ops.base import Op, SizedOp
 from transforms.picture import Picture
 from transforms.recipe import Recipe
 from transforms.sample import Sample
+from transforms.trail import Tracer
 
 
 def image_steps(
@@ -55,7 +58,8 @@ def recipe_steps(
         if isinstance(op, SizedOp) and not op.only_filters and math.prod(op.size) > max_pixels:
             raise SetupError(f"{op} makes images over the limit of {max_pixels:,} pixels. See --max_pixels.")
         repeat = sum(earlier.name == op.name for earlier in ops[:place])
-        steps.append((f"{place + 1}. {op}", OpStep(op, repeat, seed, max_pixels, clean_view)))
+        following = Following.of(recipe) if place == len(ops) - 1 else None
+        steps.append((f"{place + 1}. {op}", OpStep(op, repeat, seed, max_pixels, clean_view, following)))
     if views > 1:
         first = next((place for place, op in enumerate(ops) if op.is_random), len(ops))
         steps.insert(first, ("Views", ViewsStep(views, ops[first] if first < len(ops) else None)))
@@ -100,6 +104,8 @@ class DecodeStep(Step):
     """Read only the header, and leave the pixels, and their faults, to the step that first needs them."""
 
     def run(self, sample: Sample) -> Sample:
+        if sample.format == "float32":
+            return sample
         sample = _decoded(sample, self.decoding)
         if not self.lazy:
             sample.pixels  # noqa: B018
@@ -116,9 +122,25 @@ class OpStep(Step):
     seed: int = 0
     max_pixels: int = DEFAULT_MAX_PIXELS
     clean_view: bool = False
+    following: Following | None = field(default_factory=Following)
+    """None leaves the annotations to a later op, so that they are rounded, clipped and encoded only once."""
 
     def run(self, sample: Sample) -> Sample:
+        result = self._applied(sample)
+        if result.drop is not None or not has_annotations(sample.columns):
+            return result
+        trail = sample.trail_so_far()
+        if self.op.moves_pixels and result is not sample:
+            assert sample.picture is not None
+            tracer = self.op.apply_to(sample.replace(picture=Tracer(sample.picture.size)), self._dice(sample))
+            assert isinstance(tracer, Tracer)
+            trail = trail.then(*tracer.moves)
+        return self.following(result, trail) if self.following else result.replace(trail=trail)
+
+    def _applied(self, sample: Sample) -> Sample:
         if sample.picture is None:
+            if sample.format == "float32":
+                raise _not_pixels(sample)
             raise SetupError(f"Sample {sample.key!r} has no pixels: put Decode before {self.op}.")
         # A sliver of an image can grow without bound in resize_short or pad_square.
         if size := self.op.output_size(sample.picture.size):
@@ -180,6 +202,12 @@ class EncodeStep(Step):
 
     def run(self, sample: Sample) -> Sample:
         encoding = self.encoding
+        if sample.format == "float32":
+            if encoding.format != "float32":
+                raise _not_pixels(sample)
+            return sample
+        if sample.trail and sample.picture:  # Left by a DoFn that did not go through Apply.
+            sample = Following()(sample, sample.trail_so_far())
         if encoding.copies_records and sample.picture is None and sample.format:
             if encoding.check == "decode":
                 DecodeStep(Decoding()).run(sample)
@@ -199,29 +227,11 @@ class EncodeStep(Step):
         )
 
 
-@dataclass(frozen=True)
-class FunctionStep(Step):
-    """A user's function. Where it returns None, the sample is filtered by a rule called `name`."""
-
-    function: Callable[[Sample], Sample | None]
-    name: str
-
-    def run(self, sample: Sample) -> Sample:
-        try:
-            result = self.function(sample)
-        except (BadImage, SetupError):
-            raise
-        except (Exception, SystemExit) as error:
-            raise StepError.of(error, self.name, f"on the sample {sample.key!r}") from None
-        if result is None:
-            return sample.filtered(self.name)
-        if not isinstance(result, Sample):
-            raise SetupError(f"{self.name} must give a Sample or None, not {type(result).__name__}.")
-        if result.data is not None and result.data is not sample.data and result.picture is sample.picture:
-            # The function swapped the file, so the picture is of the old one.
-            result = result.replace(picture=None)
-        # A sample built from scratch still has to fill the place that the plan gave the old one.
-        return result if result.positions == sample.positions else result.replace(positions=sample.positions)
+def _not_pixels(sample: Sample) -> SetupError:
+    return SetupError(
+        f"Sample {sample.key!r} holds numbers, not pixels (uint8; height x width, or x 1, 3 or 4). "
+        "To store them as they are, give --layout floats --encoding float32, and no ops."
+    )
 
 
 def _decoded(sample: Sample, decoding: Decoding) -> Sample:

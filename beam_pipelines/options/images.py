@@ -32,8 +32,9 @@ class ImageOptions:
     encoding: str = flag(
         "auto",
         "How images are stored. auto keeps the bytes of an ordinary JPEG or PNG that no op touches; "
-        "otherwise lossy input becomes JPEG and lossless input PNG.",
-        choices=("auto", "jpeg", "png", "webp", "raw"),
+        "otherwise lossy input becomes JPEG and lossless input PNG. float32, with --layout floats, stores an "
+        "array's numbers unchanged.",
+        choices=("auto", "jpeg", "png", "webp", "raw", "float32"),
     )
     quality: int = flag(95, "Of lossy encodings, 1 to 100.", parse=whole_number(1, 100), metavar="N")
     channels: int | None = flag(

@@ -92,3 +92,36 @@ def test_landmarks_outlive_a_change_of_colour_but_not_a_crop():
     assert convert(sample, "min_size(8)|swap_rb|align_face(32)").width == 32
     (cropped,) = Crop().process(sample)
     assert "no landmarks" in convert(cropped, "align_face(32)").drop.reason
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("size", [112, 128, 224])
+def test_align_arcface_gives_what_insightface_gives(size, corpus):
+    from insightface.utils.face_align import norm_crop
+
+    random, scores = np.random.default_rng(size), []
+    for path in sorted((corpus / "clothing").glob("*/*.jpg"))[::6]:
+        pixels = np.asarray(Image.open(path).convert("RGB"))
+        # Faces near an edge, and large ones, reach beyond the photo.
+        centre = random.uniform(0.1, 0.9, 2) * pixels.shape[1::-1]
+        points = landmarks(centre, random.uniform(0.3, 5), random.uniform(-60, 60)) + random.normal(0, 1, (5, 2))
+        ours = augmented(pixels, f"align_arcface({size})", landmarks=points)
+        scores.append(psnr(ours, norm_crop(pixels, points, size)))
+    assert min(scores) >= 45
+
+
+def test_a_face_that_lies_on_arcfaces_template_is_a_plain_crop_whichever_eye_comes_first():
+    image = photo(300, 260)
+    template = [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
+    for order in ([0, 1, 2, 3, 4], [1, 0, 2, 4, 3]):
+        points = np.add(template, (200, 40))[order]
+        result = augmented(image, "align_arcface", landmarks=points)
+        assert difference(result, image.crop((200, 40, 312, 152))).max() <= 1
+        wider = augmented(image, "align_arcface(128)", landmarks=points)
+        assert difference(wider, image.crop((192, 40, 320, 168))).max() <= 1
+
+
+@pytest.mark.parametrize("points", [None, np.zeros((5, 2)), np.full((5, 2), np.nan), landmarks((900, 20))])
+def test_align_arcface_rejects_what_is_no_face(points):
+    sample = Sample.from_pixels("a", np.asarray(photo()), landmarks=points)
+    assert "landmarks" in convert(sample, "align_arcface").drop.reason

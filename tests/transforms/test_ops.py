@@ -173,3 +173,44 @@ def test_the_spare_byte_of_a_resized_jpeg_changes_nothing(orientation, format):
     # Only one side of the turned image changes, since the order of the two passes can move a level.
     ops = "center_crop|resize(40)" if orientation == 1 else "center_crop|resize(40, 64)"
     assert convert(data, ops, format=format).data == convert(decoded, ops, format=format).data
+
+
+def test_the_exact_wide_crop_stretches_the_rows_that_the_stylegan_tools_take():
+    image, expected = photo(1024, 768), Image.new("RGB", (512, 512))
+    expected.paste(image.crop((0, 192, 1024, 576)).resize((512, 384), Image.LANCZOS), (0, 64))
+    assert psnr(pixels_after(saved(image, "PNG"), "lsun_wide(exact=True)"), expected) > 50
+    for size in ((511, 600), (1024, 766)):
+        drop = convert(saved(photo(*size)), "lsun_wide(exact=True)").drop
+        assert (drop.reason, drop.rejected) == ("crop_wide(512, 384)", False)
+
+
+@pytest.mark.parametrize(
+    ("size", "bucket", "box"),
+    [
+        ((100, 98), (64, 64), (1, 0, 99, 98)),
+        ((200, 100), (80, 48), (16, 0, 183, 100)),
+        ((90, 160), (48, 80), (0, 5, 90, 155)),
+        ((900, 30), (128, 32), (390, 0, 510, 30)),
+    ],
+)
+def test_an_image_gets_the_nearest_bucket_without_distortion(size, bucket, box):
+    image = photo(*size)
+    expected = image.crop(box).resize(bucket, Image.LANCZOS)
+    assert psnr(pixels_after(saved(image, "PNG"), "resize_bucket(64, step=16)"), expected) > 48
+
+
+@pytest.mark.parametrize("preset", ["light", "heavier"])
+def test_presets_for_digits_lack_only_the_flip(preset):
+    others = [op for op in Recipe.parse(preset).ops if op.name != "flip"]
+    assert list(Recipe.parse(f"{preset}(flip=False)").ops) == others
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (2, 3), (2, 3, 4, 5)])
+def test_numbers_pass_unchanged_and_are_refused_as_pixels(shape):
+    numbers = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    sample = Sample.from_numbers("a", numbers)
+    result = convert(sample, format="float32")
+    assert result.data == numbers.tobytes() and result.height * result.width * result.channels == numbers.size
+    for ops, format in (("", "auto"), ("resize(4)", "float32")):
+        with pytest.raises(SetupError, match="holds numbers"):
+            convert(sample, ops, format=format)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from PIL import Image, ImageEnhance, ImageOps
 
-from transforms.channels import from_pillow, to_pillow
+from transforms.geometry import Affine, Size
 from transforms.kernels.colour import recoloured
 from transforms.picture import Picture
+from transforms.trail import Tracer
 
 _GREY = 128
 _PLAIN = {"auto_contrast": ImageOps.autocontrast, "equalize": ImageOps.equalize, "invert": ImageOps.invert}
@@ -38,7 +40,9 @@ def changed(picture: Picture, changes: Iterable[Change]) -> Picture:
     """The picture after each change in turn."""
     for change in changes:
         if change.name.startswith(("rotate", "shear", "translate")):
-            picture = picture.with_pixels(from_pillow(_moved(to_pillow(picture.pixels()), change)))
+            picture = picture.warped(_back(change, picture.size), picture.size, change.filter, (_GREY,) * 3)
+        elif isinstance(picture, Tracer):
+            continue
         elif change.name == "cutout":
             x, y = (int(fraction * side) for fraction, side in zip(change.at, picture.size, strict=True))
             half = int(40 * change.strength)
@@ -48,18 +52,17 @@ def changed(picture: Picture, changes: Iterable[Change]) -> Picture:
     return picture
 
 
-def _moved(image: Image.Image, change: Change) -> Image.Image:
-    amount, filter = change.sign * change.strength, Image.Resampling[change.filter.upper()]
-    fill = (_GREY, _GREY, _GREY, 255)[: len(image.getbands())]
-    if change.name == "rotate":
-        return image.rotate(30 * amount, filter, fillcolor=fill)
-    matrix = {
+def _back(change: Change, size: Size) -> Affine:
+    amount, (width, height) = change.sign * change.strength, size
+    cos, sin = math.cos(math.radians(30 * amount)), math.sin(math.radians(30 * amount))
+    x, y = width / 2, height / 2
+    return {
+        "rotate": (cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y),
         "shear_x": (1, 0.3 * amount, 0, 0, 1, 0),
         "shear_y": (1, 0, 0, 0.3 * amount, 1, 0),
-        "translate_x": (1, 0, 0.45 * amount * image.width, 0, 1, 0),
-        "translate_y": (1, 0, 0, 0, 1, 0.45 * amount * image.height),
+        "translate_x": (1, 0, 0.45 * amount * width, 0, 1, 0),
+        "translate_y": (1, 0, 0, 0, 1, 0.45 * amount * height),
     }[change.name]
-    return image.transform(image.size, Image.Transform.AFFINE, matrix, filter, fillcolor=fill)
 
 
 def _toned(image: Image.Image, change: Change) -> Image.Image:

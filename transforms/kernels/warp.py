@@ -5,13 +5,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from PIL import Image
 
-from transforms.channels import from_pillow, to_pillow
 from transforms.checks import Colour
 from transforms.picture import Picture
-
-_FILTER_REACH = 2
 
 
 def affine(
@@ -34,15 +30,5 @@ def affine(
     back = np.array([[1 / zoom[0], slant / zoom[0]], [0, 1 / zoom[1]]]) @ np.array([[cos, -sin], [sin, cos]])
     centre = np.array(picture.size) / 2
     source_centre = centre - back @ shift
-    pixels, margins = picture.pixels(), np.zeros(2, int)
-    if fill is None:
-        overhang = abs(source_centre - centre) + abs(back) @ centre - centre
-        x, y = margins = np.ceil(overhang.clip(min=0)).astype(int) + _FILTER_REACH
-        pixels = np.pad(pixels, ((y, y), (x, x), (0, 0)), "edge")
-    image = to_pillow(pixels)
-    matrix = np.column_stack([back, source_centre + margins - back @ centre]).ravel().tolist()
-    colour = Image.new("RGB", (1, 1), fill or 0).convert(image.mode).getpixel((0, 0))
-    warped = image.transform(
-        picture.size, Image.Transform.AFFINE, matrix, Image.Resampling[filter.upper()], fillcolor=colour
-    )
-    return picture.with_pixels(from_pillow(warped))
+    matrix = np.column_stack([back, source_centre - back @ centre])
+    return picture.warped(tuple(matrix.ravel().tolist()), picture.size, filter, fill)

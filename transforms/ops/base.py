@@ -33,7 +33,7 @@ class Op(ABC):
     only_filters: ClassVar[bool] = False
     """True for an op that leaves the images it accepts alone."""
     moves_pixels: ClassVar[bool] = True
-    """False for an op after which landmarks still point at the same things."""
+    """False for an op after which landmarks and annotations still point at the same things."""
 
     p: float = dataclasses.field(default=1, kw_only=True)
     """The probability that the op is applied."""

@@ -107,6 +107,22 @@ class CropRatio(CropOp):
 
 
 @dataclass(frozen=True)
+class CropWide(SizedOp):
+    """Keeps the rows that the StyleGAN tools stretch to this size, and filters out the images they skip."""
+
+    name = "crop_wide"
+
+    def output_size(self, size: Size) -> Size | None:
+        # The tools count the rows in pixels of the result but cut them from the source, and so distort.
+        rows = round(self.width * size[1] / size[0])
+        return (size[0], rows) if size[0] >= self.size[0] and rows >= self.size[1] else None
+
+    def apply(self, picture: Picture) -> Picture | None:
+        size = self.output_size(picture.size)
+        return CenterCrop(*size).apply(picture) if size else None
+
+
+@dataclass(frozen=True)
 class MinSize(SizedOp):
     """Filters out images that are narrower or lower than this."""
 

@@ -1,4 +1,4 @@
-"""The op that aligns a face by its landmarks."""
+"""Ops that align a face by its landmarks."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 
 from transforms.checks import check_integer
 from transforms.dice import Dice
-from transforms.errors import BadImage
+from transforms.errors import BadImage, SetupError
 from transforms.geometry import MAX_SIDE, Size
 from transforms.ops.base import Op
 from transforms.ops.crop import CenterCrop
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from transforms.picture import Picture
     from transforms.sample import Sample
 
@@ -35,11 +37,34 @@ class AlignFace(Op):
         return CenterCrop().apply(picture).resized((self.size, self.size))
 
     def apply_to(self, sample: Sample, dice: Dice | None) -> Picture:
-        from transforms.kernels.face import aligned
-
         assert sample.picture is not None
         if sample.landmarks is None:
             raise BadImage(f"no landmarks, which {self.name} needs: give five points in --label_file")
         if not self._happens(dice):
             return self.apply(sample.picture)
-        return aligned(sample.picture, sample.landmarks, self.size)
+        return self._aligned(sample.picture, sample.landmarks)
+
+    def _aligned(self, picture: Picture, landmarks: np.ndarray) -> Picture:
+        from transforms.kernels.face import aligned
+
+        return aligned(picture, landmarks, self.size)
+
+
+@dataclass(frozen=True)
+class AlignArcface(AlignFace):
+    """Fits five landmarks to the template that face recognition models expect, as insightface does."""
+
+    name = "align_arcface"
+    size: int = 112
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.size % 112 and self.size % 128:
+            raise SetupError(
+                f"size must be a multiple of 112 or 128, not {self.size}. Add a resize after it."
+            )
+
+    def _aligned(self, picture: Picture, landmarks: np.ndarray) -> Picture:
+        from transforms.kernels.face import on_template
+
+        return on_template(picture, landmarks, self.size)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from transforms.checks import check_integer, check_name
+from transforms.checks import check_integer, check_name, check_number
 from transforms.errors import SetupError
 from transforms.geometry import MAX_SIDE, Size
 from transforms.ops.base import Op, SizedOp
+from transforms.ops.crop import CenterCrop
 
 if TYPE_CHECKING:
     from transforms.picture import Picture
@@ -70,6 +72,44 @@ class ResizeLong(ResizeShort):
 
     def output_size(self, size: Size) -> Size:
         return scaled(size, self.side, max(size))
+
+
+@dataclass(frozen=True)
+class ResizeBucket(Op):
+    """Trims and resizes to the nearest shape of about the area of this square, in multiples of `step`."""
+
+    name = "resize_bucket"
+    side: int
+    step: int = 64
+    max_ratio: float = 4
+    filter: str = "lanczos"
+
+    def __post_init__(self) -> None:
+        check_integer("side", self.side, 1, MAX_SIDE)
+        check_integer("step", self.step, 1, MAX_SIDE)
+        if self.side % self.step:
+            raise SetupError(f"side must be a multiple of step, which is {self.step}, not {self.side}.")
+        check_number("max_ratio", self.max_ratio, 1, 100)
+        check_name("filter", self.filter, FILTERS)
+
+    @functools.cached_property
+    def buckets(self) -> list[Size]:
+        """For each short side, the longest long side that keeps within the area; lying and standing."""
+        shorts = range(self.side, 0, -self.step)
+        lying = [(self.side**2 // short // self.step * self.step, short) for short in shorts]
+        lying = [(long, short) for long, short in lying if long <= self.max_ratio * short]
+        return [*lying, *((short, long) for long, short in lying[1:])]
+
+    def output_size(self, size: Size) -> Size:
+        return min(
+            self.buckets, key=lambda bucket: abs(math.log(bucket[0] * size[1] / (bucket[1] * size[0])))
+        )
+
+    def apply(self, picture: Picture) -> Picture:
+        bucket, size = self.output_size(picture.size), picture.size
+        tight = 0 if size[0] * bucket[1] <= size[1] * bucket[0] else 1
+        part = picture.cropped(CenterCrop(*scaled(bucket, size[tight], bucket[tight])).box(size))
+        return part.resized(bucket, self.filter)
 
 
 @dataclass(frozen=True)

@@ -27,10 +27,7 @@ class Flip(RandomOp):
         check_name("axis", self.axis, ("horizontal", "vertical"))
 
     def augment(self, picture: Picture, dice: Dice) -> Picture:
-        pixels = picture.pixels()
-        # `take` moves whole pixels, where a reversed view would later be copied byte by byte.
-        axis = 1 if self.axis == "horizontal" else 0
-        return picture.with_pixels(pixels.take(range(pixels.shape[axis] - 1, -1, -1), axis))
+        return picture.flipped(self.axis == "horizontal")
 
 
 @dataclass(frozen=True)
