@@ -104,7 +104,9 @@ def test_align_arcface_gives_what_insightface_gives(size, corpus):
         pixels = np.asarray(Image.open(path).convert("RGB"))
         # Faces near an edge, and large ones, reach beyond the photo.
         centre = random.uniform(0.1, 0.9, 2) * pixels.shape[1::-1]
-        points = landmarks(centre, random.uniform(0.3, 5), random.uniform(-60, 60)) + random.normal(0, 1, (5, 2))
+        points = landmarks(centre, random.uniform(0.3, 5), random.uniform(-60, 60)) + random.normal(
+            0, 1, (5, 2)
+        )
         ours = augmented(pixels, f"align_arcface({size})", landmarks=points)
         scores.append(psnr(ours, norm_crop(pixels, points, size)))
     assert min(scores) >= 45
@@ -112,7 +114,13 @@ def test_align_arcface_gives_what_insightface_gives(size, corpus):
 
 def test_a_face_that_lies_on_arcfaces_template_is_a_plain_crop_whichever_eye_comes_first():
     image = photo(300, 260)
-    template = [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
+    template = [
+        [38.2946, 51.6963],
+        [73.5318, 51.5014],
+        [56.0252, 71.7366],
+        [41.5493, 92.3655],
+        [70.7299, 92.2041],
+    ]
     for order in ([0, 1, 2, 3, 4], [1, 0, 2, 4, 3]):
         points = np.add(template, (200, 40))[order]
         result = augmented(image, "align_arcface", landmarks=points)

@@ -7,6 +7,7 @@ from PIL import Image, ImageOps
 from tests.transforms.images import convert, difference, exif, opened, photo, pixels_after, psnr, saved
 from transforms import decoding, resampling
 from transforms.decoding import Decoding, FilePicture
+from transforms.errors import SetupError
 from transforms.formats import jpeg
 from transforms.ops.resize import FILTERS
 from transforms.recipe import Recipe
