@@ -22,4 +22,5 @@ def image_settings(options: Options) -> tuple[Recipe, Decoding, Encoding]:
         decoding = dataclasses.replace(decoding, max_pixels=images.max_pixels)
     encoding = Encoding(format=images.encoding, quality=images.quality, check=images.check)
     image_steps(Recipe.parse(""), decoding, encoding)  # Refuses an encoding that cannot hold the channels.
-    return Recipe.parse("|".join(filter(None, (images.ops.strip(), size)))), decoding, encoding
+    text = "|".join(filter(None, (images.ops.strip(), size)))
+    return Recipe.parse(text, mask_fill=images.mask_fill, min_visible=images.min_visible), decoding, encoding

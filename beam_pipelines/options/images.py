@@ -19,6 +19,12 @@ def _parse_colour(value: Any) -> tuple[int, ...]:
     return tuple(map(int, levels.groups()))
 
 
+def _parse_share(value: Any) -> float:
+    if not re.fullmatch(r"\d*\.?\d+", str(value)) or float(value) > 1:
+        raise ValueError("expected a share from 0 to 1, such as 0.25")
+    return float(value)
+
+
 @dataclass(frozen=True)
 class ImageOptions:
     """Images"""
@@ -61,4 +67,16 @@ class ImageOptions:
     )
     max_pixels: int | None = flag(
         None, "Reject larger images, before allocating them.", parse=whole_number(1), metavar="N"
+    )
+    min_visible: float = flag(
+        0.25,
+        "Drop an object when the ops leave less than this share of its box.",
+        parse=_parse_share,
+        metavar="SHARE",
+    )
+    mask_fill: int = flag(
+        255,
+        "The class id that a mask gets where ops add margins.",
+        parse=whole_number(0, 65_535),
+        metavar="ID",
     )
