@@ -14,8 +14,10 @@ from beam_pipelines.options.run import parse_path
 
 NONE = "none"
 """As a column: the file has none for this purpose."""
+ALL = "all"
 
-_COLUMN_FLAGS = ("path_column", "label_column", "split_column", "attribute_columns", "landmark_columns")
+ROLE_FLAGS = ("path_column", "label_column", "split_column", "attribute_columns", "landmark_columns")
+_COLUMN_FLAGS = (*ROLE_FLAGS, "text_column", "keep_columns", "group_column")
 
 
 def _pattern(value: Any) -> str:
@@ -53,13 +55,20 @@ def _delimiter(value: Any) -> str:
     return delimiter
 
 
+def _separator(value: Any) -> str:
+    if not value:
+        raise ValueError("expected some characters, such as | or ;, or space")
+    return " " if value == "space" else str(value)
+
+
 @dataclass(frozen=True)
 class LabelOptions:
     """Labels"""
 
     label_file: tuple[str, ...] = flag(
         (),
-        "A table of labels, splits, attributes or landmarks: CSV, TSV, text, .lst, JSON or .npy. Repeatable.",
+        "A table of labels, splits, captions or other columns: CSV, TSV, text, .lst, JSON, Parquet, .xlsx, "
+        ".mat or .npy. Repeatable.",
         parse=parse_path,
         metavar="FILE",
         repeat=True,
@@ -111,19 +120,43 @@ class LabelOptions:
         "input's follow those of the one before (offset).",
         choices=("merge", "offset"),
     )
+    text_column: str | None = flag(
+        None, "The column to store as text, or none (default: one titled text, caption or prompt)."
+    )
+    keep_columns: tuple[str, ...] = flag(
+        (), "The columns to store under their own names, or all.", parse=_columns, metavar="A,B|all"
+    )
+    group_column: str | None = flag(
+        None, "Samples with equal values in this column never straddle splits or folds. The column is kept."
+    )
+    label_separator: str | None = flag(
+        None,
+        "What separates several classes in a cell of labels. They become attributes of 0 and 1.",
+        parse=_separator,
+        metavar="TEXT|space",
+    )
 
     def __post_init__(self) -> None:
-        for name in (*_COLUMN_FLAGS, "label_order", "label_delimiter"):
+        for name in ("path_column", "label_order", "label_delimiter"):
             if getattr(self, name) and not self.label_file:
                 raise UsageError(f"--{name} describes a --label_file, and none is given.")
-        for name in ("label_regex", "label_column", "class_file"):
+        for name in ("label_regex", "label_column", "class_file", "label_separator"):
             if self.no_labels and getattr(self, name) not in (None, NONE):
                 raise UsageError(f"--no_labels and --{name} contradict each other. Give only one.")
         if self.label_regex and self.label_column not in (None, NONE):
             raise UsageError("--label_regex and --label_column both give the labels. Give only one.")
+        if self.label_separator and (self.label_regex or self.label_column == NONE):
+            raise UsageError("--label_separator divides the cells of a --label_column, and there is none.")
+        if self.label_separator and self.attribute_columns not in ((), (NONE,)):
+            raise UsageError(
+                "--label_separator and --attribute_columns both give the attributes. "
+                "Store the numbers with --keep_columns instead."
+            )
 
     def named_columns(self) -> Iterator[tuple[str, str]]:
         """Each column that a flag asks for, with that flag."""
         for name in _COLUMN_FLAGS:
             value = getattr(self, name) or ()
-            yield from ((name, one) for one in ([value] if isinstance(value, str) else value) if one != NONE)
+            for one in [value] if isinstance(value, str) else value:
+                if one != NONE and (name, one) != ("keep_columns", ALL):
+                    yield name, one

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from beam_pipelines.sources.folder_rules import IMAGE_EXTENSIONS
 
@@ -13,6 +14,7 @@ IMAGE_EXTENSION = rf"\.(?i:{'|'.join(sorted(IMAGE_EXTENSIONS))})"
 _IMAGE_NAME = re.compile(IMAGE_EXTENSION + "$")
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _WHOLE = re.compile(r"([-+]?(?:0|[1-9][0-9]{0,17}))(?:[.,]0*)?")
+_IDEOGRAPH = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]")
 _WIDE = {0x2212: "-"} | {0xFEE0 + ord(mark): mark for mark in "0123456789.+-"}
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _BLANKS = frozenset(
@@ -69,6 +71,19 @@ def as_label(cell: str) -> int | str | None:
     ):
         return int(number)  # As numpy.savetxt writes integers.
     return None if is_blank(cell) else unicodedata.normalize("NFC", cell)
+
+
+def is_prose(cells: Sequence[str]) -> bool:
+    """Sentences that seldom repeat. Chinese and Japanese have no spaces, and fewer letters."""
+    wordy = sum(cell.count(" ") >= 3 or len(_IDEOGRAPH.findall(cell)) >= 10 for cell in cells)
+    return wordy * 2 > len(cells) and len(set(cells)) * 2 > len(cells)
+
+
+def counts_up(cells: Sequence[str]) -> bool:
+    """Whether they number the rows, from 0 or 1. Two could as well be labels."""
+    return len(cells) > 2 and any(
+        all(cell == str(number) for number, cell in enumerate(cells, start)) for start in (0, 1)
+    )
 
 
 def plain(title: str) -> str:

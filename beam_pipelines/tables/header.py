@@ -18,6 +18,8 @@ LABEL_TITLES = (
     *("categoryid", "identity", "personid"),
 )
 SPLIT_TITLES = ("split", "partition", "subset", "set", "usage")
+FOLD_TITLES = ("fold", "kfold", "foldid", "cvfold")
+TEXT_TITLES = ("text", "caption", "prompt")
 SPLIT_QUESTIONS = {
     **dict.fromkeys(("isval", "isvalid", "isvalidation"), ("train", "validation")),
     **dict.fromkeys(("istrain", "istraining", "istrainingimage"), ("test", "train")),
@@ -31,7 +33,7 @@ _MOST_TITLE_LINES = 12
 def find_header(lines: Sequence[Line], named: Collection[str]) -> tuple[list[str], int]:
     """The titles, if any, and how many of `lines` come before the first row. Flags gave `named`."""
     rows = [cells for _, cells in lines]
-    known = {*PATH_TITLES, *LABEL_TITLES, *SPLIT_TITLES, *map(plain, named)}
+    known = {*PATH_TITLES, *LABEL_TITLES, *SPLIT_TITLES, *TEXT_TITLES, *map(plain, named)}
     width = statistics.median_high(
         _filled(cells) for cells in rows if not is_comment(cells) or len(rows) == 1
     )

@@ -27,6 +27,8 @@ class Row(NamedTuple):
     group: str | None = None
     tags: Sequence[str] = ()
     """Its classes, where an image may have several."""
+    ids: Sequence[str | None] = ()
+    """One for each of the table's `id_names`."""
 
 
 class Joined(abc.ABC):
@@ -35,17 +37,24 @@ class Joined(abc.ABC):
     path: str
     split: str | None = None
     """That of all its rows. A name that fits several images means the one in this split."""
+    input: int | None = None
+    """The number of the only input that it is about."""
     kind: Hashable = None
     """Tables of one kind continue each other. A sample with no row in any of them is filtered."""
     default: Mapping[str, Any] | None = None
     """If given, such a sample is kept instead, and gets these columns."""
     strict: bool = True
     """A row without an image is a reject. Otherwise it is counted as unused."""
+    is_own: bool = False
+    """It has a row for each sample, in their order."""
     has_labels: bool = False
     has_splits: bool = False
     has_landmarks: bool = False
     has_tags: bool = False
+    has_groups: bool = False
     attribute_names: Sequence[str] = ()
+    id_names: Sequence[str] = ()
+    """Columns that may name a patient or the like, whose images should not straddle splits."""
 
     # The plan looks at these only after `rows`, which may fill them.
     schema: Sequence[Column] = ()

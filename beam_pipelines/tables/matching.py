@@ -32,6 +32,10 @@ class AmbiguousNameError(UsageError):
     """A name fits several samples."""
 
 
+class NoMatchError(UsageError):
+    """No name fits any sample."""
+
+
 @dataclass(frozen=True)
 class Spelling:
     """What is ignored in the names."""
@@ -147,7 +151,9 @@ def _find_spelling(path: str, names: Names, keys: Keys, samples: int) -> Spellin
             padded[0],
             "The leading zeros differ: a spreadsheet drops them unless the column is text.",
         )
-    raise UsageError(f"No row of {path} names an image: it has {name!r}, and the input {nearest!r}. {remedy}")
+    raise NoMatchError(
+        f"No row of {path} names an image: it has {name!r}, and the input {nearest!r}. {remedy}"
+    )
 
 
 def _stem(name: str) -> str:

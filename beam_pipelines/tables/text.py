@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import csv
+import gzip
 import io
 import itertools
 import re
+import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.sources.splits import is_split
-from beam_pipelines.tables.cells import IMAGE_EXTENSION, as_number
+from beam_pipelines.tables.cells import IMAGE_EXTENSION, as_number, counts_up
 
 Line = tuple[int, list[str]]
 """A line's number and its cells."""
+Lines = Callable[[], Iterator[Line]]
 
 GUESSED_ENCODING = "cp1252"
 GLANCE = 1000
@@ -35,15 +40,16 @@ def find_encoding(path: str, given: str | None) -> str:
     """The encoding in which all of the file can be read."""
     import chardet
 
-    data = storage.read_range(path, 0, _DETECTED_BYTES)
+    with _open_bytes(path) as stream:
+        data = stream.read(_DETECTED_BYTES)
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-        raise UsageError(f"{path} is a workbook or an archive. Save the table as CSV.")
+        raise UsageError(f"{path} is a workbook or an archive. Save the table as CSV or .xlsx.")
     if data.count(0) * 8 <= len(data):  # Not UTF-16. One control in a hundred would pass for binary data.
         data = data.translate(None, _STRAY_CONTROLS)
     found = given or chardet.detect(data, max_bytes=_DETECTED_BYTES, include_encodings=_ENCODINGS)["encoding"]
     if not found:
         raise UsageError(
-            f"{path} is not text. A label file is an uncompressed text table, JSON or .npy. "
+            f"{path} is not text. A label file is a text table, JSON, Parquet, .xlsx, .mat or .npy. "
             "If it is one, name its encoding with --label_encoding."
         )
     try:
@@ -57,8 +63,21 @@ def find_encoding(path: str, given: str | None) -> str:
     return encoding
 
 
-def open_text(path: str, encoding: str) -> io.TextIOWrapper:
-    return io.TextIOWrapper(storage.open_read(path), "utf-8-sig" if encoding == "utf-8" else encoding)
+@contextlib.contextmanager
+def open_text(path: str, encoding: str) -> Iterator[io.TextIOWrapper]:
+    with _open_bytes(path) as stream:
+        yield io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
+
+
+@contextlib.contextmanager
+def _open_bytes(path: str) -> Iterator[IO[bytes]]:
+    with storage.open_read(path) as file:
+        is_packed = file.read(2) == b"\x1f\x8b"
+        file.seek(0)
+        try:
+            yield gzip.GzipFile(fileobj=file) if is_packed else file  # type: ignore[misc]
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise UsageError(f"{path} is damaged: {error}. Copy it again.") from None
 
 
 def find_delimiter(path: str, encoding: str) -> str:
@@ -84,7 +103,7 @@ def read_lines(path: str, encoding: str, delimiter: str) -> Iterator[Line]:
     """The rows that hold anything, without padding or empty cells at their end."""
     with open_text(path, encoding) as file:
         lines = (line.replace("\0", "") for line in file)
-        rows = enumerate(map(_words, lines), 1) if delimiter == " " else _delimited(lines, delimiter, path)
+        rows = _spaced(lines) if delimiter == " " else _delimited(lines, delimiter, path)
         for number, row in rows:
             cells = [cell.strip(_PADDING) for cell in row]
             while cells and not cells[-1]:
@@ -109,6 +128,16 @@ def _delimited(lines: Iterable[str], delimiter: str, path: str) -> Iterator[Line
             start = reader.line_num + 1
     except csv.Error:
         raise UsageError(f"{path}, line {start}: a quotation mark is never closed.") from None
+
+
+def _spaced(lines: Iterator[str]) -> Iterator[Line]:
+    """A number before a path is part of it, unless such numbers count the rows."""
+    first = list(itertools.islice(lines, GLANCE))
+    filled = [line.split(None, 1) for line in first if line.strip(_PADDING)]
+    counted = counts_up([words[0] for words in filled]) and all("/" in words[-1] for words in filled)
+    for number, line in enumerate(itertools.chain(first, lines), 1):
+        words = line.split(None, 1) if counted else []
+        yield number, [words[0], *_words(words[1])] if len(words) == 2 else _words(line)
 
 
 def _words(line: str) -> list[str]:

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import bisect
 import contextlib
-import functools
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.job.inputs import label_files
 from beam_pipelines.job.job import Job
-from beam_pipelines.stages.plan.census import Census, take_census
-from beam_pipelines.stages.plan.decide import Plan, decide
-from beam_pipelines.stages.plan.listed import Listed, join_tables, label_by_pattern
-from beam_pipelines.stages.plan.splits import source_splits
+from beam_pipelines.stages.plan.decide import Plan
+from beam_pipelines.stages.plan.labelling import Labelling
+from beam_pipelines.stages.plan.making import make_plan
 from beam_pipelines.stages.plan.tasks import KeyFinder, Task, cut_tasks, write_rows
 from beam_pipelines.stages.runs import covered_positions
-from beam_pipelines.stages.scan import Scan, scans_digest
-from beam_pipelines.tables.table import open_tables
+from beam_pipelines.stages.scan import Scan, account_of, scans_digest
 from beam_pipelines.work.folder import Work, load, save
 from beam_pipelines.work.progress import begin_stage
 
@@ -46,14 +40,19 @@ def plan_tasks(scans: Iterable[Scan], job: Job) -> Iterator[Task]:
         raise UsageError(f"There are no images in {', '.join(found.path for found in job.inputs)}.")
     listing = scans_digest(scans, job)
     _keep_only_work_on(listing, job)
-    census = take_census(storage.concurrently(load, pages, at=job.work.folder))
     missing = job.work.new_scratch("missing")
-    listed = _read_labels(job, pages, census, missing)
-    plan, assignments = decide(
-        census, listed, job.inputs, job.options, functools.partial(_key, pages, census)
-    )
+    labelling = Labelling(job, pages)
+    listed, columns = labelling.join(missing)
+    census, has_faces, pages = labelling.census, labelling.pages != pages, labelling.pages
+    unused, notices = account_of(scans, job)
+    listed.unused[:0], listed.notices[:0] = unused, notices
+    plan, assignments = make_plan(census, listed, job, pages)
+    if job.only_flags:
+        job.layout.check_schema(plan.schema)
     covered = covered_positions(job.work, len(plan.rows))
     rows, pending = write_rows(job.work.new_scratch("rows"), plan, assignments, covered)
+    flips = listed.object_names.flips if listed.object_names else ()
+    rows = replace(rows, columns=columns, has_faces=has_faces, keypoint_flips=flips)
     keys = KeyFinder(pages, census.page_starts, rows)
     save(_plan_path(job.work), SavedPlan(plan, keys, listing, missing))
     begin_stage(job.work, "Converting", total=len(covered), done=int(covered.sum()))
@@ -68,25 +67,6 @@ def load_plan(job: Job) -> SavedPlan:
 def _plan_path(work: Work) -> str:
     """No edge can carry the plan: in a pipeline of the user's own, only samples reach `WriteShards`."""
     return work.scratch("plan")
-
-
-def _read_labels(job: Job, pages: Sequence[str], census: Census, missing: str) -> Listed:
-    def keys() -> Iterator[tuple[str, str]]:
-        for page in storage.concurrently(load, pages, at=job.work.folder):
-            yield from zip(itertools.repeat(job.inputs[page.input].path), page.columns.keys)
-
-    options = job.options.labels
-    splits = source_splits(census, [found.split for found in job.inputs], None)
-    with storage.publish(missing) as file:
-        listed = join_tables(open_tables(label_files(job.inputs, options), options), keys, splits, file)
-    if options.label_regex:
-        label_by_pattern(listed, options.label_regex, keys)
-    return listed
-
-
-def _key(pages: Sequence[str], census: Census, row: int) -> str:
-    number = bisect.bisect(census.page_starts.tolist(), row) - 1
-    return load(pages[number]).columns.keys[row - census.page_starts[number]]
 
 
 def _keep_only_work_on(listing: str, job: Job) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.stages.plan.census import Census
+from beam_pipelines.stages.plan.column_file import ColumnFile
 from beam_pipelines.stages.plan.decide import Assignments, Plan
 from beam_pipelines.stages.plan.keys import Naming
 from beam_pipelines.stages.scan import Page
@@ -35,6 +36,10 @@ class RowFile:
     naming: Naming
     splits: list[str]
     labelled: bool
+    columns: ColumnFile | None = None
+    has_faces: bool = False
+    """Equal entries are the faces of one photo."""
+    keypoint_flips: tuple[int, ...] = ()
 
     def read(self, start: int, stop: int) -> np.ndarray:
         size = self.dtype.itemsize

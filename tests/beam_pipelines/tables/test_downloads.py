@@ -96,6 +96,6 @@ def test_a_folder_that_unpacking_doubled_is_no_class(converted, images, input, e
 
 def test_splits_taken_for_classes_and_flags_without_effect_are_noticed(converted):
     _, notices = converted("in/train_images/1.jpg in/test_images/2.jpg", "in", axes="NCHW", label_depth=1)
-    assert "test_images and train_images became" in notices
+    assert "Took test_images, train_images in" in notices
     assert "--axes had no effect" in notices
     assert "--label_depth" not in notices
