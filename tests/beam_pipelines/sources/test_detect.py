@@ -160,7 +160,7 @@ def test_sources_read_through_fsspec(tmp_path):
         sample = samples_of(source_at(f"{root}/{name}"))["train:train/cat/a.png"]
         assert (sample.data, sample.origin.path) == (image(0), f"{root}/photos/train/cat/a.png")
     sample = samples_of(source_at(f"{root}/*.rec"))["1"]
-    assert (sample.data, sample.origin) == (image(1), None)
+    assert (sample.data, sample.origin.path) == (image(1), f"{root}/a.rec")
     assert samples_of(source_at(f"{root}/db"))["k"].data == image(2)
     source = source_at(f"{root}/a.h5")
     assert [entry.label for entry in entries_of(source)] == [4, 5]
