@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import glob
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
+from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options import Options
-from beam_pipelines.options.labels import LabelOptions
+from beam_pipelines.options.labels import NONE, LabelOptions
 from beam_pipelines.sources.base import Source
 from beam_pipelines.sources.detect import exclude_keys, open_source
 from beam_pipelines.storage import real_path
+from beam_pipelines.tables.annotations.base import Found
+from beam_pipelines.tables.annotations.choice import choose
+from beam_pipelines.tables.annotations.roles import below, look, split_of, with_roles
+from beam_pipelines.tables.annotations.table import AnnotationTable, parse, settle
+from beam_pipelines.tables.matching import Keys
 from beam_pipelines.tables.table import open_tables, own_label_file, read_class_names
 
 
@@ -25,6 +32,8 @@ class Input:
     from_python: bool = False
     label_file: str | None = None
     """The labels that the input carries beside its images, as a StyleGAN folder does."""
+    annotations: tuple[Found, ...] = ()
+    """Those about its images. The first input also has those that may be about any."""
 
 
 def open_inputs(options: Options) -> tuple[Input, ...]:
@@ -50,6 +59,7 @@ def open_inputs(options: Options) -> tuple[Input, ...]:
         seen.add(real_path(path))
         source = open_source(path, options.source, skip=[output] if output else ())
         inputs.append(Input(path, given.split, source, label_file=own_label_file(path)))
+    inputs = _annotated(inputs, options)
     _check_label_files(inputs, options.labels)
     return tuple(inputs)
 
@@ -65,6 +75,73 @@ def label_files(inputs: Sequence[Input], options: LabelOptions) -> list[str]:
             "labels of all with --label_file, --label_regex, --label_depth or --no_labels."
         )
     return own
+
+
+def annotation_files(inputs: Sequence[Input]) -> Iterator[tuple[str, str]]:
+    """Each annotation or mask file that the job reads, after the flag that stands for it."""
+    for one in (one for found in inputs for one in found.annotations):
+        yield from (("--masks" if one.format == "masks" else "--annotations", path) for path in one.files())
+
+
+def annotation_stamps(inputs: Sequence[Input]) -> Iterator[object]:
+    """Values that change when one of those files does."""
+    return (stamp for found in inputs for one in found.annotations for stamp in one.stamps())
+
+
+def annotation_tables(
+    inputs: Sequence[Input], options: Options, keys: Keys, ranked: Callable[[set[str]], list[str]]
+) -> list[AnnotationTable]:
+    """Reads all annotations. `ranked` puts the names of classes in the order of their ids."""
+    tables, outlines = [], options.annotations.instance_masks
+    for number, found in enumerate(inputs):
+        for one in found.annotations:
+            parsed = parse(one, keys, outlines=outlines, box_format=options.source.box_format)
+            table = AnnotationTable(one, parsed, _key_maker(found.source, one))
+            table.input = number if one.images and len(inputs) > 1 else None
+            table.strict &= not options.source.exclude
+            if one.format != "list" and split_of(one, found.annotations):
+                table.split = None  # The source gives it.
+            tables.append(table)
+    settle(tables, ranked)
+    return tables
+
+
+def _key_maker(source: Source, found: Found) -> Callable[[str], str]:
+    folder = below(source.tree, found.images) if found.images and source.tree else None
+    return str if folder is None else lambda name: source.key_of(f"{folder}/{name}".lstrip("/"))
+
+
+def _annotated(inputs: list[Input], options: Options) -> list[Input]:
+    """Annotations are not inferred where a flag or a pattern says that the job is about something else."""
+    labels, wanted = options.labels, options.annotations
+    infer = not (labels.label_file or labels.label_regex or labels.no_labels or labels.label_depth)
+    trees = [None if _is_pattern(found) else found.source.tree for found in inputs]
+    is_off = wanted.annotations == (NONE,) and not wanted.masks
+    seen = [
+        look(found.source, options.source.exclude) if tree and not is_off else []
+        for found, tree in zip(inputs, trees, strict=True)
+    ]
+    chosen = choose([one for some in seen for one in some], list(filter(None, trees)), wanted, infer)
+
+    def home(one: Found) -> int:
+        fits = (
+            at for at, tree in enumerate(trees) if tree and one.images and below(tree, one.images) is not None
+        )
+        return next(fits, 0)
+
+    inferred, keep_classes = not (wanted.annotations or wanted.masks), bool(labels.label_depth)
+    return [
+        replace(
+            found,
+            source=with_roles(found.source, chosen, its, inferred=inferred, keep_classes=keep_classes),
+            annotations=tuple(one for one in chosen if home(one) == number),
+        )
+        for number, (found, its) in enumerate(zip(inputs, seen, strict=True))
+    ]
+
+
+def _is_pattern(found: Input) -> bool:
+    return glob.has_magic(found.path) and not storage.exists(found.path)
 
 
 def _check_label_files(inputs: Sequence[Input], options: LabelOptions) -> None:

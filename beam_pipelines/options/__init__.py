@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.options.annotations import AnnotationOptions
 from beam_pipelines.options.flags import Flag, unknown_flag
 from beam_pipelines.options.images import ImageOptions
 from beam_pipelines.options.labels import LabelOptions
@@ -33,6 +34,7 @@ class Options:
     views: ViewOptions = field(default_factory=ViewOptions)
     teacher: TeacherOptions = field(default_factory=TeacherOptions)
     shards: ShardOptions = field(default_factory=ShardOptions)
+    annotations: AnnotationOptions = field(default_factory=AnnotationOptions)
 
     @classmethod
     def groups(cls) -> dict[str, type]:

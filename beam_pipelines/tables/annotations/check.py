@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
+from beam_pipelines import storage
+from beam_pipelines.sources.base import MAX_SAMPLE_BYTES
 from beam_pipelines.tables.annotations.masks import Frame, drawn_outlines, plain_mask, split_instances
 from transforms.annotations import AREA, BOX, KEYPOINTS, MASK, OBJECT_MASKS, OBJECTS, select_objects
 from transforms.decoding import read_header
@@ -32,12 +34,7 @@ _SLACK = 1.05
 """Boxes that reach further past the stated size were not drawn on an image of that size."""
 
 
-class MaskFiles(Protocol):
-    def read(self, name: str) -> bytes:
-        """The file that a private column names. Raises BadImage."""
-
-
-def checked(sample: Sample, files: MaskFiles | None = None) -> Sample:
+def checked(sample: Sample) -> Sample:
     """The sample with annotations that fit its upright image and with no private columns, or a reject."""
     columns = {name: value for name, value in sample.columns.items() if value is not None}
     names = (SIZE, RELATIVE, FAULT, OUTLINES, MASK_FILE, INSTANCES_FILE)
@@ -49,15 +46,24 @@ def checked(sample: Sample, files: MaskFiles | None = None) -> Sample:
         if FAULT in private:
             raise BadImage(private[FAULT])
         size, orientation = _upright(sample)
-        if files and MASK_FILE in private:
-            columns[MASK] = files.read(private[MASK_FILE])
+        if MASK_FILE in private:
+            columns[MASK] = _read(private[MASK_FILE])
         if isinstance(columns.get(MASK), bytes):
             columns[MASK] = plain_mask(columns[MASK], size, orientation, repairs)
         if BOX in columns:
-            columns = _objects(columns, private, files, size, orientation, repairs)
+            columns = _objects(columns, private, size, orientation, repairs)
     except BadImage as error:
         return sample.rejected(str(error))
     return sample.replace(columns=columns, repairs=tuple(repairs))
+
+
+def _read(path: str) -> bytes:
+    try:
+        if storage.stat(path).size > MAX_SAMPLE_BYTES:
+            raise BadImage(f"its mask is over {MAX_SAMPLE_BYTES >> 20} MiB")
+        return storage.read(path)
+    except (FileNotFoundError, PermissionError) as error:
+        raise BadImage(f"its mask cannot be read: {(error.strerror or 'no such file').lower()}") from None
 
 
 def _upright(sample: Sample) -> tuple[Size, int]:
@@ -70,7 +76,6 @@ def _upright(sample: Sample) -> tuple[Size, int]:
 def _objects(
     columns: dict[str, Any],
     private: dict[str, Any],
-    files: MaskFiles | None,
     size: Size,
     orientation: int,
     repairs: list[str],
@@ -84,8 +89,8 @@ def _objects(
     frame = _frame(private, boxes, size, orientation, repairs)
     if OUTLINES in private:
         columns[OBJECT_MASKS] = drawn_outlines(private[OUTLINES], frame, repairs)
-    elif files and INSTANCES_FILE in private:
-        numbered = plain_mask(files.read(private[INSTANCES_FILE]), size, orientation, repairs)
+    elif INSTANCES_FILE in private:
+        numbered = plain_mask(_read(private[INSTANCES_FILE]), size, orientation, repairs)
         columns[OBJECT_MASKS] = split_instances(numbered, len(boxes))
     elif OBJECT_MASKS in columns:
         columns[OBJECT_MASKS] = [plain_mask(mask, size, orientation, []) for mask in columns[OBJECT_MASKS]]

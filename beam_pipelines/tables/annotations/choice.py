@@ -1,0 +1,175 @@
+"""Which annotations a job uses: those that flags name, or else those that leave no doubt."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
+from beam_pipelines.options.annotations import AnnotationOptions
+from beam_pipelines.options.labels import NONE
+from beam_pipelines.sources.archives.store import member_url
+from beam_pipelines.sources.splits import split_in
+from beam_pipelines.storage.tree import Tree, is_within
+from beam_pipelines.tables.annotations.base import Found, read_lines
+from beam_pipelines.tables.annotations.places import Places, glance
+from beam_pipelines.tables.annotations.yolo import YAML
+from beam_pipelines.wording import first_of
+
+OBJECT_FORMATS = ("coco", "voc", "yolo", "boxes")
+_LESSER = re.compile("(?i)keypoint|stuff|panoptic|image_info")
+
+
+def choose(
+    seen: Sequence[Found], trees: Sequence[Tree], options: AnnotationOptions, infer: bool
+) -> list[Found]:
+    """`seen` is what lies in the usual places of the inputs, whose trees are `trees`."""
+    if options.annotations:
+        given = (path for path in options.annotations if path != NONE)
+        notes = _with_splits([one for path in given for one in _named(member_url(path), seen, trees)])
+    else:
+        notes = _undoubted([one for one in seen if one.format != "masks"]) if infer else []
+    if options.masks:
+        folders = ((split, member_url(path)) for split, path in options.masks if path != NONE)
+        masks = [one for split, path in folders for one in _named_masks(split, path, seen)]
+    else:
+        # Few of VOC's images have a mask, and the others would be left out.
+        has_voc = any(one.format == "voc" for one in notes)
+        wanted = infer and not has_voc and NONE not in options.annotations
+        masks = _one_for_each_folder([one for one in seen if one.format == "masks" and wanted], "--masks")
+    if options.instance_masks:
+        notes = _with_instances(notes)
+    chosen = list(dict.fromkeys([*notes, *masks]))
+    return [*chosen, *dict.fromkeys(_voc_lists(chosen))]
+
+
+def shown(found: Found) -> str:
+    """What to give --annotations or --masks for it."""
+    is_described = found.helper and found.helper.lower().endswith(YAML)
+    return plain_path(found.helper if found.helper and is_described else found.path)
+
+
+def plain_path(path: str) -> str:
+    """A member of an archive as a user writes it."""
+    return path.removeprefix("archive://").replace("!/", "/", 1) if path.startswith("archive://") else path
+
+
+def _undoubted(seen: Sequence[Found]) -> list[Found]:
+    """Of COCO's kinds, `instances` goes before keypoints, and objects go before captions."""
+
+    def rank(found: Found) -> int:
+        return 2 if found.format == "captions" else bool(_LESSER.search(storage.basename(found.path)))
+
+    best = min((rank(one) for one in seen if one.format != "list"), default=None)
+    chosen = _with_splits([one for one in seen if rank(one) == best and one.format != "list"])
+    # A `trainval.json` repeats the files beside it.
+    in_splits = {(one.format, one.images) for one in chosen if one.split}
+    chosen = [one for one in chosen if one.split or (one.format, one.images) not in in_splits]
+    helpers = {one.helper for one in chosen}
+    lists = [one for one in seen if one.format == "list" and one.helper in helpers]
+    return _one_for_each_folder(chosen, "--annotations") + lists
+
+
+def _one_for_each_folder(seen: list[Found], flag: str) -> list[Found]:
+    by_folder = defaultdict(list)
+    for one in seen:
+        by_folder[one.images].append(one)
+    for images, rivals in by_folder.items():
+        if len({one.split for one in rivals}) < len(rivals) or len({one.format for one in rivals}) > 1:
+            raise UsageError(
+                f"The images in {plain_path(str(images))} have several sets of {flag[2:]}: "
+                f"{first_of(list(dict.fromkeys(map(shown, rivals))))}. Choose with {flag} PATH, "
+                f"which may be repeated, or give {flag} none."
+            )
+    return seen
+
+
+def _with_splits(chosen: list[Found]) -> list[Found]:
+    """A lone `train.json` says nothing, but beside `val.json` it does."""
+    splits = {
+        one: (split_in(storage.basename(one.path)) or split_in(storage.basename(storage.parent(one.path))))
+        for one in chosen
+        if not one.split and one.format != "list"
+    }
+    if len({split.lower() for split in splits.values() if split}) < 2:
+        return chosen
+    return [one._replace(split=split.lower()) if (split := splits.get(one)) else one for one in chosen]
+
+
+def _named(path: str, seen: Sequence[Found], trees: Sequence[Tree]) -> list[Found]:
+    if not storage.exists(path):
+        raise UsageError(f"--annotations {plain_path(path)} does not exist.")
+    is_folder, is_yaml = storage.is_dir(path), path.lower().endswith(YAML)
+
+    def meant(among: Sequence[Found]) -> list[Found]:
+        return [
+            one
+            for one in among
+            if one.format != "masks" and (is_within(one.path, path) or one.helper == path)
+            if one.images is None or any(is_within(one.images, tree.root) for tree in trees)
+        ]
+
+    found = meant(seen)
+    if not found and (is_folder or is_yaml):
+        found = meant(Places(Tree(path)).search()) if is_folder else []
+        found = found or meant(Places(Tree(storage.parent(path))).search())
+    if not found and is_folder:
+        found = list(Places(Tree(path)).for_each_image(path, None))
+    if not found and not is_folder and not is_yaml and (known := glance(path)):
+        found = [Found(known[0], path)]
+    if found:
+        return _undoubted(found)
+    if is_yaml:
+        fault = "names no folder of images in the input that has YOLO's labels. Check its `train` and --input"
+    elif is_folder:
+        fault = "holds no VOC or YOLO files about the input. Name a COCO file itself; for masks, give --masks"
+    else:
+        fault = (
+            "is neither COCO's JSON (with `images` and `annotations`) nor a table of boxes "
+            "(with columns such as filename, class, xmin, ymin, xmax, ymax)"
+        )
+    raise UsageError(f"--annotations {plain_path(path)} {fault}.")
+
+
+def _named_masks(split: str | None, path: str, seen: Sequence[Found]) -> list[Found]:
+    known = [one for one in seen if one.format == "masks" and is_within(one.path, path)]
+    found = _one_for_each_folder(known, "--masks") or [Found("masks", path)]
+    if not any(found[0].nodes()):
+        raise UsageError(f"--masks {plain_path(path)} holds no image files. Name a folder of masks.")
+    return [one._replace(split=split or one.split) for one in found]
+
+
+def _with_instances(notes: list[Found]) -> list[Found]:
+    def settled(found: Found) -> Found:
+        numbered = storage.join(storage.parent(found.path), "SegmentationObject")
+        if found.format == "voc" and storage.is_dir(numbered):
+            return found._replace(helper=numbered)
+        if found.format in ("voc", "boxes"):
+            raise UsageError(f"--instance_masks: {shown(found)} has boxes, but no outlines. Drop the flag.")
+        if found.format in ("coco", "yolo") and not importlib.util.find_spec("pycocotools"):
+            raise UsageError("--instance_masks needs pycocotools: pip install 'beam-pipelines[coco]'")
+        return found
+
+    return list(map(settled, notes))
+
+
+def _voc_lists(chosen: Sequence[Found]) -> Iterator[Found]:
+    """`trainval.txt` stands in for a missing `train.txt`, and is otherwise no split."""
+    masked = {storage.parent(one.path) for one in chosen if one.format == "masks" or one.helper}
+    for one in chosen:
+        if one.format not in ("voc", "masks") or one.split or not one.images:
+            continue
+        home = storage.parent(one.images)
+        tasks = ("Segmentation", "Main", "") if home in masked else ("Main", "")
+        for folder in (storage.join(home, "ImageSets", task).rstrip("/") for task in tasks):
+            names = ("train", "val", "test", "trainval")
+            paths = {name: storage.join(folder, f"{name}.txt") for name in names}
+            lists = {name: path for name, path in paths.items() if storage.exists(path) and read_lines(path)}
+            if both := lists.pop("trainval", None):
+                lists.setdefault("train", both)
+            yield from (Found("list", path, one.images, name) for name, path in lists.items())
+            if lists:
+                break

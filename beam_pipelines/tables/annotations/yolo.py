@@ -1,0 +1,155 @@
+"""YOLO: a text file for each image, with a line for each box, polygon or pose, and a `.yaml` for all."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
+from beam_pipelines.tables.annotations.base import (
+    Found,
+    Parsed,
+    as_text,
+    box_around,
+    floats,
+    object_columns,
+    read_lines,
+    read_text,
+)
+from beam_pipelines.tables.annotations.check import FAULT, OUTLINES, RELATIVE
+from beam_pipelines.tables.annotations.coco import mirrored
+from transforms.annotations import KEYPOINTS
+
+YAML = (".yaml", ".yml")
+CLASS_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+_ROW = re.compile(r"\s*\d+(\.0*)?([ \t]+-?([01]|[01]?\.\d+|\d\.?\d*[eE][-+]?\d+)){4}(\s|$)")
+_FURTHEST = 1.5
+"""A larger coordinate is in pixels."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a `.yaml`, or a list of classes, says."""
+
+    classes: Mapping[int, str] = field(default_factory=dict)
+    places: Mapping[str, list[str]] = field(default_factory=dict)
+    """For each split, its folders of images or lists of them, as written."""
+    keypoints: tuple[str, ...] = ()
+    numbers_a_point: int = 3
+    flips: tuple[int, ...] = ()
+
+
+def is_yolo(head: bytes) -> bool:
+    return _ROW.match(as_text(head[: len(head) & ~1])) is not None
+
+
+def is_description(head: bytes) -> bool:
+    return re.search(r"^(names|nc)\s*:", as_text(head[: len(head) & ~1]), re.MULTILINE) is not None
+
+
+def describe(path: str) -> Description:
+    if not path.lower().endswith(YAML):
+        return Description(dict(enumerate(read_lines(path))))
+    import yaml
+
+    try:
+        # Every value as text, or the classes `no` and `010` would become False and 8.
+        return _description(yaml.load(read_text(path, 1 << 20), yaml.BaseLoader))
+    except (yaml.YAMLError, RecursionError, ValueError, TypeError, AttributeError) as error:
+        reason = " ".join(str(error).split())
+        raise UsageError(f"{path} is not a YOLO dataset's description: {reason:.200}. Correct it.") from None
+
+
+def read_yolo(found: Found, outlines: bool) -> Parsed:
+    told = describe(found.helper) if found.helper else Description()
+    parsed = Parsed(classes=dict(told.classes), keypoints=told.keypoints, flips=told.flips)
+    parsed.empty = read_rows("", told, outlines)
+    for path, data in found.contents():
+        if storage.basename(path) in CLASS_FILES:
+            continue
+        try:
+            if isinstance(data, str):
+                raise ValueError(data)
+            columns = read_rows(as_text(data), told, outlines)
+        except ValueError as error:
+            columns = {FAULT: f"{storage.basename(path)} cannot be read: {error}"}
+        parsed.images[path[: -len(".txt")]] = columns
+    drawn = (outline for of in parsed.images.values() for outline in json.loads(of.get(OUTLINES, "[]")))
+    if outlines and not any(drawn):
+        raise UsageError(f"--instance_masks: {found.path} has no polygons. Drop the flag.")
+    if not told.classes:
+        parsed.notices.append("No data.yaml or classes.txt names the objects' classes, so their ids do.")
+    return parsed
+
+
+def read_rows(text: str, told: Description, outlines: bool) -> dict[str, Any]:
+    """The columns of one image. Raises ValueError."""
+    objects = []
+    for number, line in enumerate(text.splitlines(), 1):
+        try:
+            if words := line.split():
+                objects.append(_object([float(word.replace(",", ".")) for word in words], told))
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error!s:.100}") from None
+    columns = object_columns([one[1] for one in objects], [one[0] for one in objects]) | {RELATIVE: 1}
+    if told.keypoints:
+        columns[KEYPOINTS] = floats([one[2] for one in objects]).reshape(-1, len(told.keypoints), 3)
+    if outlines:
+        columns[OUTLINES] = json.dumps([one[3] for one in objects])
+    return columns
+
+
+def _object(row: list[float], told: Description) -> tuple[int, list[float], Any, list[float]]:
+    """The class, box, keypoints and polygon."""
+    label, numbers, points = row[0], row[1:], None
+    if not label.is_integer() or not 0 <= label < 1 << 31 or (told.classes and label not in told.classes):
+        raise ValueError(f"there is no class {label:g}")
+    if told.keypoints:
+        if len(numbers) != 4 + len(told.keypoints) * told.numbers_a_point:
+            raise ValueError(f"{len(row)} numbers do not fit kpt_shape")
+        points, numbers = np.reshape(numbers[4:], (-1, told.numbers_a_point)), numbers[:4]
+        if told.numbers_a_point == 2:
+            points = np.c_[points, 2 * ((points >= 0).all(axis=1) & points.any(axis=1))]
+    if len(numbers) == 5:  # A model's confidence.
+        numbers = numbers[:4]
+    if len(numbers) < 4 or len(numbers) % 2:
+        raise ValueError(f"{len(row)} numbers are no box or polygon (a pose needs kpt_shape in the .yaml)")
+    if max(numbers) > _FURTHEST:
+        raise ValueError("coordinates must go from 0 to 1 (a pose needs kpt_shape in the .yaml)")
+    if len(numbers) > 4:
+        return int(label), box_around(np.reshape(numbers, (-1, 2))), points, numbers
+    x, y, width, height = numbers
+    return int(label), [x - width / 2, y - height / 2, x + width / 2, y + height / 2], points, []
+
+
+def _description(given: Any) -> Description:
+    if not isinstance(given, dict) or not given.keys() & {"names", "nc"}:
+        raise ValueError("it has no `names`")
+    names = given.get("names") or []
+    if not isinstance(names, list | dict):
+        raise ValueError("`names` is not a list")
+    numbered = names.items() if isinstance(names, dict) else enumerate(names)
+    classes = {int(id): _texts(name)[0] for id, name in numbered if name}
+    places = {split: _texts(given[split]) for split in ("train", "val", "valid", "test") if given.get(split)}
+    count, numbers = map(int, given.get("kpt_shape") or (0, 3))
+    flips = tuple(map(int, given.get("flip_idx") or ())) if count else ()
+    if numbers not in (2, 3) or not 0 <= count <= 2000 or (flips and sorted(flips) != list(range(count))):
+        raise ValueError("kpt_shape must be [points, 2 or 3], and flip_idx must name each point once")
+    lists = given.get("kpt_names")
+    named = _texts(next(iter(lists.values()))) if isinstance(lists, dict) and lists else []
+    keypoints = tuple(named if len(named) == count else map(str, range(count)))
+    return Description(classes, places, keypoints, numbers, flips or mirrored(keypoints))
+
+
+def _texts(value: Any) -> list[str]:
+    """Never the text of a nested value, which aliases can make of any length."""
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise ValueError("a name or a path is not text")
+    return items
