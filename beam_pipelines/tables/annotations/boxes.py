@@ -89,7 +89,8 @@ def read_boxes(found: Found, box_format: str | None = None) -> Parsed:
         of |= {RELATIVE: 1} if relative else {}
     parsed.notices.append(
         f"{file}: a box is {', '.join(titles[places[role]] for role in shape)}, taken as {', '.join(meaning)}, "
-        f"{'from 0 to 1' if relative else 'in pixels'}. --box_format changes that."
+        f"{'from 0 to 1' if relative else 'in pixels'}. "
+        "--box_format changes that."
     )
     if others := [title for at, title in enumerate(titles) if title and at not in places.values()]:
         parsed.unused.append(Unused(f"column of {file}", len(others), others[0]))

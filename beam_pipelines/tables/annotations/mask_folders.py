@@ -51,6 +51,6 @@ def _stems(paths: Iterable[str]) -> set[str]:
 
 def _shared_endings(stems: Collection[str]) -> list[str]:
     """Shortest first. Each starts a word, so that 10 and 20 do not share their 0."""
-    shared = os.path.commonprefix([stem[::-1] for stem in stems])[::-1]
+    shared = os.path.commonprefix([stem[::-1] for stem in stems])[::-1]  # noqa: RUF071
     starts = re.finditer(r"[-_. ](?=.*[^\W\d])|(?<![^\W\d])[^\W\d_]", shared)
     return ["", *(shared[start.start() :] for start in reversed(list(starts)))][:9]

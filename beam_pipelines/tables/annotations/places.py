@@ -171,7 +171,7 @@ class Places:
                     yield Found("yolo", notes, place, self._split(place) or split, path)
 
     def _resolve(self, home: str, written: str) -> str | None:
-        """Paths start with a wrong `../` or another machine's folders, so the longest end that exists counts."""
+        """The longest end that exists: paths start with a wrong `../`, or another machine's folders."""
         parts = [part for part in re.split(r"[\\/]", written) if part not in ("", ".", "..")]
         for start, base in itertools.product(range(len(parts)), (home, self.tree.root)):
             if start and _SPLIT.fullmatch(parts[start - 1]):
