@@ -22,8 +22,22 @@ def bytes_feature(name: str, value: bytes) -> bytes:
 
 
 def text_feature(name: str, value: str) -> bytes:
-    """UTF-8, except that a file name which is not valid UTF-8 keeps its own bytes."""
-    return bytes_feature(name, value.encode("utf-8", "surrogateescape"))
+    return bytes_feature(name, utf8(value))
+
+
+def utf8(text: str) -> bytes:
+    """A file name that is not valid UTF-8 keeps its own bytes. Half of a surrogate pair is spelled out."""
+    try:
+        return text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode("utf-8", "backslashreplace")
+
+
+def empty_feature(name: str) -> bytes:
+    """A list of no type, which TensorFlow reads as an empty one of any."""
+    key = name.encode()
+    entry = b"\x0a" + _varint(len(key)) + key + b"\x12\x00"
+    return b"\x0a" + _varint(len(entry)) + entry
 
 
 @functools.lru_cache(maxsize=1 << 14)

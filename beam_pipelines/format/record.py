@@ -9,6 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from beam_pipelines.errors import UsageError
+from beam_pipelines.format.schema import Column
+
+FIELDS = (
+    *(Column(name, "text") for name in ("key", "format")),
+    *(Column(name, "int64") for name in ("height", "width", "channels", "label", "view")),
+    Column("text", "text"),
+    Column("attributes", "float", (-1,)),
+)
+"""What samples and records have beside the image, the embedding and the columns, in stored order."""
+
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
@@ -18,7 +29,7 @@ class Record:
 
     key: str
     image: bytes = field(repr=False)
-    """Encoded, or height x width x channels uint8 when `format` is `raw`."""
+    """Encoded, or height x width x channels uint8 when `format` is `raw`. See also `numbers`."""
     format: str
     height: int
     width: int
@@ -33,6 +44,10 @@ class Record:
 
     def pixels(self, channels: int | None = None) -> np.ndarray:
         """The image as `height` x `width` x `channels`, uint8: 1, 3 or 4 channels, by default its own."""
+        if self.format == "float32":
+            raise UsageError(
+                f"The record {self.key!r} holds numbers, not an image. Read it with Record.numbers()."
+            )
         channels = channels or self.channels
         shape = (self.height, self.width, channels)
         if self.format == "raw" and channels == self.channels:
@@ -45,6 +60,13 @@ class Record:
             image = Image.open(io.BytesIO(self.image))
         mode = _MODES[channels]
         return np.array(image if image.mode == mode else image.convert(mode)).reshape(shape)
+
+    def numbers(self) -> np.ndarray:
+        """As float32: the array that `--encoding float32` stored, in its own shape, or else the pixels."""
+        if self.format != "float32":
+            return self.pixels().astype(np.float32)
+        shape = self.columns.get("image/shape", (self.height, self.width, self.channels))
+        return np.frombuffer(self.image, "<f4").reshape(shape).copy()
 
 
 def class_name(classes: Sequence[str], label: int | None) -> str | None:

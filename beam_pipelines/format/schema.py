@@ -1,27 +1,35 @@
 """Columns: the named, typed values that a record holds beside its image. The manifest's `schema` lists them.
 
 A value is an int, a float, a text or bytes; an array of numbers; or a list of texts or of bytes. A blank is
-no value: its name is absent from a record's columns, and its feature from the record.
+no value: its name is absent from a record's columns, and its feature from the record. An empty list is a
+value, but says nothing of its column's kind.
 """
 
 from __future__ import annotations
 
 import base64
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.example import bytes_list_feature, float_feature, int_list_feature
+from beam_pipelines.format.example import (
+    bytes_list_feature,
+    empty_feature,
+    float_feature,
+    int_list_feature,
+    utf8,
+)
 
 TAKEN = frozenset(
     {"key", "image", "format", "height", "width", "channels", "label", "view", "text", "attributes"}
     | {"embedding", "header", "total", "classes", "emb_shape", "use_fp16"}
+    | {"image_raw", "image_names", "image_classes", "embeddings", "encoded"}
 )
-"""The features that records and headers have of their own."""
+"""The features that records and headers have of their own, in any layout."""
 
 
 class Kind(NamedTuple):
@@ -36,16 +44,34 @@ class Kind(NamedTuple):
     from_feature: Callable[[Any], Any] = lambda item: item
     to_json: Callable[[Any], Any] = lambda item: item
     from_json: Callable[[Any], Any] = lambda item: item
+    fault: Callable[[Any], str | None] = lambda value: None
+    """Why an item, or an array of them, cannot be stored."""
+    arrow: str = ""
+    """Arrow's name for the type of one item, if that is not `dtype`."""
+
+
+def _integer_fault(value: Any) -> str | None:
+    if isinstance(value, np.ndarray):
+        value = value.max(initial=0) if value.dtype.kind == "u" else 0
+    return None if -(2**63) <= int(value) < 2**63 else "a whole number that does not fit in 64 bits"
+
+
+def _float_fault(value: Any) -> str | None:
+    if getattr(value, "itemsize", 8) <= 4:
+        return None
+    sizes = np.abs(value)
+    return "a number too large for float32" if ((sizes > 3.4028235e38) & (sizes < np.inf)).any() else None
 
 
 KINDS = {
-    "int64": Kind((int, np.integer, np.bool_), "int64", int_list_feature, to_json=int),
-    "float": Kind((float, np.floating), "float32", float_feature, to_json=float),
+    "int64": Kind((int, np.integer, np.bool_), "int64", int_list_feature, fault=_integer_fault),
+    "float": Kind((float, np.floating), "float32", float_feature, fault=_float_fault),
     "text": Kind(
         (str,),
         None,
-        lambda name, items: bytes_list_feature(name, [x.encode("utf-8", "surrogateescape") for x in items]),
+        lambda name, items: bytes_list_feature(name, map(utf8, items)),
         from_feature=lambda item: item.decode("utf-8", "surrogateescape"),
+        arrow="string",
     ),
     "bytes": Kind(
         (bytes,),
@@ -53,6 +79,7 @@ KINDS = {
         bytes_list_feature,
         to_json=lambda item: base64.b64encode(item).decode(),
         from_json=base64.b64decode,
+        arrow="binary",
     ),
 }
 
@@ -70,7 +97,7 @@ class Column:
     @property
     def feature(self) -> str:
         """Its name in a `tf.train.Example`."""
-        return f"column/{self.name}" if self.name in TAKEN or self.name.startswith("column/") else self.name
+        return feature_name(self.name)
 
     def items(self, value: Any) -> Sequence[Any]:
         """A value as a flat sequence."""
@@ -112,36 +139,48 @@ class ObjectNames:
 Cell = tuple[Column, Any]
 
 
+def feature_name(name: str, taken: Container[str] = ()) -> str:
+    """A column's name among the fields of a record, where a layout has also `taken` some for itself."""
+    return f"column/{name}" if name in TAKEN or name in taken or name.startswith("column/") else name
+
+
 def cells_of(columns: Mapping[str, Any]) -> list[Cell]:
-    """Each value that is not blank with its column, by name. Raises UsageError for one that fits no kind."""
-    cells = []
-    for name in sorted(columns):
-        value = columns[name]
-        if isinstance(value, list | tuple):
-            if not value:
-                continue
-            if not all(isinstance(item, str) for item in value) and not all(type(x) is bytes for x in value):
-                value = _array(name, value)
-        if isinstance(value, np.ndarray) and (value.dtype.kind in "UO" or not value.ndim):
-            cells += cells_of({name: value.tolist()})
-        elif isinstance(value, np.ndarray):
-            cells.append((_column(name, value.dtype.type, (-1, *value.shape[1:])), value))
-        elif isinstance(value, list | tuple):
-            cells.append((_column(name, type(value[0]), (-1,)), value))
-        elif value is not None:
-            cells.append((_column(name, type(value), ()), value))
-    return cells
+    """Each value that shows its kind, with its column, by name. Raises UsageError for one that fits none."""
+    return [(column, value) for _, column, value in _cells(columns) if column]
 
 
 def features_of(cells: Iterable[Cell]) -> list[bytes]:
     return [KINDS[column.kind].feature(column.feature, column.items(value)) for column, value in cells]
 
 
+def to_features(columns: Mapping[str, Any], taken: Container[str] = ()) -> list[bytes]:
+    """The features of a sample's columns, empty lists included."""
+    return [
+        KINDS[column.kind].feature(feature_name(name, taken), column.items(value))
+        if column
+        else empty_feature(feature_name(name, taken))
+        for name, column, value in _cells(columns)
+    ]
+
+
 def from_features(schema: Iterable[Column], features: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
     return {
-        column.name: column.value(list(map(KINDS[column.kind].from_feature, features[column.feature])))
+        column.name: column.value(list(map(KINDS[column.kind].from_feature, items)))
         for column in schema
-        if column.feature in features
+        if (items := features.get(column.feature)) is not None and (column.shape or len(items))
+    }
+
+
+def to_plain(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """A sample's columns in JSON's types."""
+    return {name: column.to_json(value) if column else [] for name, column, value in _cells(columns)}
+
+
+def from_plain(schema: Iterable[Column], plain: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        column.name: column.from_json(plain[column.name])
+        for column in schema
+        if column.name in plain and (column.shape or plain[column.name] != [])
     }
 
 
@@ -162,21 +201,58 @@ def merge_schemas(declared: Iterable[Column], seen: Iterable[Column] = ()) -> li
     return list(merged.values())
 
 
-def _array(name: str, items: Sequence[Any]) -> np.ndarray:
+def _cells(columns: Mapping[str, Any]) -> Iterator[tuple[str, Column | None, Any]]:
+    """The name, column and value of all that is not blank. An empty list has no column."""
+    for name in sorted(columns, key=str):
+        if (value := _settled(name, columns[name])) is None:
+            continue
+        column: Column | None
+        if isinstance(value, np.ndarray):
+            column = _column(name, value.dtype.type, (-1, *value.shape[1:]))
+        elif isinstance(value, list):
+            column = _column(name, type(value[0]), (-1,)) if value else None
+        else:
+            column = _column(name, type(value), ())
+        if column and (fault := KINDS[column.kind].fault(value)):
+            raise _unfit(name, f"{fault}. Store it as text")
+        yield name, column, value
+
+
+def _settled(name: str, value: Any) -> Any:
+    """Numbers as one array, and other items as a list."""
+    if isinstance(value, np.ndarray):
+        if 0 in value.shape[1:] or (value.shape == (0,) and value.dtype == float):  # As `np.array([])` is.
+            return []
+        if value.ndim and value.dtype.kind not in "USO":
+            return value
+        value = value.tolist()
+    if not isinstance(value, list | tuple):
+        return value
+    if any(all(isinstance(item, kind.types) for item in value) for kind in KINDS.values() if not kind.dtype):
+        return list(value)
+    # NumPy would turn whole numbers that are too large into floats, and numbers among texts into texts.
     try:
-        if (array := np.array(items)).dtype.kind in "biuf":
-            return array
+        items = np.array(value, object)
     except ValueError:
-        pass
-    raise UsageError(f"The column {name!r} holds a list whose items differ in type or in length.")
+        items = np.array([None])
+    if all(isinstance(item, KINDS["int64"].types) for item in items.flat):
+        if fault := next(filter(None, map(_integer_fault, items.flat)), None):
+            raise _unfit(name, f"{fault}. Store it as text")
+        return _settled(name, items.astype(np.int64))
+    if all(isinstance(item, KINDS["int64"].types + KINDS["float"].types) for item in items.flat):
+        return items.astype(float)
+    raise _unfit(name, "a list whose items differ in type or in length, or are blank or lists of texts")
+
+
+def _unfit(name: str, what: str) -> UsageError:
+    return UsageError(f"The column {name!r} holds {what}.")
 
 
 @functools.lru_cache(maxsize=4096)
 def _column(name: str, item: type, shape: tuple[int, ...]) -> Column:
+    if not isinstance(name, str) or not name:
+        raise UsageError(f"A column is named {name!r}. Name it with some text.")
     for kind_name, kind in KINDS.items():
         if issubclass(item, kind.types):
             return Column(name, kind_name, shape)
-    raise UsageError(
-        f"The column {name!r} holds a {item.__name__}. A column takes a number, a text, bytes, "
-        "or a list of one of them."
-    )
+    raise _unfit(name, f"a {item.__name__}. A column takes a number, a text, bytes, or a list of one of them")

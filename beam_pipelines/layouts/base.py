@@ -186,8 +186,3 @@ def pixels_of(sample: Sample, channels: int | None = None) -> np.ndarray:
         return record.pixels(channels)
     except (OSError, SyntaxError, ValueError) as error:  # Bytes that were kept have not been decoded before.
         raise UnfitImage(f"{sample.format.upper()} that cannot be decoded ({error})") from None
-
-
-def embedding_from(data: bytes, stored: EmbeddingInfo) -> np.ndarray:
-    vector = np.frombuffer(data, np.dtype(stored.dtype).newbyteorder("<"))
-    return vector.reshape(stored.size).astype(stored.dtype)

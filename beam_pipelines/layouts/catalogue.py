@@ -1,5 +1,7 @@
 """The catalogue: a line of JSON for each record of a shard, with what another project's format has no place
 for, and where the record is. Through it, our own tools read every such layout.
+
+`offset` and `size` place a record in the shard's file, and `image` in a file of its own.
 """
 
 from __future__ import annotations
@@ -9,7 +11,7 @@ import contextlib
 import functools
 import json
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,22 +19,22 @@ from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.manifest import FileInfo, Manifest, ShardInfo
 from beam_pipelines.format.record import Record
-from beam_pipelines.format.schema import cells_of
 from beam_pipelines.format.staging import Checksum, StagedFile, Staging, checksum_of
 from beam_pipelines.layouts.base import Layout, Placed, ShardReader
-
-if TYPE_CHECKING:
-    from transforms.sample import Sample
-
-Line = dict[str, Any]
-"""A record's small fields. `offset` and `size` place it in the shard's file, `image` in one of its own."""
+from beam_pipelines.layouts.contents import Line, dumped, record_of_line
 
 _SUFFIX = ".records.jsonl"
-_FIELDS = ("key", "format", "height", "width", "channels", "label", "view", "text")
+
+Fetch = Callable[[int, int], bytes]
+"""The bytes of a shard's file at an offset, and of a size."""
 
 
 class CataloguedLayout(Layout):
     """Another project's format. A payload is the record's line, then whatever else the layout needs."""
+
+    def stored(self, line: Line, fetch: Fetch) -> bytes:
+        """A record's bytes in the shard's file, which the line's `crc32c` is of."""
+        return fetch(line["offset"], line["size"]) if "offset" in line else b""
 
     @abc.abstractmethod
     def unpack(self, stored: bytes, record: Record, manifest: Manifest) -> Record:
@@ -40,20 +42,6 @@ class CataloguedLayout(Layout):
 
     def reader(self, root: str, manifest: Manifest, shard: ShardInfo) -> ShardReader:
         return _Reader(root, manifest, shard, self)
-
-
-def with_line(sample: Sample, body: bytes, **more: Any) -> bytes:
-    line = {name: value for name in _FIELDS if (value := getattr(sample, name)) is not None}
-    if sample.attributes is not None:
-        line["attributes"] = np.ravel(sample.attributes).astype(np.float32).tolist()
-    if cells := cells_of(sample.columns):
-        line["columns"] = {column.name: column.to_json(value) for column, value in cells}
-    return _dumped(line | more) + body
-
-
-def split_line(payload: bytes) -> tuple[Line, bytes]:
-    line, _, body = payload.partition(b"\n")
-    return json.loads(line), body
 
 
 def of_one_shape(records: Iterable[tuple[Line, bytes]]) -> Iterator[tuple[Line, bytes]]:
@@ -80,7 +68,7 @@ class Catalogue:
         self._file = file
 
     def add(self, line: Line, **more: Any) -> None:
-        self._file.write(_dumped(line | more))
+        self._file.write(dumped(line | more))
 
     def info(self) -> FileInfo:
         return self._file.info()
@@ -99,11 +87,6 @@ def read_lines(root: str, catalogue: FileInfo) -> Iterator[Line]:
 
 def catalogue_of(shard: ShardInfo) -> FileInfo:
     return next(file for file in (shard, *shard.companions) if file.file.endswith(_SUFFIX))
-
-
-def _dumped(line: Line) -> bytes:
-    # A user's step may leave NumPy's integers in a sample.
-    return json.dumps(line, separators=(",", ":"), default=int).encode() + b"\n"
 
 
 class _Reader(ShardReader):
@@ -141,6 +124,8 @@ class _Reader(ShardReader):
         with storage.open_read(self._catalogue_path) as lines, storage.open_read(self._path) as file:
 
             def fetch(offset: int, size: int) -> bytes:
+                if offset < file.tell():  # Going back would cost a stream all that it has read ahead.
+                    return storage.read_range(self._path, offset, size)
                 file.seek(offset)
                 return file.read(size)
 
@@ -160,28 +145,19 @@ class _Reader(ShardReader):
             yield f"{self._catalogue.file}: it lists {count} records, not {self.shard.records}"
         yield from (str(found) for found in self.read(0, count) if isinstance(found, DamageError))
 
-    def _placed(self, number: int, line: Line, fetch: Callable[[int, int], bytes]) -> Placed:
+    def _placed(self, number: int, line: Line, fetch: Fetch) -> Placed:
         try:
-            stored = fetch(line["offset"], line["size"]) if "offset" in line else b""
+            stored = self._layout.stored(line, fetch)
             if "crc32c" in line and checksum_of(stored) != line["crc32c"]:
                 raise DamageError("the record's data fails its checksum")
-            record = Record(
-                image=self._image(line["image"]) if "image" in line else b"",
-                attributes=np.array(line["attributes"], np.float32) if "attributes" in line else None,
-                columns={
-                    column.name: column.from_json(line["columns"][column.name])
-                    for column in self.manifest.schema
-                    if column.name in line.get("columns", ())
-                },
-                **{name: line[name] for name in _FIELDS if name in line},
-            )
-            record = self._layout.unpack(stored, record, self.manifest)
+            image = self._image(line["image"]) if "image" in line else b""
+            record = self._layout.unpack(stored, record_of_line(line, self.manifest, image), self.manifest)
         except storage.StoreSetupError:
             raise
         except (DamageError, LookupError, ValueError) as error:
             offset = f" at offset {line['offset']}" if "offset" in line else ""
             raise DamageError(f"{self.shard.file}: record {number}{offset}: {error}") from None
-        at = stored.rfind(record.image)
+        at = stored.rfind(record.image) if len(stored) == line.get("size") else -1
         return Placed(record, line["offset"] + at if at >= 0 else None)
 
     def _image(self, image: dict[str, str]) -> bytes:

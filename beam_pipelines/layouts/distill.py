@@ -10,12 +10,11 @@ from beam_pipelines.format.example import bytes_feature, example, int_feature, t
 from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging
-from beam_pipelines.layouts.base import Shard, embedding_from
-from beam_pipelines.layouts.catalogue import Line
+from beam_pipelines.layouts.base import Shard
+from beam_pipelines.layouts.contents import Features, Line, embedding_from, further_features
 from beam_pipelines.layouts.default import count_features
 from beam_pipelines.layouts.examples import ExampleLayout
 from beam_pipelines.layouts.image_files import locate_image, pack_image
-from beam_pipelines.layouts.indexed import Features
 from beam_pipelines.layouts.rules import Rules
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ class DistillLayout(ExampleLayout):
     )
 
     def pack(self, sample: Sample) -> bytes:
-        return pack_image(sample)
+        return pack_image(sample, further_features(sample))
 
     def file_name(self, shard: Shard) -> str:
         return f"{shard.split}.tfrecord"
@@ -36,12 +35,15 @@ class DistillLayout(ExampleLayout):
     def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
         def examples() -> Iterator[tuple[Line, bytes]]:
             for number, payload in enumerate(payloads):
-                line, path, embedding = locate_image(payload, number, shard.split, self.output, files)
+                line, path, embedding, further = locate_image(
+                    payload, number, shard.split, self.output, files
+                )
                 features = (
                     *(() if number else count_features(shard)),
                     text_feature("image_names", path),
                     int_feature("image_classes", line["label"]),
                     bytes_feature("embeddings", embedding),
+                    further,
                 )
                 yield line, example(*features)
 
@@ -50,7 +52,4 @@ class DistillLayout(ExampleLayout):
         return files.added_to(info)
 
     def complete(self, features: Features, record: Record, manifest: Manifest) -> Record:
-        embedding = (
-            embedding_from(features["embeddings"][0], manifest.embedding) if manifest.embedding else None
-        )
-        return dataclasses.replace(record, embedding=embedding)
+        return dataclasses.replace(record, embedding=embedding_from(features["embeddings"][0], manifest))

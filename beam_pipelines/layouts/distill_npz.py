@@ -14,9 +14,10 @@ import numpy as np
 from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging, checksum_of
-from beam_pipelines.layouts.base import Shard, embedding_from
+from beam_pipelines.layouts.base import Shard
 from beam_pipelines.layouts.catalogue import CataloguedLayout, create_catalogue
 from beam_pipelines.layouts.containers import create_member, create_zip, npy_header
+from beam_pipelines.layouts.contents import embedding_from
 from beam_pipelines.layouts.image_files import locate_image, pack_image
 from beam_pipelines.layouts.rules import Rules
 
@@ -48,7 +49,7 @@ class DistillNpzLayout(CataloguedLayout):
                     dtype = np.dtype(shard.embedding.dtype).newbyteorder("<").str
                     member.write(npy_header(dtype, shard.records, shard.embedding.size))
                 for number, payload in enumerate(payloads):
-                    line, path, embedding = locate_image(payload, number, shard.split, self.output, files)
+                    line, path, embedding, _ = locate_image(payload, number, shard.split, self.output, files)
                     paths.append(path)
                     labels[number] = line["label"]
                     if shard.embedding:
@@ -62,8 +63,7 @@ class DistillNpzLayout(CataloguedLayout):
         return files.added_to(info)
 
     def unpack(self, stored: bytes, record: Record, manifest: Manifest) -> Record:
-        embedding = embedding_from(stored, manifest.embedding) if manifest.embedding else None
-        return dataclasses.replace(record, embedding=embedding)
+        return dataclasses.replace(record, embedding=embedding_from(stored, manifest))
 
 
 def _write_paths(archive: zipfile.ZipFile, paths: list[str], *, as_bytes: bool) -> None:

@@ -12,8 +12,9 @@ from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard
-from beam_pipelines.layouts.catalogue import CataloguedLayout, Line, create_catalogue, split_line
-from beam_pipelines.layouts.indexed import Features, write_indexed
+from beam_pipelines.layouts.catalogue import CataloguedLayout, create_catalogue
+from beam_pipelines.layouts.contents import Features, Line, split_line
+from beam_pipelines.layouts.indexed import write_indexed
 
 
 class ExampleLayout(CataloguedLayout):

@@ -13,9 +13,9 @@ from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard, pixels_of
-from beam_pipelines.layouts.catalogue import of_one_shape, split_line, with_line
+from beam_pipelines.layouts.catalogue import of_one_shape
+from beam_pipelines.layouts.contents import Features, further_features, split_line, with_line
 from beam_pipelines.layouts.examples import ExampleLayout
-from beam_pipelines.layouts.indexed import Features
 from beam_pipelines.layouts.rules import Rules
 
 if TYPE_CHECKING:
@@ -34,12 +34,13 @@ class FloatsLayout(ExampleLayout):
 
     def pack(self, sample: Sample) -> bytes:
         label = b"" if sample.label is None else int_feature("label", sample.label)
+        further = further_features(sample)
         if not self.rules.holds_embeddings:
             pixels = float_feature("image", pixels_of(sample).ravel())
-            return with_line(sample, example(label, pixels), format="raw")
+            return with_line(sample, example(label, further, pixels), format="raw")
         assert sample.data is not None and sample.embedding is not None
         embedding = float_feature("image", sample.embedding)
-        return with_line(sample, example(label, embedding, bytes_feature("encoded", sample.data)))
+        return with_line(sample, example(label, further, embedding, bytes_feature("encoded", sample.data)))
 
     def file_name(self, shard: Shard) -> str:
         return shard.stem

@@ -11,8 +11,9 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import FileInfo
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard
-from beam_pipelines.layouts.catalogue import Line, read_lines
+from beam_pipelines.layouts.catalogue import read_lines
 from beam_pipelines.layouts.containers import npy_header
+from beam_pipelines.layouts.contents import Line
 from beam_pipelines.layouts.rules import Rules
 
 GAN_RULES = Rules(

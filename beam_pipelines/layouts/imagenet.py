@@ -12,15 +12,29 @@ from beam_pipelines.format.manifest import FileInfo, Manifest, ShardInfo
 from beam_pipelines.format.record import Record, class_name
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard, UnfitImage, pixels_of
-from beam_pipelines.layouts.catalogue import Line, split_line, with_line
+from beam_pipelines.layouts.contents import Features, Line, further_features, split_line, with_line
 from beam_pipelines.layouts.examples import ExampleLayout
-from beam_pipelines.layouts.indexed import Features
 from beam_pipelines.layouts.rules import Rules
 
 if TYPE_CHECKING:
     from transforms.sample import Sample
 
 _LONGEST_SIDE = 65_500
+_TAKEN = {
+    f"image/{name}"
+    for name in (
+        "encoded",
+        "filename",
+        "format",
+        "colorspace",
+        "height",
+        "width",
+        "channels",
+        "class/label",
+        "class/synset",
+        "class/text",
+    )
+}
 
 
 class ImageNetLayout(ExampleLayout):
@@ -40,6 +54,7 @@ class ImageNetLayout(ExampleLayout):
             int_feature("image/width", sample.width),
             int_feature("image/channels", 3),
             int_feature("image/class/label", sample.label + 1),
+            further_features(sample, _TAKEN),
             bytes_feature("image/encoded", sample.data),
         )
         return with_line(sample, example(*features))

@@ -5,8 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -17,9 +16,8 @@ from beam_pipelines.format.example import parse_example
 from beam_pipelines.format.manifest import ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging, checksum_of
-from beam_pipelines.layouts.base import Placed, ShardReader, embedding_from
-
-Features = Mapping[str, Sequence[Any]]
+from beam_pipelines.layouts.base import Placed, ShardReader
+from beam_pipelines.layouts.contents import Features
 
 _SUFFIX = ".idx"
 _BATCH_BYTES = 256 << 10  # Many small records a call, and still within the CPU's cache.
@@ -58,11 +56,6 @@ class IndexedReader(ShardReader):
 
     def check_first(self, features: Features) -> None:
         """Raises DamageError if the file's first Example disagrees with the manifest."""
-
-    def embedding(self, features: Features, name: str) -> np.ndarray | None:
-        """The raw vector in a feature, if the dataset has embeddings."""
-        stored = self.manifest.embedding
-        return None if stored is None else embedding_from(features[name][0], stored)
 
     @property
     def _skipped(self) -> int:

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 from beam_pipelines.format.example import bytes_feature, example, int_feature
 from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.format.record import Record
-from beam_pipelines.layouts.catalogue import with_line
+from beam_pipelines.layouts.contents import Features, further_features, with_line
 from beam_pipelines.layouts.examples import ExampleLayout
-from beam_pipelines.layouts.indexed import Features
 from beam_pipelines.layouts.rules import Rules
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ class KaggleLayout(ExampleLayout):
     def pack(self, sample: Sample) -> bytes:
         assert sample.data is not None and sample.label is not None
         label, image = int_feature("label", sample.label), bytes_feature("image_raw", sample.data)
-        return with_line(sample, example(label, image))
+        return with_line(sample, example(label, further_features(sample), image))
 
     def complete(self, features: Features, record: Record, manifest: Manifest) -> Record:
         return dataclasses.replace(record, image=features["image_raw"][0])

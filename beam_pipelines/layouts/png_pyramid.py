@@ -15,13 +15,8 @@ from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard, pixels_of
-from beam_pipelines.layouts.catalogue import (
-    CataloguedLayout,
-    create_catalogue,
-    of_one_shape,
-    split_line,
-    with_line,
-)
+from beam_pipelines.layouts.catalogue import CataloguedLayout, create_catalogue, of_one_shape
+from beam_pipelines.layouts.contents import split_line, with_line
 from beam_pipelines.layouts.gan import GAN_RULES, pyramid, sides, write_labels
 
 if TYPE_CHECKING:

@@ -12,15 +12,9 @@ from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging, checksum_of
 from beam_pipelines.layouts.base import Shard
-from beam_pipelines.layouts.catalogue import (
-    CataloguedLayout,
-    Line,
-    create_catalogue,
-    of_one_shape,
-    split_line,
-    with_line,
-)
+from beam_pipelines.layouts.catalogue import CataloguedLayout, create_catalogue, of_one_shape
 from beam_pipelines.layouts.containers import create_member, create_zip
+from beam_pipelines.layouts.contents import Line, split_line, with_line
 from beam_pipelines.layouts.gan import GAN_RULES, conditions
 from beam_pipelines.layouts.image_files import EXTENSIONS
 

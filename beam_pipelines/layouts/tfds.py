@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-import dataclasses
-import re
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import FileInfo, Manifest, to_json
-from beam_pipelines.format.record import Record
+from beam_pipelines.format.record import FIELDS, Record
+from beam_pipelines.format.schema import KINDS, feature_name
 from beam_pipelines.format.staging import Staging
-from beam_pipelines.layouts.base import Shard, embedding_from
-from beam_pipelines.layouts.catalogue import catalogue_of, read_lines, with_line
-from beam_pipelines.layouts.default import default_example
+from beam_pipelines.layouts.base import Shard
+from beam_pipelines.layouts.catalogue import catalogue_of, read_lines
+from beam_pipelines.layouts.containers import plain_split_name, require_distinct_splits
+from beam_pipelines.layouts.contents import (
+    Features,
+    default_example,
+    record_of_example,
+    with_line,
+)
 from beam_pipelines.layouts.examples import ExampleLayout
-from beam_pipelines.layouts.indexed import Features
 from beam_pipelines.layouts.rules import Rules
 
 if TYPE_CHECKING:
     from transforms.sample import Sample
 
 _NAME = "images"
+_TEXT = {"pythonClassName": "tensorflow_datasets.core.features.text_feature.Text", "text": {}}
 
 
 class TfdsLayout(ExampleLayout):
@@ -32,17 +37,13 @@ class TfdsLayout(ExampleLayout):
         return with_line(sample, default_example(sample))
 
     def file_name(self, shard: Shard) -> str:
-        return f"{_NAME}-{_split_name(shard.split)}.tfrecord-{shard.number:05d}-of-{shard.count:05d}"
+        return f"{_NAME}-{plain_split_name(shard.split)}.tfrecord-{shard.number:05d}-of-{shard.count:05d}"
 
     def describe(self, manifest: Manifest, staging: Staging) -> list[FileInfo]:
-        if len(set(map(_split_name, manifest.splits))) < len(manifest.splits):
-            raise UsageError(
-                f"TFDS cannot tell the splits {', '.join(manifest.splits)} apart. "
-                "Name them with letters and digits, as in --input NAME=PATH."
-            )
+        require_distinct_splits(manifest, "TFDS")
         splits = [
             {
-                "name": _split_name(name),
+                "name": plain_split_name(name),
                 "shardLengths": [str(shard.records) for shard in split.shards],
                 "numBytes": str(sum(shard.bytes for shard in split.shards)),
                 "filepathTemplate": "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}",
@@ -65,39 +66,36 @@ class TfdsLayout(ExampleLayout):
         return files
 
     def complete(self, features: Features, record: Record, manifest: Manifest) -> Record:
-        embedding = (
-            embedding_from(features["embedding"][0], manifest.embedding) if manifest.embedding else None
-        )
-        return dataclasses.replace(record, image=features["image"][0], embedding=embedding)
-
-
-def _split_name(split: str) -> str:
-    """TFDS reads other characters as slicing, and `all` as every split."""
-    return "all_" if split == "all" else re.sub(r"\W", "_", split)
+        return record_of_example(features, manifest)
 
 
 def _features(manifest: Manifest, staging: Staging) -> dict[str, Any]:
-    """Declares what every record has."""
-    kinds = {
-        (line["channels"], "view" in line, "text" in line, len(line.get("attributes", ())))
-        for shard in manifest.all_shards()
-        for line in read_lines(staging.folder, catalogue_of(shard))
-    }
-    channels, views, texts, attributes = map(set, zip(*kinds, strict=True))
+    """TFDS knows no blanks, so an item that some records lack is declared as a list, of one or none."""
+    present: Counter[str] = Counter()
+    channels, attributes, records = set(), set(), 0
+    for shard in manifest.all_shards():
+        for line in read_lines(staging.folder, catalogue_of(shard)):
+            present.update(line.keys() & {"view", "text"})
+            present.update(
+                feature_name(name) for name, value in line.get("columns", {}).items() if value != []
+            )
+            channels.add(line["channels"])
+            attributes.add(len(line.get("attributes", ())))
+            records += 1
     image = {"shape": _shape(-1, -1, max(channels)), "dtype": "uint8"}
-    text = _declared("text_feature.Text", text={})
-    features = {"image": _declared("image_feature.Image", image=image), "key": text}
+    features = {"image": _declared("image_feature.Image", image=image), "key": _TEXT}
     if manifest.num_classes:
         classes = {"numClasses": str(manifest.num_classes)}
         features["label"] = _declared("class_label_feature.ClassLabel", classLabel=classes)
-    if all(views):
-        features["view"] = _tensor("int64", "none")
-    if all(texts):
-        features["text"] = text
-    if len(attributes) == 1 and all(attributes):
-        features["attributes"] = _tensor("float32", "none", *attributes)
+    if any(attributes):
+        features["attributes"] = _tensor("float32", "none", *(attributes if len(attributes) == 1 else [-1]))
     if manifest.embedding:
         features["embedding"] = _tensor(manifest.embedding.dtype, "bytes", manifest.embedding.size)
+    columns = {field.name: field for field in FIELDS if present[field.name]}
+    for name, column in (columns | {column.feature: column for column in manifest.schema}).items():
+        shape = column.shape or (() if present[name] == records else (-1,))
+        is_text = (column.kind, shape) == ("text", ())
+        features[name] = _TEXT if is_text else _tensor(KINDS[column.kind].dtype or "string", "none", *shape)
     return {"features": features}
 
 

@@ -11,7 +11,7 @@ from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.digests import key_hash
 from beam_pipelines.format.manifest import MANIFEST, Manifest, read_manifest
-from beam_pipelines.format.record import Record
+from beam_pipelines.format.record import FIELDS, Record
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.layouts.base import Placed, ShardReader
 from beam_pipelines.reading.records import Records
@@ -21,6 +21,9 @@ from transforms.sample import Origin, Sample
 PARTITION_BYTES = 32 << 20
 _LONGEST_GAP = 16
 """Reading through so many unwanted records is cheaper than asking again."""
+_LONGEST_FIELD = 1024
+_COPIED = [field.name for field in FIELDS if field.name not in ("key", "label")]
+"""The plan gives a sample the other two."""
 
 
 class Partition(NamedTuple):
@@ -52,6 +55,7 @@ class DatasetSource(Source):
         self.class_names = class_names_of(manifest)
         self.attribute_names = manifest.attribute_names
         self.schema = manifest.schema
+        self.object_names = manifest.object_names()
         shards = list(manifest.all_shards())
         names = [MANIFEST, *(part.file for shard in shards for part in (shard, *shard.companions))]
         self.files = [storage.join(root, name) for name in names]
@@ -85,8 +89,9 @@ class DatasetSource(Source):
                 yield Entry(f"{reader.shard.file}@{number}", split=split, offset=number, fault=str(found))
             else:
                 record = found.record
-                group = self._group(record)
-                yield Entry(record.key, record.label, split, number, len(record.image), group=group)
+                group, fields = self._group(record), _small_columns(record)
+                size = len(record.image)
+                yield Entry(record.key, record.label, split, number, size, group=group, fields=fields)
 
     def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
         reader = self._reader(partition)
@@ -169,14 +174,18 @@ def _sample(key: str, found: Placed | DamageError, path: str) -> Sample:
     return Sample(
         key,
         record.image,
-        format=record.format,
-        height=record.height,
-        width=record.width,
-        channels=record.channels,
-        text=record.text,
-        attributes=record.attributes,
         embedding=record.embedding,
-        view=record.view,
         columns=record.columns,
         origin=None if offset is None else Origin(path, offset, record.image),
+        **{name: getattr(record, name) for name in _COPIED},
     )
+
+
+def _small_columns(record: Record) -> dict[str, Any] | None:
+    """Those by which the plan may group, label or split: single numbers and short texts."""
+    small = {
+        name: value
+        for name, value in record.columns.items()
+        if isinstance(value, int | float) or (isinstance(value, str) and len(value) <= _LONGEST_FIELD)
+    }
+    return small or None
