@@ -1,0 +1,104 @@
+"""What a record holds, apart from the file that holds it: as an Example, or as a line of JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from beam_pipelines.format.example import bytes_feature, example, float_feature, int_feature, text_feature
+from beam_pipelines.format.manifest import Manifest
+from beam_pipelines.format.record import FIELDS, Record
+from beam_pipelines.format.schema import KINDS, from_features, from_plain, to_features, to_plain
+
+if TYPE_CHECKING:
+    from transforms.sample import Sample
+
+Features = Mapping[str, Sequence[Any]]
+Line = dict[str, Any]
+"""A record's fields and `columns` in JSON's types, and whatever a layout adds to find its image."""
+
+_FEATURE: dict[str, Callable[[str, Any], bytes]] = {
+    "text": text_feature,
+    "int64": int_feature,
+    "float": float_feature,
+}
+_WRITERS = [(field.name, _FEATURE[field.kind]) for field in FIELDS]
+_SCALARS = [(field.name, KINDS[field.kind].from_feature) for field in FIELDS if not field.shape]
+_VECTORS = [field for field in FIELDS if field.shape]
+
+
+def default_example(sample: Sample) -> bytes:
+    """Everything, with the image last."""
+    assert sample.data is not None
+    features = [
+        write(name, value) for name, write in _WRITERS if (value := getattr(sample, name)) is not None
+    ]
+    if sample.columns:
+        features += to_features(sample.columns)
+    if sample.embedding is not None:
+        features.append(bytes_feature("embedding", sample.embedding.tobytes()))
+    return example(*features, bytes_feature("image", sample.data))
+
+
+def further_features(sample: Sample, taken: Container[str] = ()) -> bytes:
+    """The text, attributes and columns, to go beside another project's features, which have `taken` names."""
+    further = ((name, write) for name, write in _WRITERS if name in ("text", "attributes"))
+    features = [write(name, value) for name, write in further if (value := getattr(sample, name)) is not None]
+    return b"".join(features + to_features(sample.columns, taken))
+
+
+def record_of_example(features: Features, manifest: Manifest) -> Record:
+    """The reverse of `default_example`. Raises LookupError or TypeError if a feature is missing."""
+    fields = {name: read(features[name][0]) for name, read in _SCALARS if name in features}
+    for field in _VECTORS:
+        if field.name in features:
+            fields[field.name] = field.value(features[field.name])
+    return Record(
+        image=features["image"][0],
+        embedding=embedding_from(features["embedding"][0], manifest) if manifest.embedding else None,
+        columns=from_features(manifest.schema, features),
+        **fields,
+    )
+
+
+def with_line(sample: Sample, body: bytes, **more: Any) -> bytes:
+    """A payload: the sample's line, then `body`."""
+    line = {
+        field.name: field.to_json(field.items(value)) if field.shape else value
+        for field in FIELDS
+        if (value := getattr(sample, field.name)) is not None
+    }
+    if sample.columns:
+        line["columns"] = to_plain(sample.columns)
+    return dumped(line | more) + body
+
+
+def split_line(payload: bytes) -> tuple[Line, bytes]:
+    line, _, body = payload.partition(b"\n")
+    return json.loads(line), body
+
+
+def record_of_line(line: Line, manifest: Manifest, image: bytes = b"") -> Record:
+    """Without its embedding."""
+    fields = {
+        field.name: field.value(line[field.name]) if field.shape else line[field.name]
+        for field in FIELDS
+        if field.name in line
+    }
+    return Record(image=image, columns=from_plain(manifest.schema, line.get("columns", {})), **fields)
+
+
+def dumped(line: Line) -> bytes:
+    # A user's step may leave NumPy's integers in a sample.
+    return json.dumps(line, separators=(",", ":"), default=int).encode() + b"\n"
+
+
+def embedding_from(data: bytes, manifest: Manifest) -> np.ndarray | None:
+    """None in a dataset without embeddings."""
+    if not (stored := manifest.embedding):
+        return None
+    vector = np.frombuffer(data, np.dtype(stored.dtype).newbyteorder("<"))
+    return vector.reshape(stored.size).astype(stored.dtype)

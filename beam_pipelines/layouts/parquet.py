@@ -1,0 +1,141 @@
+"""Parquet as Hugging Face's `datasets` opens it. Pages are plain and uncompressed, as images are already."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from beam_pipelines.format.manifest import Manifest, ShardInfo
+from beam_pipelines.format.record import FIELDS
+from beam_pipelines.format.schema import KINDS, Column
+from beam_pipelines.format.staging import Staging
+from beam_pipelines.layouts.base import Shard
+from beam_pipelines.layouts.catalogue import create_catalogue
+from beam_pipelines.layouts.containers import plain_split_name, require_distinct_splits
+from beam_pipelines.layouts.contents import Line
+from beam_pipelines.layouts.rules import Rules
+from beam_pipelines.layouts.spans import SpanLayout, parts_of, row_of
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_GROUP_ROWS = 1000
+_GROUP_BYTES = 16 << 20
+_MOST_NAMES = 100_000
+_IMAGE = {"_type": "Image"}
+_MASKS = (Column("mask", "bytes"), Column("objects/mask", "bytes", (-1,)))
+
+Part = tuple[Line, bytes, bytes]
+
+
+class ParquetLayout(SpanLayout):
+    rules = Rules(
+        encodings=("auto", "jpeg", "png", "webp"),
+        holds_embeddings=True,
+        needs_names=True,
+        globs=("data/{split}-*.parquet",),
+    )
+
+    def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
+        import pyarrow.parquet as pq
+
+        assert shard.dataset is not None
+        require_distinct_splits(shard.dataset, "Hugging Face")
+        name = f"data/{plain_split_name(shard.split)}-{shard.number:05d}-of-{shard.count:05d}.parquet"
+        schema, buffer = _table([], shard.dataset).schema, io.BytesIO()
+        schema = schema.with_metadata({"huggingface": json.dumps({"info": {"features": _features(shard.dataset)}})})
+        with staging.create(name) as file, create_catalogue(shard.stem, staging) as catalogue:
+            # One page for each column of a row group, so that no page ends inside an embedding.
+            with pq.ParquetWriter(
+                buffer, schema, compression="none", use_dictionary=False, write_statistics=False, data_page_size=1 << 30
+            ) as writer:
+                for group in _groups(parts_of(payloads)):
+                    writer.write_table(_table(group, shard.dataset))
+                    written, image_at, embedding_at = buffer.getvalue(), 0, 0
+                    for line, image, embedding in group:
+                        if embedding:
+                            embedding_at = written.index(embedding, embedding_at)
+                            line["embedding"] = file.tell() + embedding_at, len(embedding)
+                        image_at = written.index(image, image_at)
+                        catalogue.add(line, offset=file.tell() + image_at)
+                    file.write(written)
+                    buffer.seek(0)
+                    buffer.truncate()
+            file.write(buffer.getvalue())
+        return ShardInfo(**vars(file.info()), records=shard.records, companions=[catalogue.info()])
+
+
+def _groups(parts: Iterator[Part]) -> Iterator[list[Part]]:
+    group, size = [], 0
+    for part in parts:
+        group.append(part)
+        size += len(part[1]) + len(part[2])
+        if len(group) == _GROUP_ROWS or size >= _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _table(group: Sequence[Part], manifest: Manifest) -> pa.Table:
+    import pyarrow as pa
+
+    image_type = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    arrays = {}
+    if vector := manifest.embedding:
+        values = np.frombuffer(b"".join(embedding for *_, embedding in group), vector.dtype)
+        arrays["embedding"] = pa.ListArray.from_arrays(np.arange(len(group) + 1) * vector.size, values)
+    arrays["image"] = pa.array([{"bytes": image} for _, image, _ in group], image_type)
+    rows = [row_of(line) for line, *_ in group]
+    for name, column in _columns(manifest).items():
+        kind = KINDS[column.kind]
+        item_type = image_type if column in _MASKS else pa.type_for_alias(kind.dtype or kind.arrow)
+        for _ in column.shape:
+            item_type = pa.list_(item_type)
+        arrays[name] = pa.array([_cell(row.get(name), column) for row in rows], item_type)
+    return pa.table(arrays)
+
+
+def _columns(manifest: Manifest) -> dict[str, Column]:
+    """The same for every shard."""
+    absent = {"text", "attributes"}.difference(manifest.optional_fields)
+    absent |= {name for name, has in (("label", manifest.num_classes), ("view", manifest.views > 1)) if not has}
+    fields = {field.name: field for field in FIELDS if field.name not in absent}
+    return fields | {column.feature: column for column in manifest.schema}
+
+
+def _cell(value: Any, column: Column) -> Any:
+    """From JSON's types to Arrow's."""
+    if value is None or (value == [] and not column.shape):
+        return None
+    if KINDS[column.kind].dtype:
+        return value
+    items = map(KINDS[column.kind].from_json, value if column.shape else [value])
+    cells = [_valid(item) if isinstance(item, str) else {"bytes": item} if column in _MASKS else item for item in items]
+    return cells if column.shape else cells[0]
+
+
+def _valid(text: str) -> str:
+    """Parquet holds only UTF-8, which a file's name need not be."""
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def _features(manifest: Manifest) -> dict[str, Any]:
+    """What `datasets` cannot tell from Arrow's types: which columns are images, and the names of classes."""
+    ids = range(max(map(int, manifest.object_classes), default=-1) + 1)[: _MOST_NAMES + 1]
+    object_classes = [manifest.object_classes.get(str(label), f"unused {label}") for label in ids]
+    meanings = {"image": _IMAGE} | {column.feature: _IMAGE for column in manifest.schema if column in _MASKS}
+    for name, names, count in (
+        ("label", manifest.classes, manifest.num_classes),
+        ("objects/label", object_classes, min(len(ids), _MOST_NAMES)),
+    ):
+        if names and len(set(names)) == len(names) == count:
+            meanings[name] = {"names": list(map(_valid, names)), "_type": "ClassLabel"}
+    return {
+        name: {"feature": meaning, "_type": "Sequence"} if name.startswith("objects/") else meaning
+        for name, meaning in meanings.items()
+    }
