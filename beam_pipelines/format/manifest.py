@@ -69,6 +69,12 @@ class EmbeddingInfo:
     size: int
     dtype: str
     """`float32` or `float16`."""
+    shape: tuple[int, ...] = ()
+    """Of its `size` values, if they are not a flat vector."""
+
+    @property
+    def dimensions(self) -> tuple[int, ...]:
+        return self.shape or (self.size,)
 
 
 @dataclass(frozen=True)
@@ -158,6 +164,8 @@ class Manifest:
     """The column of `schema` whose equal values were kept in one split or fold."""
     optional_fields: list[str] = field(default_factory=list)
     """Those of `text` and `attributes` that some record has. Empty in datasets from before this field."""
+    column_teachers: dict[str, TeacherInfo] = field(default_factory=dict)
+    """The teacher of each column that `embed --name` made."""
 
     def object_names(self) -> ObjectNames | None:
         """None for a dataset that names neither classes of objects nor keypoints."""

@@ -23,7 +23,9 @@ def frame(record: bytes) -> bytes:
             cuts.append(at)
     parts = [record[start + 4 : end] for start, end in itertools.pairwise([-4, *cuts, len(record)])]
     kinds = [FIRST, *[MIDDLE] * (len(cuts) - 1), LAST] if cuts else [WHOLE]
-    chunks = (FRAME.pack(MAGIC, kind << 29 | len(part)) + part for kind, part in zip(kinds, parts, strict=True))
+    chunks = (
+        FRAME.pack(MAGIC, kind << 29 | len(part)) + part for kind, part in zip(kinds, parts, strict=True)
+    )
     return b"".join(chunks) + bytes(-len(record) % 4)
 
 

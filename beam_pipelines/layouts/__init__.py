@@ -19,6 +19,11 @@ LAYOUTS = {
     "imagenet": "beam_pipelines.layouts.imagenet:ImageNetLayout",
     "tfds": "beam_pipelines.layouts.tfds:TfdsLayout",
     "floats": "beam_pipelines.layouts.floats:FloatsLayout",
+    "object_detection": "beam_pipelines.layouts.object_detection:ObjectDetectionLayout",
+    "recordio": "beam_pipelines.layouts.recordio:RecordIOLayout",
+    "webdataset": "beam_pipelines.layouts.webdataset:WebDatasetLayout",
+    "parquet": "beam_pipelines.layouts.parquet:ParquetLayout",
+    "array_record": "beam_pipelines.layouts.array_record:ArrayRecordLayout",
 }
 
 

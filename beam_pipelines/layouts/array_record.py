@@ -33,12 +33,16 @@ _OPTIONS = "group_size:1,uncompressed,max_parallelism:1"
 
 class ArrayRecordLayout(CataloguedLayout):
     rules = Rules(
-        encodings=("auto", "jpeg", "png", "webp", "raw"), holds_embeddings=True, globs=("{split}-*.array_record",)
+        encodings=("auto", "jpeg", "png", "webp", "raw"),
+        holds_embeddings=True,
+        globs=("{split}-*.array_record",),
     )
 
     def rules_for(self, options: Options) -> Rules:
         if importlib.util.find_spec("array_record") is None:
-            raise UsageError("--layout array_record needs an extra: pip install 'beam-pipelines[array_record]'")
+            raise UsageError(
+                "--layout array_record needs an extra: pip install 'beam-pipelines[array_record]'"
+            )
         return self.rules
 
     def pack(self, sample: Sample) -> bytes:
@@ -49,7 +53,10 @@ class ArrayRecordLayout(CataloguedLayout):
 
         # The library writes only to a path.
         with tempfile.NamedTemporaryFile() as scratch, create_catalogue(shard.stem, staging) as catalogue:
-            writer, end = ArrayRecordWriter(scratch.name, _OPTIONS), _CHUNK_HEADER  # The signature is a chunk.
+            writer, end = (
+                ArrayRecordWriter(scratch.name, _OPTIONS),
+                _CHUNK_HEADER,
+            )  # The signature is a chunk.
             try:
                 for line, example in map(split_line, payloads):
                     writer.write(example)
@@ -57,7 +64,9 @@ class ArrayRecordLayout(CataloguedLayout):
                     start = end + _CHUNK_HEADER + 2 + -(-len(example).bit_length() // 7)
                     end = start + len(example)
                     offset, size = _in_file(start), _in_file(end - 1) + 1 - _in_file(start)
-                    catalogue.add(line := line | {"offset": offset, "size": size}, crc32c=checksum_of(example))
+                    catalogue.add(
+                        line := line | {"offset": offset, "size": size}, crc32c=checksum_of(example)
+                    )
             finally:
                 writer.close()
             if self.stored(line, lambda offset, size: os.pread(scratch.fileno(), size, offset)) != example:

@@ -139,8 +139,10 @@ class Layout(abc.ABC):
 
     def check_schema(self, schema: Sequence[Column]) -> None:
         """Raises UsageError if the reader needs a column that no record will have."""
-        needed = self.rules.needs_one_of
-        if needed and not any(column.name in needed for column in schema):
+        annotated = any(
+            column.name == "objects/box" or column == Column("mask", "bytes") for column in schema
+        )
+        if self.rules.needs_annotations and not annotated:
             raise UsageError(
                 f"--layout {self.name} needs boxes or masks, and the input has none. "
                 "Give --annotations or --masks."

@@ -101,4 +101,4 @@ def embedding_from(data: bytes, manifest: Manifest) -> np.ndarray | None:
     if not (stored := manifest.embedding):
         return None
     vector = np.frombuffer(data, np.dtype(stored.dtype).newbyteorder("<"))
-    return vector.reshape(stored.size).astype(stored.dtype)
+    return vector.reshape(stored.dimensions).astype(stored.dtype)

@@ -53,5 +53,5 @@ class FloatsLayout(ExampleLayout):
         values = np.array(features["image"], np.float32)
         if manifest.embedding is None:
             return dataclasses.replace(record, image=values.astype(np.uint8).tobytes())
-        embedding = values.astype(manifest.embedding.dtype)
+        embedding = values.astype(manifest.embedding.dtype).reshape(manifest.embedding.dimensions)
         return dataclasses.replace(record, image=features["encoded"][0], embedding=embedding)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import io
 import zlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -33,29 +33,30 @@ from beam_pipelines.layouts.rules import Rules
 if TYPE_CHECKING:
     from transforms.sample import Sample
 
-_LISTS = {
+_LISTS: dict[str, tuple[str, Callable[[str, Any], bytes]]] = {
     "objects/area": ("image/object/area", float_feature),
     "objects/crowd": ("image/object/is_crowd", int_list_feature),
     "objects/difficult": ("image/object/difficult", int_list_feature),
 }
-_TRANSLATED = {*_LISTS, "objects/box", "objects/label", "objects/keypoints", "objects/mask", "mask"}
+_TRANSLATED = {*_LISTS, "objects/box", "objects/label", "objects/keypoints", "objects/mask"}
 
 
 class ObjectDetectionLayout(ExampleLayout):
     """Our own tools take the annotations from the catalogue, which has them exactly as they were."""
 
-    rules = Rules(needs_names=True, needs_one_of=("objects/box", "mask"), globs=("{split}-*.tfrecord",))
+    rules = Rules(needs_names=True, needs_annotations=True, globs=("{split}-*.tfrecord",))
 
     def pack(self, sample: Sample) -> bytes:
         assert sample.data is not None and sample.format is not None
         others = {name: value for name, value in sample.columns.items() if name not in _TRANSLATED}
+        mask = others.pop("mask") if isinstance(others.get("mask"), bytes) else None  # Else a table's own.
         features = (
             text_feature("image/filename", sample.key),
             text_feature("image/format", sample.format),
             int_feature("image/height", sample.height),
             int_feature("image/width", sample.width),
             b"" if sample.label is None else int_feature("label", sample.label),
-            *_annotations(sample),
+            *_annotations(sample, mask),
             further_features(sample.replace(columns=others), {n for n in others if n.startswith("image/")}),
             bytes_feature("image/encoded", sample.data),
         )
@@ -101,7 +102,8 @@ class ObjectDetectionLayout(ExampleLayout):
         )
         shift = _shift(manifest)
         items = (
-            f"item {{\n  id: {label + shift}\n  name: {_quoted(names[label])}\n{points}}}\n" for label in sorted(names)
+            f"item {{\n  id: {label + shift}\n  name: {_quoted(names[label])}\n{points}}}\n"
+            for label in sorted(names)
         )
         return [staging.write("label_map.pbtxt", "".join(items).encode())] if names else []
 
@@ -120,7 +122,7 @@ def _shift(manifest: Manifest) -> int:
     return max(0, 1 - min(map(int, manifest.object_classes), default=0))
 
 
-def _annotations(sample: Sample) -> Iterator[bytes]:
+def _annotations(sample: Sample, mask: bytes | None) -> Iterator[bytes]:
     columns = {name: value for name, value in sample.columns.items() if value is not None}
     size = np.array([sample.width, sample.height], np.float32)
     # A box that is past the edge by a rounding error would end training with an assertion.
@@ -129,7 +131,7 @@ def _annotations(sample: Sample) -> Iterator[bytes]:
         yield float_feature(f"image/object/bbox/{name}", values)
     for name, (feature, write) in _LISTS.items():
         if name in columns:
-            yield write(feature, columns[name])  # type: ignore[operator]
+            yield write(feature, columns[name])
     if np.size(points := np.asarray(columns.get("objects/keypoints", ()))):
         yield float_feature("image/object/keypoint/x", points[..., 0] / size[0])
         yield float_feature("image/object/keypoint/y", points[..., 1] / size[1])
@@ -137,8 +139,8 @@ def _annotations(sample: Sample) -> Iterator[bytes]:
         yield int_list_feature("image/object/keypoint/num", (points[..., 2] > 0).sum(axis=1))
     if "objects/mask" in columns:
         yield bytes_list_feature("image/object/mask", map(_zeros_and_ones, columns["objects/mask"]))
-    if "mask" in columns:
-        yield bytes_feature("image/segmentation/class/encoded", columns["mask"])
+    if mask:
+        yield bytes_feature("image/segmentation/class/encoded", mask)
         yield text_feature("image/segmentation/class/format", "png")
 
 
@@ -158,4 +160,4 @@ def _zeros_and_ones(mask: bytes) -> bytes:
 def _quoted(name: str) -> str:
     """As protobuf's text format has a string."""
     escaped = (f"\\{ord(each):03o}" if each < " " or each in '"\\' else each for each in name)
-    return "".join(("\"", *escaped, "\"")).encode("utf-8", "replace").decode()
+    return "".join(('"', *escaped, '"')).encode("utf-8", "replace").decode()

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import io
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from beam_pipelines.format.manifest import Manifest, ShardInfo
+from beam_pipelines.format.manifest import EmbeddingInfo, Manifest, ShardInfo
 from beam_pipelines.format.record import FIELDS
 from beam_pipelines.format.schema import KINDS, Column
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard
 from beam_pipelines.layouts.catalogue import create_catalogue
 from beam_pipelines.layouts.containers import plain_split_name, require_distinct_splits
-from beam_pipelines.layouts.contents import Line
+from beam_pipelines.layouts.contents import Line, split_line
 from beam_pipelines.layouts.rules import Rules
 from beam_pipelines.layouts.spans import SpanLayout, parts_of, row_of
 
@@ -46,15 +47,24 @@ class ParquetLayout(SpanLayout):
         assert shard.dataset is not None
         require_distinct_splits(shard.dataset, "Hugging Face")
         name = f"data/{plain_split_name(shard.split)}-{shard.number:05d}-of-{shard.count:05d}.parquet"
-        schema, buffer = _table([], shard.dataset).schema, io.BytesIO()
-        schema = schema.with_metadata({"huggingface": json.dumps({"info": {"features": _features(shard.dataset)}})})
+        first, buffer = next(payloads), io.BytesIO()
+        columns = _columns(shard.dataset, split_line(first)[0])
+        schema = _table([], columns, shard.embedding).schema
+        schema = schema.with_metadata(
+            {"huggingface": json.dumps({"info": {"features": _features(shard.dataset)}})}
+        )
         with staging.create(name) as file, create_catalogue(shard.stem, staging) as catalogue:
             # One page for each column of a row group, so that no page ends inside an embedding.
             with pq.ParquetWriter(
-                buffer, schema, compression="none", use_dictionary=False, write_statistics=False, data_page_size=1 << 30
+                buffer,
+                schema,
+                compression="none",
+                use_dictionary=False,
+                write_statistics=False,
+                data_page_size=1 << 30,
             ) as writer:
-                for group in _groups(parts_of(payloads)):
-                    writer.write_table(_table(group, shard.dataset))
+                for group in _groups(parts_of(itertools.chain([first], payloads))):
+                    writer.write_table(_table(group, columns, shard.embedding))
                     written, image_at, embedding_at = buffer.getvalue(), 0, 0
                     for line, image, embedding in group:
                         if embedding:
@@ -81,17 +91,19 @@ def _groups(parts: Iterator[Part]) -> Iterator[list[Part]]:
         yield group
 
 
-def _table(group: Sequence[Part], manifest: Manifest) -> pa.Table:
+def _table(group: Sequence[Part], columns: dict[str, Column], vector: EmbeddingInfo | None) -> pa.Table:
     import pyarrow as pa
 
     image_type = pa.struct({"bytes": pa.binary(), "path": pa.string()})
     arrays = {}
-    if vector := manifest.embedding:
+    if vector:
         values = np.frombuffer(b"".join(embedding for *_, embedding in group), vector.dtype)
-        arrays["embedding"] = pa.ListArray.from_arrays(np.arange(len(group) + 1) * vector.size, values)
+        for length in reversed(vector.dimensions):
+            values = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, length), values)
+        arrays["embedding"] = values
     arrays["image"] = pa.array([{"bytes": image} for _, image, _ in group], image_type)
     rows = [row_of(line) for line, *_ in group]
-    for name, column in _columns(manifest).items():
+    for name, column in columns.items():
         kind = KINDS[column.kind]
         item_type = image_type if column in _MASKS else pa.type_for_alias(kind.dtype or kind.arrow)
         for _ in column.shape:
@@ -100,11 +112,9 @@ def _table(group: Sequence[Part], manifest: Manifest) -> pa.Table:
     return pa.table(arrays)
 
 
-def _columns(manifest: Manifest) -> dict[str, Column]:
-    """The same for every shard."""
-    absent = {"text", "attributes"}.difference(manifest.optional_fields)
-    absent |= {name for name, has in (("label", manifest.num_classes), ("view", manifest.views > 1)) if not has}
-    fields = {field.name: field for field in FIELDS if field.name not in absent}
+def _columns(manifest: Manifest, first: Line) -> dict[str, Column]:
+    """The same for every shard, since all records have a label or a view if one has."""
+    fields = {field.name: field for field in FIELDS if field.name in {*first, *manifest.optional_fields}}
     return fields | {column.feature: column for column in manifest.schema}
 
 
@@ -115,7 +125,10 @@ def _cell(value: Any, column: Column) -> Any:
     if KINDS[column.kind].dtype:
         return value
     items = map(KINDS[column.kind].from_json, value if column.shape else [value])
-    cells = [_valid(item) if isinstance(item, str) else {"bytes": item} if column in _MASKS else item for item in items]
+    cells = [
+        _valid(item) if isinstance(item, str) else {"bytes": item} if column in _MASKS else item
+        for item in items
+    ]
     return cells if column.shape else cells[0]
 
 

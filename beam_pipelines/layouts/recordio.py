@@ -12,7 +12,13 @@ from beam_pipelines.format.manifest import FileInfo, Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging, checksum_of
 from beam_pipelines.layouts.base import Shard, UnfitImage
-from beam_pipelines.layouts.catalogue import CataloguedLayout, catalogue_of, create_catalogue, of_one_shape, read_lines
+from beam_pipelines.layouts.catalogue import (
+    CataloguedLayout,
+    catalogue_of,
+    create_catalogue,
+    of_one_shape,
+    read_lines,
+)
 from beam_pipelines.layouts.contents import split_line, with_line
 from beam_pipelines.layouts.rules import Rules
 
@@ -52,7 +58,9 @@ class RecordIOLayout(CataloguedLayout):
 
     def describe(self, manifest: Manifest, staging: Staging) -> list[FileInfo]:
         first = next(read_lines(staging.folder, catalogue_of(next(manifest.all_shards()))))
-        return [staging.write("property", b"%d,%d,%d\n" % (manifest.num_classes, first["height"], first["width"]))]
+        return [
+            staging.write("property", b"%d,%d,%d\n" % (manifest.num_classes, first["height"], first["width"]))
+        ]
 
     def unpack(self, stored: bytes, record: Record, manifest: Manifest) -> Record:
         return dataclasses.replace(record, image=recordio.join(stored)[0][recordio.HEADER.size :])

@@ -36,8 +36,7 @@ class Rules:
     needs_embeddings: bool = False
     holds_columns: bool = True
     """Its reader can be given the text, columns and annotations. Otherwise only the catalogue has them."""
-    needs_one_of: Sequence[str] = ()
-    """Names of columns."""
+    needs_annotations: bool = False
     globs: Sequence[str] = ()
     """How readers find the files of a `{split}`, if not by one exact name."""
 

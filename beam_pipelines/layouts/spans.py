@@ -12,7 +12,6 @@ from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.format.record import FIELDS, Record
 from beam_pipelines.format.schema import feature_name
 from beam_pipelines.format.staging import checksum_of
-from beam_pipelines.layouts.base import Shard
 from beam_pipelines.layouts.catalogue import CataloguedLayout, Fetch
 from beam_pipelines.layouts.contents import Line, embedding_from, split_line, with_line
 
@@ -35,7 +34,9 @@ class SpanLayout(CataloguedLayout):
     def unpack(self, stored: bytes, record: Record, manifest: Manifest) -> Record:
         vector = manifest.embedding
         size = vector.size * np.dtype(vector.dtype).itemsize if vector else 0
-        return dataclasses.replace(record, image=stored[size:], embedding=embedding_from(stored[:size], manifest))
+        return dataclasses.replace(
+            record, image=stored[size:], embedding=embedding_from(stored[:size], manifest)
+        )
 
 
 def parts_of(payloads: Iterator[bytes]) -> Iterator[tuple[Line, bytes, bytes]]:

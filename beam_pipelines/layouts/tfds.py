@@ -90,7 +90,7 @@ def _features(manifest: Manifest, staging: Staging) -> dict[str, Any]:
     if any(attributes):
         features["attributes"] = _tensor("float32", "none", *(attributes if len(attributes) == 1 else [-1]))
     if manifest.embedding:
-        features["embedding"] = _tensor(manifest.embedding.dtype, "bytes", manifest.embedding.size)
+        features["embedding"] = _tensor(manifest.embedding.dtype, "bytes", *manifest.embedding.dimensions)
     columns = {field.name: field for field in FIELDS if present[field.name]}
     for name, column in (columns | {column.feature: column for column in manifest.schema}).items():
         shape = column.shape or (() if present[name] == records else (-1,))

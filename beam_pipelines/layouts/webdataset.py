@@ -22,7 +22,10 @@ from beam_pipelines.layouts.spans import SpanLayout, parts_of, row_of
 
 class WebDatasetLayout(SpanLayout):
     rules = Rules(
-        encodings=("auto", "jpeg", "png", "webp"), holds_embeddings=True, needs_names=True, globs=("{split}-*.tar",)
+        encodings=("auto", "jpeg", "png", "webp"),
+        holds_embeddings=True,
+        needs_names=True,
+        globs=("{split}-*.tar",),
     )
 
     def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
@@ -34,7 +37,7 @@ class WebDatasetLayout(SpanLayout):
                 stem = f"{shard.number:05d}{number:07d}"
                 line["offset"] = _add(file, f"{stem}.{EXTENSIONS[line['format']]}", image)
                 if vector := shard.embedding:
-                    header = npy_header(np.dtype(vector.dtype).newbyteorder("<").str, vector.size)
+                    header = npy_header(np.dtype(vector.dtype).newbyteorder("<").str, *vector.dimensions)
                     offset = _add(file, f"{stem}.embedding.npy", header + embedding)
                     line["embedding"] = offset + len(header), len(embedding)
                 for extension, data in _members(row_of(line), binary):

@@ -34,8 +34,9 @@ class ShardOptions:
 
     layout: str = flag(
         "default",
-        "The files and features to write: default, distill, distill_npz, kaggle, stylegan, png_pyramid, "
-        "stylegan_zip, imagenet, tfds or floats.",
+        "The files and features to write: default, webdataset, parquet, array_record, object_detection, "
+        "recordio, distill, distill_npz, kaggle, stylegan, png_pyramid, stylegan_zip, imagenet, tfds or "
+        "floats.",
         metavar="NAME",
     )
     header: str | None = flag(

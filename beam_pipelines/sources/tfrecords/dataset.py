@@ -164,9 +164,6 @@ def class_names_of(manifest: Manifest) -> list[str] | None:
     return None if are_numbers else manifest.classes
 
 
-group_of = key_hash
-
-
 def _sample(key: str, found: Placed | DamageError, path: str) -> Sample:
     if isinstance(found, DamageError):
         return Sample(key).rejected(str(found))

@@ -13,12 +13,13 @@ from beam_pipelines.format.staging import loose_files
 from beam_pipelines.layouts import LAYOUTS
 from beam_pipelines.options import Options
 from beam_pipelines.reading.verify import find_damage
-from tests.beam_pipelines.layouts.datasets import CLASSES, TRAIN, Packed, pixels, write
+from tests.beam_pipelines.layouts.datasets import CLASSES, TRAIN, Annotated, Packed, columns_of, pixels, write
 from tests.outputs import contents, convert, rejects
 
 KINDS = {name: {"layout": name} for name in LAYOUTS} | {"gzip": {"layout": "default", "compression": "gzip"}}
-WITH_EMBEDDINGS = ("default", "distill", "distill_npz", "tfds")
-SOURCE = Packed(format="PNG")
+WITH_EMBEDDINGS = ("default", "distill", "distill_npz", "tfds", "webdataset", "parquet", "array_record")
+WITHOUT_COLUMNS = ("distill_npz", "stylegan", "png_pyramid", "stylegan_zip", "recordio")
+SOURCE = Annotated(format="PNG")
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -30,9 +31,12 @@ def written(request, tmp_path_factory):
 def assert_is_the_source(dataset, layout):
     assert [record.key for record in dataset] == [f"k{number}" for number in TRAIN]
     assert dataset.classes == CLASSES
+    assert dataset.manifest.object_names() == SOURCE.object_names
+    assert dataset.manifest.schema == SOURCE.schema
     for record, number in zip(dataset, TRAIN, strict=True):
         assert (record.label, record.text) == (number % 3, f"é{number}")
         np.testing.assert_array_equal(record.attributes, np.float32([number, 0.1]))
+        np.testing.assert_equal(record.columns, columns_of(number))
         error = np.abs(record.pixels().astype(int) - pixels(SOURCE.image(number))).mean()
         assert error < 10 if layout == "imagenet" else error == 0
         if layout in WITH_EMBEDDINGS:
@@ -49,6 +53,8 @@ def test_open_dataset_gives_back_every_field(written):
     assert [record.key for record in open_dataset(folder, "validation")] == ["k3", "k7", "k11", "k15"]
     says_so = any("embeddings were left out" in notice for notice in dataset.manifest.notices)
     assert says_so == (flags["layout"] not in WITH_EMBEDDINGS)
+    says_so = any("no place for age, blob" in notice for notice in dataset.manifest.notices)
+    assert says_so == (flags["layout"] in WITHOUT_COLUMNS)
 
 
 def test_it_is_an_input(written, tmp_path):
@@ -85,7 +91,9 @@ def test_every_file_is_known_and_its_damage_or_loss_is_found(written, tmp_path):
 def test_a_damaged_record_is_never_given_out(written, tmp_path):
     dataset = open_dataset(folder := shutil.copytree(written[0], tmp_path / "copy"))
     path = folder / dataset.manifest.splits["train"].shards[0].file
-    path.write_bytes(path.read_bytes()[:200] + bytes(8) + path.read_bytes()[208:])
+    data = path.read_bytes()
+    at = max(data.find(dataset[0].image), 0) + 200
+    path.write_bytes(data[:at] + bytes(8) + data[at + 8 :])
     with pytest.raises(DamageError, match=path.name):
         list(dataset)
 
@@ -161,7 +169,11 @@ def test_sizes_from_a_step_of_ones_own_are_checked_too(tmp_path):
 
 @pytest.mark.parametrize(
     ("layout", "source", "remedy"),
-    [("distill", Packed(embeddings=None), "--teacher"), ("imagenet", Packed(labelled=False), "--label_file")],
+    [
+        ("distill", Packed(embeddings=None), "--teacher"),
+        ("object_detection", Packed(), "--annotations"),
+        ("imagenet", Packed(labelled=False), "--label_file"),
+    ],
 )
 def test_an_input_without_what_the_reader_needs_is_refused(tmp_path, layout, source, remedy):
     with pytest.raises(UsageError, match=remedy):

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from beam_pipelines import open_dataset
-from tests.beam_pipelines.layouts.datasets import CLASSES, TRAIN, Packed, pixels, write
+from tests.beam_pipelines.layouts.datasets import CLASSES, TRAIN, Annotated, Packed, columns_of, pixels, write
 from tests.inputs import class_folders, image_bytes
 from tests.outputs import convert, tf_examples
 
@@ -64,11 +64,16 @@ def test_distill_names_the_inputs_own_files_unless_they_are_changed(tf, tmp_path
     assert open_dataset(tmp_path / "out")[1].image == files["0/001.jpg"]
 
 
-def test_kaggle_has_two_features_and_no_header(tf, tmp_path):
+def test_kaggle_has_its_two_features_and_no_header(tf, tmp_path):
     write(Packed(), tmp_path, "kaggle", num_shards=3)
     found = parsed(tf, tmp_path / "train*.tfrecord", image_raw=tf.string, label=tf.int64)
     assert found == {"image_raw": IMAGES, "label": LABELS}
-    assert tf_examples(tf, tmp_path / "train-00000-of-00003.tfrecord")[0].keys() == {"image_raw", "label"}
+    assert tf_examples(tf, tmp_path / "train-00000-of-00003.tfrecord")[0].keys() == {
+        "image_raw",
+        "label",
+        "text",
+        "attributes",
+    }
 
 
 def test_imagenet_has_the_tpu_keys_and_labels_from_one(tf, tmp_path):
@@ -96,6 +101,33 @@ def test_imagenet_turns_png_into_jpeg(tf, tmp_path):
     write(Packed(format="PNG"), tmp_path, "imagenet")
     images = parsed(tf, tmp_path / "train-*", **{"image/encoded": tf.string})["image/encoded"]
     assert {Image.open(io.BytesIO(image)).format for image in images} == {"JPEG"}
+
+
+@pytest.mark.parametrize("layout", ["default", "kaggle", "imagenet", "distill", "floats"])
+def test_a_plain_feature_spec_reads_every_kind_of_column(tf, tmp_path, layout):
+    def listed(dtype, *shape):
+        return tf.io.FixedLenSequenceFeature(shape, dtype, allow_missing=True)
+
+    spec = {
+        "text": tf.io.FixedLenFeature([], tf.string),
+        "id": tf.io.FixedLenFeature([], tf.int64),
+        "age": tf.io.FixedLenFeature([], tf.int64, -1),
+        "score": tf.io.FixedLenFeature([], tf.float32),
+        "column/label": tf.io.FixedLenFeature([], tf.string),
+        "blob": tf.io.FixedLenFeature([], tf.string),
+        "tags": listed(tf.string),
+        "objects/box": listed(tf.float32, 4),
+        "objects/label": listed(tf.int64),
+        "objects/keypoints": listed(tf.float32, 2, 3),
+        "objects/mask": listed(tf.string),
+    }
+    records = tf.data.TFRecordDataset(open_dataset(write(Annotated(), tmp_path, layout)).files)
+    for number, record in zip(TRAIN, records, strict=True):
+        found = {name: value.numpy() for name, value in tf.io.parse_single_example(record, spec).items()}
+        given = {"age": -1} | columns_of(number)
+        given |= {"text": f"é{number}".encode(), "column/label": given["label"].encode()}
+        given["tags"] = [tag.encode() for tag in given["tags"]]
+        np.testing.assert_equal(found, {name: given[name] for name in spec})
 
 
 def test_floats_are_the_pixels(tf, tmp_path):
@@ -133,7 +165,7 @@ def test_tfds_opens_the_folder(tmp_path, monkeypatch):
 
     monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
     monkeypatch.setattr(tfds.core.logging, "_registered_loggers", [])
-    source = Packed(format="PNG")
+    source = Annotated(format="PNG")
     builder = tfds.builder_from_directory(write(source, tmp_path, "tfds", num_shards=2))
     counts = {name: split.num_examples for name, split in builder.info.splits.items()}
     assert (counts, builder.info.features["label"].names) == ({"train": 12, "validation": 4}, CLASSES)
@@ -144,6 +176,12 @@ def test_tfds_opens_the_folder(tmp_path, monkeypatch):
         np.testing.assert_array_equal(one["image"], pixels(source.image(number)))
         assert (one["label"], one["text"].decode()) == (number % 3, f"é{number}")
         assert (one["attributes"][0], one["embedding"].tolist()) == (number, [number, 1, 2])
+        given = columns_of(number)
+        for name in ("id", "score", "blob", "mask", "objects/box", "objects/keypoints", "objects/mask"):
+            np.testing.assert_equal(one[name], given[name])
+        assert one["column/label"].decode() == given["label"]
+        assert [tag.decode() for tag in one["tags"]] == given["tags"]
+        assert one["age"].tolist() == ([] if number % 2 else [number])
     pairs = tfds.as_numpy(builder.as_dataset(split="validation[1:3]", as_supervised=True))
     assert sorted(label for _, label in pairs) == [7 % 3, 11 % 3]
 
