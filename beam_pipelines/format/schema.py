@@ -210,7 +210,8 @@ def _cells(columns: Mapping[str, Any]) -> Iterator[tuple[str, Column | None, Any
         if isinstance(value, np.ndarray):
             column = _column(name, value.dtype.type, (-1, *value.shape[1:]))
         elif isinstance(value, list):
-            column = _column(name, type(value[0]), (-1,)) if value else None
+            item = type(value[0]) if value else bytes if name == "objects/mask" else None
+            column = _column(name, item, (-1,)) if item else None
         else:
             column = _column(name, type(value), ())
         if column and (fault := KINDS[column.kind].fault(value)):

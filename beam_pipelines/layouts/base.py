@@ -45,8 +45,6 @@ class Shard:
     header: str
     """`first`, `separate` or `none`."""
     embedding: EmbeddingInfo | None
-    classes: Sequence[str] = ()
-    """Their names, only if the layout's rules ask for them."""
     dataset: Manifest | None = None
     """The manifest so far, only if the layout's rules ask for names."""
 

@@ -63,8 +63,11 @@ class ImageNetLayout(ExampleLayout):
         return shard.stem
 
     def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
+        assert shard.dataset is not None
+        classes = shard.dataset.classes
+
         def named(line: Line, body: bytes) -> tuple[Line, bytes]:
-            name = class_name(shard.classes, line["label"]) or ""
+            name = class_name(classes, line["label"]) or ""
             features = text_feature("image/class/synset", name), text_feature("image/class/text", name)
             return line, with_features(body, *features)
 

@@ -92,7 +92,7 @@ def test_a_damaged_record_is_never_given_out(written, tmp_path):
     dataset = open_dataset(folder := shutil.copytree(written[0], tmp_path / "copy"))
     path = folder / dataset.manifest.splits["train"].shards[0].file
     data = path.read_bytes()
-    at = max(data.find(dataset[0].image), 0) + 200
+    at = max(data.find(open_dataset(folder)[0].image), 0) + 200
     path.write_bytes(data[:at] + bytes(8) + data[at + 8 :])
     with pytest.raises(DamageError, match=path.name):
         list(dataset)

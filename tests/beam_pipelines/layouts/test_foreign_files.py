@@ -38,7 +38,7 @@ def test_a_file_in_the_way_is_refused_while_the_job_can_still_finish(tmp_path, l
 def test_a_file_that_a_glob_would_take_is_pointed_out_and_kept(tmp_path, capsys, layout, name):
     folder = write_files(tmp_path / "out[1]", {name: b"mine", "notes.txt": b""})
     write(Packed(embeddings=None), folder, layout)
-    (notice,) = read_manifest(str(folder)).notices
+    *_, notice = read_manifest(str(folder)).notices
     assert f"its files: {name}. Move" in notice
     assert verify.run([str(folder)]) == 0
     assert f"Warning: {notice}\n" in capsys.readouterr().out

@@ -11,7 +11,6 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 from beam_pipelines import open_dataset
 from beam_pipelines.format.schema import ObjectNames
 from tests.beam_pipelines.layouts.datasets import TRAIN, Annotated, columns_of, object_mask, pixels, write
-from tests.outputs import tf_examples
 
 LABEL_MAP = """
 name: "map.proto"
@@ -31,9 +30,15 @@ def label_map(folder):
     return text_format.Parse((folder / "label_map.pbtxt").read_text(encoding="utf-8"), message).item
 
 
+def third_example(tf, dataset):
+    payload = list(tf.data.TFRecordDataset(dataset.files).as_numpy_iterator())[2]
+    features = tf.train.Example.FromString(payload).features.feature
+    return {name: list(getattr(f, f.WhichOneof("kind")).value) for name, f in features.items()}
+
+
 @pytest.mark.frameworks
 def test_model_gardens_decoder_reads_boxes_classes_and_masks(tf, tmp_path, monkeypatch):
-    # The package's own start imports every model, and with them many libraries that the decoder does not need.
+    # The package's own start imports every model, and so many libraries that the decoder does not need.
     vision = types.ModuleType("official.vision")
     vision.__path__ = [f"{importlib.util.find_spec('official').submodule_search_locations[0]}/vision"]
     monkeypatch.setitem(sys.modules, "official.vision", vision)
@@ -60,7 +65,7 @@ def test_model_gardens_decoder_reads_boxes_classes_and_masks(tf, tmp_path, monke
 def test_it_has_keypoints_names_a_semantic_mask_and_columns_in_an_image_that_is_not_square(tf, tmp_path):
     dataset = open_dataset(write(Annotated(), tmp_path, "object_detection", ops="resize(64, 16)"))
     assert (dataset[2].width, dataset[2].height) == (64, 16)
-    found = tf_examples(tf, dataset.files[0])[2]
+    found = third_example(tf, dataset)
     expected = {
         "image/filename": [b"k2"],
         "image/object/bbox/xmax": [4 / 16, 5 / 16],
@@ -92,6 +97,6 @@ def test_ids_that_start_at_one_stay(tf, tmp_path):
                 yield sample.with_columns(**{"objects/label": sample.columns["objects/label"] + 1})
 
     dataset = open_dataset(write(Coco(), tmp_path, "object_detection"))
-    assert tf_examples(tf, dataset.files[0])[2]["image/object/class/label"] == [3, 1]
+    assert third_example(tf, dataset)["image/object/class/label"] == [3, 1]
     assert {item.id: item.name for item in label_map(tmp_path)} == {1: "person", 3: "car"}
     assert not any("background" in notice for notice in dataset.manifest.notices)
