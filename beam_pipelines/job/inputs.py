@@ -34,6 +34,8 @@ class Input:
     """The labels that the input carries beside its images, as a StyleGAN folder does."""
     annotations: tuple[Found, ...] = ()
     """Those about its images. The first input also has those that may be about any."""
+    metadata: tuple[str, ...] = ()
+    """The tables that describe its images, as in Hugging Face's `imagefolder`."""
 
 
 def open_inputs(options: Options) -> tuple[Input, ...]:
@@ -58,7 +60,8 @@ def open_inputs(options: Options) -> tuple[Input, ...]:
             raise UsageError(f"--input {path} is given twice.")
         seen.add(real_path(path))
         source = open_source(path, options.source, skip=[output] if output else ())
-        inputs.append(Input(path, given.split, source, label_file=own_label_file(path)))
+        own, metadata = own_label_file(path), tuple(source.label_files)
+        inputs.append(Input(path, given.split, source, label_file=own, metadata=metadata))
     inputs = _annotated(inputs, options)
     _check_label_files(inputs, options.labels)
     return tuple(inputs)
@@ -66,15 +69,18 @@ def open_inputs(options: Options) -> tuple[Input, ...]:
 
 def label_files(inputs: Sequence[Input], options: LabelOptions) -> list[str]:
     """Those given, or else the input's own, unless a flag says where the labels come from."""
-    if options.label_file or options.label_regex or options.no_labels or options.label_depth:
+    if options.label_file:
         return list(options.label_file)
+    metadata = [path for found in inputs for path in found.metadata]
+    if options.label_regex or options.no_labels or options.label_depth:
+        return metadata
     own = [found.label_file for found in inputs if found.label_file]
     if own and len(inputs) > 1:
         raise UsageError(
             f"{own[0]} holds the labels of one of several inputs. Convert it by itself, or choose the "
             "labels of all with --label_file, --label_regex, --label_depth or --no_labels."
         )
-    return own
+    return own + metadata
 
 
 def annotation_files(inputs: Sequence[Input]) -> Iterator[tuple[str, str]]:
@@ -95,7 +101,7 @@ def annotation_tables(
     tables, outlines = [], options.annotations.instance_masks
     for number, found in enumerate(inputs):
         for one in found.annotations:
-            parsed = parse(one, keys, outlines=outlines, box_format=options.source.box_format)
+            parsed = parse(one, keys, outlines=outlines, box_format=None)
             table = AnnotationTable(one, parsed, _key_maker(found.source, one))
             table.input = number if one.images and len(inputs) > 1 else None
             table.strict &= not options.source.exclude

@@ -12,7 +12,7 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.job.inputs import label_files
+from beam_pipelines.job.inputs import annotation_tables, label_files
 from beam_pipelines.job.job import Job
 from beam_pipelines.stages.plan.census import Census, Coded, take_census
 from beam_pipelines.stages.plan.classes import ranked
@@ -123,7 +123,8 @@ class Labelling:
             for table in cells
             if (roles := table.columns.describe())
         ]
-        return [*cells, *[OwnAnnotations(self._fields, reserved, ranked)] * bool(reserved)]
+        annotations = annotation_tables(job.inputs, job.options, self._keys, ranked)
+        return [*cells, *[OwnAnnotations(self._fields, reserved, ranked)] * bool(reserved), *annotations]
 
     def _repeat(self, faces: Faces) -> None:
         pages = []

@@ -46,6 +46,11 @@ class Found(NamedTuple):
             if wanted and not node.is_dir:
                 yield tree, node
 
+    def pattern(self) -> str:
+        """What covers its files, and no others that lie beside the images."""
+        is_beside = self.path == self.images and self.format in _EXTENSIONS
+        return f"{self.path}/*{_EXTENSIONS[self.format]}" if is_beside else self.path
+
     def files(self) -> Iterator[str]:
         """Every file that is read for it."""
         return (tree.locate(node.path) for tree, node in self._all_nodes())

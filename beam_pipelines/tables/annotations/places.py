@@ -130,6 +130,10 @@ class Places:
             is_plain or (name.isalpha() and _IMAGES.fullmatch(name)) or _SPLIT.fullmatch(name)
         ):
             yield folder, folder
+        for images, notes in itertools.permutations(here.folders if len(here.folders) <= 3 * _FEW else (), 2):
+            rest = notes.removeprefix(images).lstrip("_- ")  # As `train` and `trainannot`.
+            if images in here.named(_SPLIT) and re.fullmatch(r"(?i)annot\w*|labels?|masks?", rest):
+                yield images, notes
         beside = [*here.named(_NOTES), *here.named(_MASKS)]
         for images, notes in itertools.product(here.named(_IMAGES) or [folder], beside):
             if self._split(images) != self._split(notes):

@@ -64,8 +64,8 @@ def with_roles(
     others = [one for one in seen if one.path not in paths and one.format != "list"]
     roles = Roles(
         samples,
-        masks=inside([one.path if one.format == "masks" else one.helper for one in chosen]),
-        used=inside([path for one in [*chosen, *others] for path in (one.path, one.helper)]),
+        masks=inside([{"masks": one.path, "voc": one.helper}.get(one.format) for one in chosen]),
+        used=inside([path for one in [*chosen, *others] for path in (one.pattern(), one.helper)]),
         has_classes=is_plain or keep_classes,
     )
     source = copy.copy(source.narrowed(roles))
