@@ -48,6 +48,8 @@ class Found(NamedTuple):
 
     def pattern(self) -> str:
         """What covers its files, and no others that lie beside the images."""
+        if self.format == "list" and self.images:  # VOC's other lists repeat these.
+            return storage.parent(self.path)
         is_beside = self.path == self.images and self.format in _EXTENSIONS
         return f"{self.path}/*{_EXTENSIONS[self.format]}" if is_beside else self.path
 

@@ -50,7 +50,11 @@ class AnnotationTable(Joined):
         for line, (name, columns) in enumerate(self.parsed.images.items(), 1):
             text = next(iter(columns.get("captions") or ()), None)
             yield Row(
-                line, self._key_of(name), split=self.parsed.splits.get(name), columns=columns, text=text
+                line,
+                self._key_of(name),
+                split=self.parsed.splits.get(name, self.split),
+                columns=columns,
+                text=text,
             )
 
 
