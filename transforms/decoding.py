@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from transforms.channels import from_rgbx, with_channels
-from transforms.checks import Colour, as_colour, check_integer, check_switch
+from transforms.checks import Colour, as_colour, as_range, check_integer, check_switch
+from transforms.dice import Range
 from transforms.errors import BadImage, SetupError
 from transforms.formats import jpeg, pillow, png
 from transforms.formats.header import Header
+from transforms.formats.profiles import profile_of
 from transforms.geometry import Box, Size, stored_box, turned_size, upright
 from transforms.headers import sniff
 from transforms.picture import Picture, RgbxPicture
@@ -37,6 +39,10 @@ class Decoding:
     max_pixels: int = DEFAULT_MAX_PIXELS
     full_decode: bool = False
     """Never decode a JPEG at reduced scale, however much it is then shrunk."""
+    srgb: bool = False
+    """Apply colour profiles."""
+    pixel_range: Range | None = None
+    """The levels of black and white in files of more than 8 bits."""
 
     def __post_init__(self) -> None:
         if self.channels is not None and (type(self.channels) is not int or self.channels not in (1, 3, 4)):
@@ -44,6 +50,12 @@ class Decoding:
         object.__setattr__(self, "background", as_colour("background", self.background))
         check_integer("max_pixels", self.max_pixels, 1)
         check_switch("full_decode", self.full_decode)
+        check_switch("srgb", self.srgb)
+        if self.pixel_range is not None:
+            black, white = as_range("pixel_range", self.pixel_range, -1e38, 1e38)
+            if black == white:
+                raise SetupError(f"pixel_range must be (black, white), not {self.pixel_range!r}.")
+            object.__setattr__(self, "pixel_range", (black, white))
 
     def can_keep(self, channels: int) -> bool:
         """Whether an ordinary file of so many channels may be stored as it is."""
@@ -87,11 +99,13 @@ class FilePicture(Picture):
     at reduced scale. All crops of one file share what has been decoded.
     """
 
-    __slots__ = ("_box", "_decoded", "_decoding", "_eighths", "data", "header")
+    __slots__ = ("_box", "_decoded", "_decoding", "_eighths", "_profile", "data", "header")
 
     def __init__(self, data: bytes, decoding: Decoding) -> None:
-        self.header = header = read_header(data)
+        header = read_header(data)
         check_pixel_limit(header.size, decoding.max_pixels)
+        self._profile = profile_of(data, header.format) if decoding.srgb else None
+        self.header = header._replace(ordinary_channels=0) if self._profile else header
         self.data = data
         self.size = turned_size(header.size, header.orientation)
         self.channels = decoding.channels or 3
@@ -105,6 +119,11 @@ class FilePicture(Picture):
         left, top, right, bottom = self._box
         return upright(self._stored(_FULL), self.header.orientation)[top:bottom, left:right]
 
+    def check(self, thoroughly: bool) -> None:
+        """Raises BadImage for a file unfit to keep. It is decoded only on suspicion, or `thoroughly`."""
+        if thoroughly or (self.header.format == "jpeg" and jpeg.has_stray_marker(self.data)):
+            self.pixels()
+
     def shared(self, shrink: float) -> Picture:
         # Left to themselves, users that shrink by different amounts would decode at different scales.
         whole = self._cropped((0, 0, *self.size))
@@ -115,6 +134,7 @@ class FilePicture(Picture):
         part = object.__new__(FilePicture)
         part.data, part.header, part.channels, part.lossy = self.data, self.header, self.channels, self.lossy
         part._decoding, part._decoded, part._eighths = self._decoding, self._decoded, self._eighths
+        part._profile = self._profile
         x, y = self._box[:2]
         part._box = (x + box[0], y + box[1], x + box[2], y + box[3])
         part.size = (box[2] - box[0], box[3] - box[1])
@@ -158,8 +178,12 @@ class FilePicture(Picture):
         format, size = self.header.format, self.header.size
         if format == "jpeg":
             pixels = jpeg.decode(self.data, self.header, eighths, may_pad)
+        elif format == "png":
+            pixels = png.decode(self.data, self._decoding.pixel_range)
         else:
-            pixels = png.decode(self.data) if format == "png" else pillow.decode(self.data, format)
+            pixels = pillow.decode(self.data, format, self._decoding.pixel_range)
+        if self._profile:
+            pixels = self._profile.applied(pixels, self.data, format)
         if pixels.shape[1::-1] not in (size, jpeg.reduced_size(size, eighths)):
             raise BadImage(f"{format.upper()} whose pixels do not have the size in its header")
         if format == "jpeg" and pixels.shape[2] == 4:

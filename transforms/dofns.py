@@ -71,7 +71,7 @@ class Decode(StepFn):
 
     With `lazy`, only the header is read here. That lets a later Resize decode at reduced scale, and Encode
     keep bytes without decoding, but `sample.pixels` may then raise BadImage: use it inside Apply.
-    `full_decode` rules the reduced scale out.
+    `full_decode` rules the reduced scale out. `srgb` and `pixel_range` are as the flags of those names.
     """
 
     def __init__(
@@ -82,8 +82,12 @@ class Decode(StepFn):
         max_pixels: int = DEFAULT_MAX_PIXELS,
         lazy: bool = False,
         full_decode: bool = False,
+        srgb: bool = False,
+        pixel_range: tuple[float, float] | None = None,
     ) -> None:
-        super().__init__(DecodeStep(Decoding(channels, background, max_pixels, full_decode), lazy))
+        super().__init__(
+            DecodeStep(Decoding(channels, background, max_pixels, full_decode, srgb, pixel_range), lazy)
+        )
 
 
 class Crop(StepFn):

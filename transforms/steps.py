@@ -217,8 +217,7 @@ class EncodeStep(Step):
         picture = sample.picture
         assert picture is not None
         if encoding.format == "auto" and type(picture) is FilePicture and sample.data is picture.data:
-            if encoding.check == "decode":
-                picture.pixels()
+            picture.check(thoroughly=encoding.check == "decode")
             return sample.replace(picture=None)
         data, format, channels = encode(picture, encoding)
         width, height = picture.size

@@ -16,7 +16,11 @@ def image_settings(options: Options) -> tuple[Recipe, Decoding, Encoding]:
     images = options.images
     size = f"center_crop|resize({images.size})" if images.size else ""
     decoding = Decoding(
-        channels=images.channels, background=images.background, full_decode=images.full_decode
+        channels=images.channels,
+        background=images.background,
+        full_decode=images.full_decode,
+        srgb=images.srgb,
+        pixel_range=options.source.pixel_range,
     )
     if images.max_pixels:
         decoding = dataclasses.replace(decoding, max_pixels=images.max_pixels)

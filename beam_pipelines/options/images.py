@@ -51,7 +51,7 @@ class ImageOptions:
     )
     check: str = flag(
         "structure",
-        "How bytes that are kept get checked: by header and end marker, or by decoding them.",
+        "How bytes that are kept get checked: by their structure, or by decoding them.",
         choices=("structure", "decode"),
     )
     background: tuple[int, int, int] = flag(
@@ -68,6 +68,7 @@ class ImageOptions:
     max_pixels: int | None = flag(
         None, "Reject larger images, before allocating them.", parse=whole_number(1), metavar="N"
     )
+    srgb: bool = flag(False, "Apply colour profiles, so that every image is stored in sRGB.")
     min_visible: float = flag(
         0.25,
         "Drop an object when the ops leave less than this share of its box.",

@@ -57,11 +57,6 @@ def test_other_content_is_no_image(data):
         decode(data)
 
 
-def test_heic_is_an_image_that_says_why_it_is_rejected():
-    with pytest.raises(BadImage, match="HEIC is not supported"):
-        decode(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
-
-
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_orientation_is_applied_once(format, orientation):

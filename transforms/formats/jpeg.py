@@ -26,6 +26,8 @@ _FRAME = struct.Struct(">BHHB")
 _SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
 _SEGMENT_MARKERS = {*range(0xC0, 0xD0), *range(0xDA, 0xFF)}
 _PLAIN_SEGMENTS = _SEGMENT_MARKERS - _FRAMES - {_SCAN, _EXIF}
+# For the byte after 0xFF: not stuffing, a restart or fill.
+_IS_MARKER = ~np.isin(np.arange(256), [0, *range(0xD0, 0xD8), 0xFF])
 # The warnings after which libjpeg makes pixels up. Its others leave the picture whole.
 _DAMAGE = re.compile("premature end|bad huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
 _COLOURSPACES = {1: "GRAY", 4: "CMYK"}
@@ -67,6 +69,25 @@ def read_header(data: bytes) -> Header:
         and (data.endswith(_END) or data.find(_END, at) > 0)
     )
     return Header("jpeg", (width, height), orientation or 1, True, components if ordinary else 0)
+
+
+def has_stray_marker(data: bytes) -> bool:
+    """Whether a marker stands where none belongs, as most damage among the pixels leaves one.
+
+    This takes a tenth of the time of decoding, or less, and only decoding tells whether harm was done.
+    """
+    everything = np.frombuffer(data, np.uint8)
+    places = np.flatnonzero(everything[:-1] == 0xFF)
+    end = 2
+    for at in places[_IS_MARKER[everything[1:][places]]].tolist():
+        if at >= end:
+            marker, end = data[at + 1], at + 2 + int.from_bytes(data[at + 2 : at + 4], "big")
+            if marker == _END[1]:
+                # What follows the image may be another, but cannot otherwise end as one does.
+                return data.endswith(_END, at + 2) and data.find(_START, at) < 0
+            if marker not in _SEGMENT_MARKERS or (marker != _SCAN and data[end : end + 1] != b"\xff"):
+                return True
+    return True
 
 
 def reduced_size(size: Size, eighths: int) -> Size:

@@ -8,6 +8,7 @@ import functools
 import importlib
 import io
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +17,7 @@ import numpy as np
 from PIL import Image
 
 from transforms.channels import from_pillow
+from transforms.dice import Range
 from transforms.errors import BadImage
 from transforms.formats.header import Header, exif_orientation
 
@@ -34,6 +36,13 @@ _PLUGINS = {
     "webp": "WebP",
 }
 _TIFF_BITS = 258
+# Pillow keeps only the high byte of 16-bit colour. Told the wrong byte order, it keeps the low one.
+_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_LOW_BYTES = {
+    f"{bands};16{order}": f"{bands};16{other}"
+    for bands in ("RGB", "RGBA", "RGBX")
+    for order, other in _OTHER_ORDER.items()
+} | {"LA;16B": "ARGB"}
 
 # Without a handler, Python prints what the TIFF plugin logs just before it raises.
 logging.getLogger("PIL").addHandler(logging.NullHandler())
@@ -46,17 +55,49 @@ def read_header(data: bytes, format: str) -> Header:
         exif = image.info.get("exif")
         orientation = exif_orientation(exif) if isinstance(exif, bytes) else 1
         lossy = (
-            format == "avif"
+            format in ("avif", "heic")
             or (format == "webp" and _is_lossy_webp(data))
             or image.info.get("compression") in ("jpeg", "tiff_jpeg")
         )
         return Header(format, image.size, orientation, lossy, 0)
 
 
-def decode(data: bytes, format: str, colour_key: tuple[int, ...] | None = None) -> np.ndarray:
-    """The stored pixels of the first frame: grey, RGB or RGBA. Those of `colour_key` are transparent."""
+def decode(
+    data: bytes, format: str, pixel_range: Range | None = None, colour_key: tuple[int, ...] | None = None
+) -> np.ndarray:
+    """The stored pixels of the first frame: grey, RGB or RGBA. Those of `colour_key` are transparent.
+
+    `pixel_range` has the levels of black and white in a file of more than 8 bits.
+    """
     with opened(data, format) as image:
-        return _pixels(image, colour_key)
+        if not (pixel_range and is_deep(image)):
+            return _pixels(image, colour_key)
+        plain = _pixels(image, colour_key)
+    pixels = _scaled(deep_levels(data, format), *pixel_range)
+    if plain.shape[2] < 4:
+        return pixels
+    return np.dstack([np.broadcast_to(pixels, (*plain.shape[:2], 3)), plain[:, :, 3]])
+
+
+def is_deep(image: Any) -> bool:
+    """Whether an image that is not yet decoded has levels of more than 8 bits that can be read."""
+    return image.mode.startswith(("I", "F")) or _raw_mode(image) in _LOW_BYTES
+
+
+def deep_levels(data: bytes, format: str) -> np.ndarray:
+    """The grey or RGB numbers that a deep file stores."""
+    with opened(data, format) as image, opened(data, format) as again:
+        if (raw_mode := _raw_mode(image)) not in _LOW_BYTES:
+            # Pillow stretches a PGM from its stated maximum to 16 bits.
+            most = image.tile[0].args[-1] if format == "pnm" and image.tile[0].codec_name != "raw" else 65_535
+            return from_pillow(image) if most == 65_535 else np.rint(from_pillow(image) * (most / 65_535))
+        low = _LOW_BYTES[raw_mode]
+        again.tile = [
+            tile._replace(args=low if isinstance(tile.args, str) else (low, *tile.args[1:]))
+            for tile in again.tile
+        ]
+        levels = from_pillow(image).astype(np.uint16) << 8 | from_pillow(again)
+        return levels[:, :, : 1 if raw_mode.startswith("L") else 3]
 
 
 def decode_jpeg(data: bytes, reduction: int) -> np.ndarray:
@@ -83,6 +124,11 @@ def opened(data: bytes, format: str) -> Iterator[Any]:
 
 @functools.cache
 def _reader(format: str) -> Any:
+    if format == "heic":
+        try:
+            return importlib.import_module("pillow_heif").HeifImageFile
+        except ImportError:
+            raise BadImage("HEIC needs an extra: pip install 'beam-pipelines[heic]'") from None
     try:
         name = _PLUGINS[format]
         plugin = importlib.import_module(f"PIL.{name}ImagePlugin")
@@ -111,13 +157,21 @@ def _pixels(image: Image.Image, colour_key: tuple[int, ...] | None) -> np.ndarra
 
 def _to_8_bits(levels: np.ndarray, bits: int) -> np.ndarray:
     """Scales deep grey, which Pillow's own conversion would clip."""
-    scaled = np.nan_to_num(levels.astype(np.float32), copy=False)
+    highest = np.nan_to_num(levels).max()
     if levels.dtype.kind == "f":
-        white = 1 if scaled.max() <= 1 else 255
-    else:
-        # 32-bit files mostly hold 16-bit levels.
-        white = 2 ** min(bits, 16) - 1 if scaled.max() < 2**16 else 2**31 - 1
-    return np.rint(scaled.clip(0, white) * (255 / white)).astype(np.uint8)
+        return _scaled(levels, 0, 1 if highest <= 1 else 255)
+    # 32-bit files mostly hold 16-bit levels.
+    return _scaled(levels, 0, 2 ** min(bits, 16) - 1 if highest < 2**16 else 2**31 - 1)
+
+
+def _scaled(levels: np.ndarray, black: float, white: float) -> np.ndarray:
+    above = np.nan_to_num(levels.astype(np.float32) - np.float32(black), copy=False)
+    return np.rint(above.clip(0, white - black) * (255 / (white - black))).astype(np.uint8)
+
+
+def _raw_mode(image: Any) -> str:
+    arguments = image.tile[0].args if image.tile else None
+    return str(arguments[0] if arguments and isinstance(arguments, tuple) else arguments)
 
 
 def _is_lossy_webp(data: bytes) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from transforms.dice import Range
 from transforms.errors import BadImage
 from transforms.formats import pillow
 from transforms.formats.header import Header, exif_orientation
@@ -41,7 +42,7 @@ def read_header(data: bytes) -> Header:
     return Header("png", size, orientation, False, _CHANNELS.get(colour, 0) if ordinary else 0)
 
 
-def decode(data: bytes) -> np.ndarray:
+def decode(data: bytes, pixel_range: Range | None = None) -> np.ndarray:
     """The stored pixels: grey, RGB or RGBA."""
     _, bits, colour = _first_chunk(data)
     parts: list[bytes | memoryview] = [SIGNATURE]
@@ -55,7 +56,7 @@ def decode(data: bytes) -> np.ndarray:
             elif colour in (_GREY, _RGB) and len(chunk) == 12 + 2 * _CHANNELS[colour]:
                 key = _as_pillow_reads(struct.unpack(f">{_CHANNELS[colour]}H", chunk[8:-4]), bits, colour)
     # No end chunk is added: after a chunk that was cut short, it would be read as pixels.
-    return pillow.decode(b"".join(parts), "png", colour_key=key)
+    return pillow.decode(b"".join(parts), "png", pixel_range, key)
 
 
 def decode_levels(data: bytes) -> np.ndarray:
