@@ -94,6 +94,8 @@ def _vectors(name: str, value: Any) -> Iterator[tuple[str, list[Any]]]:
         yield from ((f"{name}[{at}]", list(map(_whole, row))) for at, row in enumerate(rows))
     elif isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim == 1):
         yield name, list(map(_whole, value))
+    elif not isinstance(value, np.ndarray):
+        yield name, [_whole(value)]
 
 
 def _whole(value: Any) -> Any:

@@ -129,7 +129,7 @@ def find_columns(
             _find_labels(free, path)  # So that they do not become attributes.
         label = None
     elif not options.label_column and label is None:
-        label = _find_labels(free, path, alone=not captions and not prose)
+        label = _find_labels(free, path, alone=not (captions or prose or ALL in options.keep_columns))
     if not options.text_column:
         text = _find_text(free, path, captions, prose, needed=asked and label is None)
     lists = label is not None and any(items_of(cell) is not None for cell in free.values[label])
@@ -312,7 +312,7 @@ def _find_text(
 
 
 def _find_labels(free: _FreeColumns, path: str, *, alone: bool = True) -> int | None:
-    """Beside captions, a lone column of numbers is more likely a score than a class."""
+    """A lone column of numbers is the labels only if `alone`. Beside captions, it is more likely a score."""
     fractional = free.where(_are_fractions)
     if titled := free.titled(LABEL_TITLES):
         return free.first([at for at in titled if at not in fractional])

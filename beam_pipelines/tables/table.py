@@ -115,7 +115,7 @@ def _name_splits(tables: list[Table]) -> None:
 def open_table(path: str, options: LabelOptions) -> Table:
     _require_file(path)
     name = storage.basename(path)
-    asked = path in options.label_file or name not in METADATA
+    asked = bool(options.label_file) or name not in METADATA
     lines, notices, headed = _reader(path, options, vectors=asked)
     glance = list(itertools.islice(lines(), text.GLANCE))
     named = [name for _, name in options.named_columns() if not name.isdecimal()]

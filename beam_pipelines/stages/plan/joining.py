@@ -82,12 +82,17 @@ class Join:
         tables, listed = self._tables, Listed(attribute_names=self._names, missing=len(self._reported))
         for kind, has_row in self._seen.items():
             alike = [table for table, its in zip(tables, _kinds(tables), strict=True) if its == kind]
+            files = " or ".join(storage.basename(table.path) for table in alike)
             if all(table.default is None for table in alike):
-                rule = f"having no row in {' or '.join(storage.basename(table.path) for table in alike)}"
+                rule = f"having no row in {files}"
                 listed.unlisted[rule] = listed.unlisted.get(rule, False) | ~has_row
                 listed.label_rule = rule if kind == "labels" else listed.label_rule
             elif default := next((table.default for table in alike if table.default), None):
-                self._writer.add(np.flatnonzero(~has_row).tolist(), Values(default))
+                self._writer.add(others := np.flatnonzero(~has_row).tolist(), Values(default))
+                if others:
+                    listed.notices.append(
+                        f"Kept {counted(len(others), 'image')} without objects, for having no row or file in {files}."
+                    )
         if any(table.has_labels for table in tables):
             listed.labels = self._labels.coded()
         if any(table.split or table.has_splits for table in tables):
