@@ -91,7 +91,7 @@ class Join:
                 self._writer.add(others := np.flatnonzero(~has_row).tolist(), Values(default))
                 if others:
                     listed.notices.append(
-                        f"Kept {counted(len(others), 'image')} without objects, for having no row or file in {files}."
+                        f"Kept {counted(len(others), 'image')} without objects, for having no row in {files}."
                     )
         if any(table.has_labels for table in tables):
             listed.labels = self._labels.coded()
