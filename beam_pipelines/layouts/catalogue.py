@@ -50,9 +50,10 @@ def of_one_shape(records: Iterable[tuple[Line, bytes]]) -> Iterator[tuple[Line, 
     for line, body in records:
         first = first or line
         if _shape(line) != _shape(first):
+            remedy = "Pad or cut the arrays" if line["format"] == "float32" else "Give --size and --channels"
             raise UsageError(
                 f"This layout needs images of one shape, but {first['key']} is {_shape(first)} and "
-                f"{line['key']} is {_shape(line)}. Give --size and --channels, and --overwrite."
+                f"{line['key']} is {_shape(line)}. {remedy}, and add --overwrite."
             )
         yield line, body
 

@@ -1,4 +1,4 @@
-"""fenwicks' arrays: `image` is a flat list of floats, either the pixels or what a teacher made of them."""
+"""fenwicks' arrays: `image` is a flat list of floats, pixels, a teacher's output or an array's numbers."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from beam_pipelines.options import Options
     from transforms.sample import Sample
 
-_PIXELS = Rules(encodings=("raw",), one_size=True, globs=("{split}-*",))
+_PIXELS = Rules(encodings=("raw", "float32"), one_size=True, globs=("{split}-*",))
+_NUMBERS = dataclasses.replace(_PIXELS, one_size=False)
 _EMBEDDINGS = Rules(holds_embeddings=True, needs_embeddings=True, globs=_PIXELS.globs)
 
 
@@ -30,11 +31,16 @@ class FloatsLayout(ExampleLayout):
     rules = _PIXELS
 
     def rules_for(self, options: Options) -> Rules:
+        if options.images.encoding == "float32":
+            return _NUMBERS
         return _EMBEDDINGS if options.teacher.teacher else _PIXELS
 
     def pack(self, sample: Sample) -> bytes:
         label = b"" if sample.label is None else int_feature("label", sample.label)
         further = further_features(sample)
+        if sample.format == "float32" and sample.data is not None:
+            numbers = float_feature("image", np.frombuffer(sample.data, "<f4"))
+            return with_line(sample, example(label, further, numbers))
         if not self.rules.holds_embeddings:
             pixels = float_feature("image", pixels_of(sample).ravel())
             return with_line(sample, example(label, further, pixels), format="raw")
@@ -52,6 +58,7 @@ class FloatsLayout(ExampleLayout):
     def complete(self, features: Features, record: Record, manifest: Manifest) -> Record:
         values = np.array(features["image"], np.float32)
         if manifest.embedding is None:
-            return dataclasses.replace(record, image=values.astype(np.uint8).tobytes())
+            stored = values.astype("<f4" if record.format == "float32" else np.uint8)
+            return dataclasses.replace(record, image=stored.tobytes())
         embedding = values.astype(manifest.embedding.dtype).reshape(manifest.embedding.dimensions)
         return dataclasses.replace(record, image=features["encoded"][0], embedding=embedding)

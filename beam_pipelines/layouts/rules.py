@@ -12,6 +12,10 @@ from beam_pipelines.errors import UsageError
 if TYPE_CHECKING:
     from beam_pipelines.options import Options
 
+_ASK_FOR_COLUMNS = ("text_column", "keep_columns", "annotations", "masks", "instance_masks")
+_NOT_ASKED = (None, False, (), "none", ("none",), ((None, "none"),))
+_FOR_PIXELS = ("ops", "size", "channels", "views", "teacher", "pixel_range")
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -48,6 +52,8 @@ def settle_flags(options: Options, rules: Rules) -> Options:
     def refusal(flag: str, reason: str, remedy: str = "Leave it out") -> UsageError:
         return UsageError(f"{flag} does not go with --layout {shards.layout}: {reason}. {remedy}.")
 
+    if images.encoding == "float32":
+        options = _keeping_numbers(options)
     if images.encoding not in ("auto", *rules.encodings):
         formats = " or ".join(name for name in rules.encodings if name != "auto")
         raise refusal(f"--encoding {images.encoding}", f"its reader takes only {formats}")
@@ -66,6 +72,10 @@ def settle_flags(options: Options, rules: Rules) -> Options:
         raise refusal("--no_labels", "its reader needs a label for each image")
     if options.teacher.teacher and not rules.holds_embeddings:
         raise refusal("--teacher", "it has no place for embeddings", "Leave out one of them")
+    for name, _, value in () if rules.holds_columns else options.flags():
+        if name in _ASK_FOR_COLUMNS and value not in _NOT_ASKED:
+            remedy = "Leave it out, or take --layout default, webdataset or parquet"
+            raise refusal(f"--{name}", "its reader has no place for text, columns or annotations", remedy)
 
     images = dataclasses.replace(
         images,
@@ -80,3 +90,14 @@ def settle_flags(options: Options, rules: Rules) -> Options:
         num_shards=1 if rules.one_shard else shards.num_shards,
     )
     return dataclasses.replace(options, images=images, shards=shards)
+
+
+def _keeping_numbers(options: Options) -> Options:
+    if options.shards.layout != "floats":
+        raise UsageError("--encoding float32 stores numbers that are no image. It needs --layout floats.")
+    for (name, _, value), (*_, default) in zip(options.flags(), type(options)().flags(), strict=True):
+        if name in _FOR_PIXELS and value != default:
+            raise UsageError(
+                f"--{name} works on pixels, and --encoding float32 stores numbers unchanged. Leave out one of them."
+            )
+    return dataclasses.replace(options, source=dataclasses.replace(options.source, keep_numbers=True))

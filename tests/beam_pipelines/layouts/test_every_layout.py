@@ -138,6 +138,12 @@ def test_the_help_names_every_layout():
         ("png_pyramid", {"ops": "center_crop(16, 8)"}, "squares.* 16x8.* --size 8"),
         ("stylegan_zip", {"channels": 4}, "--channels 4 .* only 1 or 3"),
         ("imagenet", {"header": "first"}, "--header first .* knows no header"),
+        ("stylegan_zip", {"text_column": "caption"}, "--text_column .* no place for text"),
+        ("recordio", {"keep_columns": "all"}, "--keep_columns .* no place for .*columns"),
+        ("recordio", {"num_shards": 2}, "--num_shards 2 .* one piece"),
+        ("webdataset", {"encoding": "raw"}, "--encoding raw .* only jpeg or png or webp"),
+        ("default", {"encoding": "float32"}, "needs --layout floats"),
+        ("floats", {"encoding": "float32", "size": 8}, "--size works on pixels"),
         ("tfds", {"compression": "gzip"}, "--compression gzip .* does not unpack"),
     ],
 )
@@ -178,6 +184,26 @@ def test_sizes_from_a_step_of_ones_own_are_checked_too(tmp_path):
 def test_an_input_without_what_the_reader_needs_is_refused(tmp_path, layout, source, remedy):
     with pytest.raises(UsageError, match=remedy):
         write(source, tmp_path, layout)
+
+
+def test_a_converted_dataset_can_be_split_by_a_column_and_keeps_them_all(tmp_path):
+    class Patients(Annotated):
+        def scan(self, partition):
+            return (entry._replace(split=None) for entry in super().scan(partition))
+
+        def read(self, partition, entries):
+            return (
+                each.with_columns(id=2**62 + int(each.key[1:]) // 4)
+                for each in super().read(partition, entries)
+            )
+
+    first = write(Patients(), tmp_path / "first", "parquet")
+    write(first, tmp_path / "second", "default", group_column="id", split="train=0.5,val=0.5")
+    train, val = (list(open_dataset(tmp_path / "second", split)) for split in ("train", "val"))
+    ids = [{record.columns["id"] - 2**62 for record in records} for records in (train, val)]
+    assert (len(ids[0]), len(ids[1]), ids[0] | ids[1]) == (2, 2, {0, 1, 2, 3})
+    assert all(record.columns.keys() == columns_of(int(record.key[1:])).keys() for record in train + val)
+    assert open_dataset(tmp_path / "second").manifest.unused == []
 
 
 def test_spelling_out_a_default_is_the_same_job(tmp_path):
