@@ -58,9 +58,17 @@ class SourceOptions:
         "Whether the numbers stored with RecordIO images and arrays are classes, or only attributes.",
         choices=("auto", "classes", "attributes"),
     )
-    image_feature: str | None = flag(None, "The TFRecord feature that holds the image.", metavar="NAME")
-    label_feature: str | None = flag(None, "The TFRecord feature that holds the label.", metavar="NAME")
-    key_feature: str | None = flag(None, "The TFRecord feature that names the sample.", metavar="NAME")
+    image_feature: str | None = flag(
+        None, "The TFRecord feature or Parquet column that holds the image.", metavar="NAME"
+    )
+    label_feature: str | None = flag(
+        None,
+        "The TFRecord feature, or column of Parquet or a pixel table, that holds the label.",
+        metavar="NAME",
+    )
+    key_feature: str | None = flag(
+        None, "The TFRecord feature or Parquet column that names the sample.", metavar="NAME"
+    )
     image_shape: tuple[int, ...] | None = flag(
         None,
         "The shape of one image that is stored flat, such as 32,32,3; for arrays of planes, 3,32,32.",
@@ -82,4 +90,17 @@ class SourceOptions:
         "Which side to read where the input holds each image at several (default: the largest).",
         parse=whole_number(1),
         metavar="N",
+    )
+    mask_feature: str | None = flag(None, "The Parquet column that holds masks, or none.", metavar="NAME")
+    box_feature: str | None = flag(
+        None, "The Parquet column that holds boxes, such as objects.bbox, or none.", metavar="NAME"
+    )
+    keep_numbers: bool = flag(
+        False, "Take an array's rows as numbers of any shape, not as pixels. --encoding float32 implies it."
+    )
+    box_format: str | None = flag(
+        None,
+        "What a box's four numbers are, where the data does not prove it: corners, COCO's, YOLO's or "
+        "TensorFlow's.",
+        choices=("xyxy", "xywh", "cxcywh", "yxyx"),
     )

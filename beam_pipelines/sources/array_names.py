@@ -4,49 +4,25 @@ from __future__ import annotations
 
 import fnmatch
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.sources.array_axes import ArrayInfo, find_axes
 from beam_pipelines.sources.base import NoImagesError
+from beam_pipelines.sources.fields import MOST_NUMBERS, MOST_TEXT_BYTES, field_name
 from beam_pipelines.sources.splits import split_in, words
 from beam_pipelines.wording import first_of, suggestion
 
 _IMAGE_WORDS = {"data", "image", "images", "img", "imgs", "x"}
 _LABEL_WORDS = {"label", "labels", "target", "targets", "y"}
-_CHANNELS = (1, 3, 4)
 _UNNAMED = {"arr_0": "images", "arr_1": "labels"}
 """What `numpy.savez(path, images, labels)` calls them."""
-_FLAT_SHAPES = {784: (28, 28)}
-"""Other lengths fit several shapes or orders that are in use: 3072 is CHW in CIFAR and HWC elsewhere."""
-
-
-class ArrayInfo(NamedTuple):
-    name: str
-    """With its groups, as in `train/data`."""
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    chunks: tuple[int, ...] | None = None
-    is_text: bool = False
-
-    @classmethod
-    def of(cls, name: str, array: Any) -> ArrayInfo:
-        return cls(name, array.shape, array.dtype, is_text=array.dtype.kind in "SU")
-
-    def __str__(self) -> str:
-        return f"{self.name} ({'text' if self.is_text else self.dtype} {list(self.shape)})"
-
-    @property
-    def group(self) -> str:
-        return self.name.rpartition("/")[0]
-
-    @property
-    def leaf(self) -> str:
-        return self.name.rpartition("/")[2]
 
 
 class Pairing(NamedTuple):
@@ -54,6 +30,7 @@ class Pairing(NamedTuple):
     images: ArrayInfo
     axes: str
     labels: ArrayInfo | None
+    fields: dict[str, ArrayInfo]
 
 
 def pair_arrays(
@@ -61,26 +38,16 @@ def pair_arrays(
 ) -> tuple[list[Pairing], list[str]]:
     """The images and labels of each split, and notices. Raises UsageError instead of guessing."""
     arrays = [array for array in arrays if array.shape and 0 not in array.shape]
-    by_split = _images_by_split(path, arrays, options.image_dataset)
-    pairings, notices = [], []
+    by_split = _images_by_split(path, arrays, options)
+    pairings, notices = [], list[str]()
     for split, images in by_split.items():
-        if len(images.shape) == 2:
-            images = _unflattened(path, images, options.image_shape)
-            if not options.image_shape:
-                notices.append(
-                    f"Took the rows of {images.name} in {path} for {list(images.shape[1:])} images."
-                )
-            if options.axes and not options.axes.startswith("N"):
-                raise UsageError(f"--axes must start with N for the flattened images of {path}.")
-        axes = _axes(path, images, options.axes)
-        labels = _labels(path, arrays, images, images.shape[axes.index("N")], options.label_dataset)
-        pairings.append(Pairing(split, images, axes, labels))
-    used = {array.name for pairing in pairings for array in (pairing.images, pairing.labels) if array}
-    if (others := [array for array in arrays if array.name not in used]) and not options.image_dataset:
-        notices.append(
-            f"Reading {_listed(list(by_split.values()))} in {path}, and not {_listed(others)}. "
-            "--image_dataset and --label_dataset choose otherwise."
-        )
+        labels = _labels(path, arrays, images, options.label_dataset)
+        images, axes = find_axes(path, images, labels, options, notices)
+        rows = images.shape[axes.index("N")]
+        labels = labels and _checked(path, labels.along(0, rows), images, rows)
+        others = [array for array in arrays if array not in by_split.values()]
+        fields = _fields([array for array in others if not labels or array.name != labels.name], images, rows)
+        pairings.append(Pairing(split, images, axes, labels, fields))
     if options.label_dataset and not any(pairing.labels for pairing in pairings):
         raise UsageError(
             f"--label_dataset {options.label_dataset} belongs to another split or group of {path} than "
@@ -92,17 +59,21 @@ def pair_arrays(
 
 
 def _images_by_split(
-    path: str, arrays: Sequence[ArrayInfo], pattern: str | None
+    path: str, arrays: Sequence[ArrayInfo], options: SourceOptions
 ) -> dict[str | None, ArrayInfo]:
-    if pattern:
+    if pattern := options.image_dataset:
         candidates = _matching(path, arrays, pattern, "--image_dataset")
     else:
         # A name counts for more than a type: beside float images, an array of bytes is their masks.
         named = [array for array in arrays if len(array.shape) > 1 and _says(array, _IMAGE_WORDS)]
+        encoded = [array for array in arrays if array.is_encoded]
         candidates = (
             [array for array in named if len(array.shape) > 2]
+            or [array for array in encoded if _says(array, _IMAGE_WORDS)]
             or [array for array in arrays if len(array.shape) in (3, 4) and array.dtype == np.uint8]
+            or encoded
             or named
+            or [array for array in arrays if options.keep_numbers and _could_be_numbers(array)]
         )
     if not candidates:
         raise NoImagesError(
@@ -120,6 +91,10 @@ def _images_by_split(
     return {split: _one_of(path, arrays) for split, arrays in rivals.items()}
 
 
+def _could_be_numbers(array: ArrayInfo) -> bool:
+    return len(array.shape) > 1 and array.dtype.kind in "biuf" and not _says(array, _LABEL_WORDS)
+
+
 def _one_of(path: str, rivals: Sequence[ArrayInfo]) -> ArrayInfo:
     """The only array, or the widest level of a StyleGAN pyramid."""
     is_pyramid = len({array.shape for array in rivals}) == len(rivals) and all(
@@ -133,52 +108,14 @@ def _one_of(path: str, rivals: Sequence[ArrayInfo]) -> ArrayInfo:
     return max(rivals, key=lambda array: math.prod(array.shape))
 
 
-def _unflattened(path: str, images: ArrayInfo, given: tuple[int, ...] | None) -> ArrayInfo:
-    rows, length = images.shape
-    shape = given or _FLAT_SHAPES.get(length)
-    if shape is None or math.prod(shape) != length:
-        raise NoImagesError(
-            f"{path}: if {images} holds flattened images, give --image_shape with sizes that multiply to "
-            f"{length}, in the stored order: H,W or H,W,C or C,H,W."
-        )
-    return images._replace(shape=(rows, *shape))
-
-
-def _axes(path: str, images: ArrayInfo, given: str | None) -> str:
-    shape = images.shape
-    if images.dtype.kind not in "biuf" or len(shape) not in (3, 4):
-        raise NoImagesError(
-            f"{path}: {images} is not an array of numbers with 2 to 4 axes. "
-            "Check --input, or name another array with --image_dataset."
-        )
-    orders = (
-        (given,) if given else ("NHWC", "NCHW") if len(shape) == 4 else ("NHW",) * (shape[2] not in (3, 4))
-    )
-    fitting = [
-        axes
-        for axes in orders
-        if len(axes) == len(shape) and ("C" not in axes or shape[axes.index("C")] in _CHANNELS)
-    ]
-    if len(fitting) == 1:
-        return fitting[0]
-    if given:
-        raise UsageError(
-            f"--axes {given} does not fit {images} in {path}: one letter an axis, and C is 1, 3 or 4."
-        )
-    example = "NHWC or NCHW" if len(shape) == 4 else "NHW"
-    raise UsageError(
-        f"{path}: the axis order of {images} is not certain. Give it with --axes, such as {example}."
-    )
-
-
 def _labels(
-    path: str, arrays: Sequence[ArrayInfo], images: ArrayInfo, rows: int, pattern: str | None
+    path: str, arrays: Sequence[ArrayInfo], images: ArrayInfo, pattern: str | None
 ) -> ArrayInfo | None:
     if pattern:
         named = _matching(path, arrays, pattern, "--label_dataset")
     else:
         named = [array for array in arrays if len(array.shape) <= 2 and _says(array, _LABEL_WORDS)]
-        named = [array for array in named if not _says(array, {"name", "names"})]
+        named = [array for array in named if not (array.is_encoded or _says(array, {"name", "names"}))]
     split = split_in(images.name)
     own = [array for array in named if split_in(array.name) == split]
     beside = [array for array in own if array.group == images.group]
@@ -187,7 +124,7 @@ def _labels(
         array.group for array in arrays if array.leaf == images.leaf and array.shape[1:] == images.shape[1:]
     }
     candidates = beside or [array for array in own if array.group not in strangers]
-    if not candidates and pattern and len(named) == 1 and named[0].shape[0] == rows:
+    if not candidates and pattern and len(named) == 1:
         candidates = named if split_in(named[0].name) is None and named[0].group not in strangers else []
     if len(candidates) > 1:
         candidates = [array for array in candidates if array.leaf in ("label", "labels")] or candidates
@@ -195,9 +132,10 @@ def _labels(
         raise UsageError(
             f"{path} has several arrays of labels: {_listed(candidates)}. Name one with --label_dataset."
         )
-    if not candidates:
-        return None
-    labels = candidates[0]
+    return next(iter(candidates), None)
+
+
+def _checked(path: str, labels: ArrayInfo, images: ArrayInfo, rows: int) -> ArrayInfo:
     is_usable = math.prod(labels.shape[1:]) == 1 if labels.is_text else labels.dtype.kind in "biuf"
     if labels.shape[0] != rows or len(labels.shape) > 2 or not is_usable:
         raise UsageError(
@@ -205,6 +143,21 @@ def _labels(
             "Name the right array with --label_dataset."
         )
     return labels
+
+
+def _fields(arrays: Sequence[ArrayInfo], images: ArrayInfo, rows: int) -> dict[str, ArrayInfo]:
+    """The small arrays with a row for each image, by names that leave the split out: `age` for `age_test`."""
+    split, fields = split_in(images.name), {}
+    for array in (array.along(0, rows) for array in arrays):
+        width = math.prod(array.shape[1:])
+        is_small = width <= MOST_NUMBERS and width * array.dtype.itemsize <= MOST_TEXT_BYTES
+        is_plain = len(array.shape) <= 2 and (array.is_text or array.dtype.kind in "biuf")
+        is_beside = array.group == images.group or not images.group or bool(split)
+        if array.shape[0] == rows and is_small and is_plain and is_beside and split_in(array.name) == split:
+            name = array.name.removeprefix(f"{images.group}/")
+            name = re.sub(f"^{split}[_/-]?|[_/-]?{split}", "", name) if split else name
+            fields[field_name(name or array.leaf)] = array
+    return fields
 
 
 def _matching(path: str, arrays: Sequence[ArrayInfo], pattern: str, flag: str) -> list[ArrayInfo]:

@@ -12,60 +12,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources.array_names import ArrayInfo, Pairing, pair_arrays
+from beam_pipelines.sources.array_axes import ArrayInfo
+from beam_pipelines.sources.array_names import Pairing, pair_arrays
+from beam_pipelines.sources.array_rows import Found, damage, matrix, scan_field, scan_labels
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry, Source
-from beam_pipelines.sources.labels import NOT_A_CLASS, are_classes, as_class, as_text
+from beam_pipelines.sources.fields import left_out
+from beam_pipelines.sources.labels import are_classes
+from beam_pipelines.sources.pixel_range import PixelRange, infer_range
+from transforms.headers import sniff
 from transforms.sample import Sample
 
 _PARTITION_BYTES = 64 << 20
 PARTITION_ROWS = 16384
 MAX_SLAB_BYTES = 192 << 20
 _PLAIN_SLAB_BYTES = 1 << 20
-_LABELS_AT_ONCE = 1 << 22
+_FILE_BYTES = 64 << 10
+"""What an image file is taken to weigh, where an array does not say."""
 _RANGE_BYTES = 32 << 20
 """So much of an array's start is looked at to infer its range."""
 _STREAM_PARTITIONS = 8
 """Each unpacks the stream from its start, which is still much quicker than encoding its images."""
 _SLAB_SHIFT = 32
 """An entry's offset is its slab's number above these bits, and its place in the slab below them."""
-
-
-class PixelRange(NamedTuple):
-    """The stored values of black and white, by which numbers of any type become 8-bit pixels."""
-
-    low: float
-    high: float
-    is_inferred: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.low:g} to {self.high:g}"
-
-    def fault(self, values: np.ndarray) -> str | None:
-        """Why an image cannot be scaled. Values beyond a range that the user gave are only clipped."""
-        if not np.isfinite(values).all():
-            return "the image has values that are not finite"
-        if self.is_inferred and not self.holds(float(values.min()), float(values.max())):
-            return f"the image has values outside {self}, unlike the first ones (give --pixel_range)"
-        return None
-
-    def holds(self, least: float, most: float) -> bool:
-        slack = (self.high - self.low) / 510  # What rounds to black or white anyway.
-        return self.low - slack <= least and most <= self.high + slack
-
-    def scale(self, values: np.ndarray) -> np.ndarray:
-        scaled = (values.astype(np.float64) - self.low) * (255 / (self.high - self.low))
-        return np.rint(scaled).clip(0, 255).astype(np.uint8, order="C")
-
-
-def _infer_range(least: float, most: float) -> PixelRange | None:
-    """The usual range that such values stay in and fill more than half of, if there is one."""
-    for low, high in ((0, 1), (-1, 1), (0, 255)):
-        usual = PixelRange(low, high, is_inferred=True)
-        if usual.holds(least, most) and most - least > (high - low) / 2:
-            return usual
-    return None
 
 
 @dataclass(frozen=True)
@@ -79,6 +50,8 @@ class Stack:
     """How many rows are read at once: a whole chunk's, where the array is chunked."""
     labels: ArrayInfo | None
     has_classes: bool
+    fields: Mapping[str, ArrayInfo]
+    keeps_numbers: bool
     pixel_range: PixelRange | None = None
     """None for uint8."""
 
@@ -88,7 +61,11 @@ class Stack:
 
     @property
     def row_bytes(self) -> int:
-        return math.prod(self.images.shape) // self.rows * self.images.dtype.itemsize
+        return _row_bytes(self.images, self.rows)
+
+    @property
+    def arrays(self) -> list[ArrayInfo]:
+        return [self.images, *filter(None, [self.labels]), *self.fields.values()]
 
 
 class Partition(NamedTuple):
@@ -107,6 +84,7 @@ class ArraySource(Source):
         "image_shape",
         "pixel_range",
         "stored_labels",
+        "keep_numbers",
     )
 
     def __init__(self, path: str, arrays: Sequence[ArrayInfo], options: SourceOptions) -> None:
@@ -119,6 +97,10 @@ class ArraySource(Source):
                 replace(stack, pixel_range=self._range(opened, stack, options)) for stack in stacks
             ]
         self.has_splits = any(stack.split for stack in self.stacks)
+        used = {array.name for stack in self.stacks for array in stack.arrays}
+        others = [array for array in arrays if array.name not in used and 0 not in array.shape]
+        remedy = "--image_dataset or --label_dataset"
+        self.unused = left_out(f"array of {storage.basename(path)}", others, remedy)
 
     @abc.abstractmethod
     def open(self) -> AbstractContextManager[Mapping[str, Any]]:
@@ -135,13 +117,21 @@ class ArraySource(Source):
     def scan(self, partition: Partition) -> Iterator[Entry]:
         stack = self.stacks[partition.stack]
         rows, size = range(partition.start, partition.stop), stack.row_bytes
-        labels: list[tuple[int | str | None, str | None]] = [(None, None)] * len(rows)
-        if stack.labels and stack.has_classes:
+        labels: list[Found] = [(None, None)] * len(rows)
+        fields = {}
+        if stack.fields or (stack.labels and stack.has_classes):
             with self.open() as arrays:
-                labels = list(_scan_labels(arrays[stack.labels.name], rows))
-        for row, (label, fault) in zip(rows, labels, strict=True):
+                if stack.labels and stack.has_classes:
+                    labels = list(scan_labels(stack.labels, arrays[stack.labels.name], rows))
+                for name, info in stack.fields.items():
+                    fields[name] = list(scan_field(info, arrays[info.name], rows))
+        for at, (row, (label, fault)) in enumerate(zip(rows, labels, strict=True)):
             slab, place = divmod(row, stack.slab)
-            yield Entry(str(row), label, stack.split, slab << _SLAB_SHIFT | place, size, fault=fault)
+            own = {}
+            for name, found in fields.items():
+                own[name], fault = found[at][0], fault or found[at][1]
+            offset = slab << _SLAB_SHIFT | place
+            yield Entry(str(row), label, stack.split, offset, size, fault=fault, fields=own or None)
 
     def may_cut(self, before: Entry, after: Entry) -> bool:
         return self.seekable and before.offset >> _SLAB_SHIFT != after.offset >> _SLAB_SHIFT
@@ -156,31 +146,22 @@ class ArraySource(Source):
                 yield from _read_slab(images, stack, attributes, list(slab))
 
     def _range(self, arrays: Mapping[str, Any], stack: Stack, options: SourceOptions) -> PixelRange | None:
-        if stack.images.dtype == np.uint8:
+        if stack.images.dtype == np.uint8 or stack.images.is_encoded or stack.keeps_numbers:
             return None
         if options.pixel_range:
             return PixelRange(*options.pixel_range)
         try:
             values = _images(arrays[stack.images.name], stack, slice(0, _RANGE_BYTES // stack.row_bytes + 1))
         except OSError as error:
-            raise UsageError(
-                f"{self.path}: {_damage(error)}. Copy it again, or give --pixel_range."
-            ) from None
-        values = values[np.isfinite(values)]
-        least, most = (float(values.min()), float(values.max())) if values.size else (math.nan, math.nan)
-        found = _infer_range(least, most)
-        if found is None:
-            raise UsageError(
-                f"{self.path}: {stack.images} starts with values from {least:g} to {most:g}, so its range is "
-                "not certain. Give black and white with --pixel_range=LOW,HIGH."
-            )
+            raise UsageError(f"{self.path}: {damage(error)}. Copy it again, or give --pixel_range.") from None
+        found = infer_range(f"{self.path}: {stack.images}", values)
         self.notices.append(f"Took the pixels of {stack.images.name} in {self.path} to range from {found}.")
         return found
 
     def _stack(self, arrays: Mapping[str, Any], pairing: Pairing, options: SourceOptions) -> Stack:
-        split, images, axes, labels = pairing
+        split, images, axes, labels, fields = pairing
         rows = images.shape[axes.index("N")]
-        row_bytes = math.prod(images.shape) // rows * images.dtype.itemsize
+        row_bytes = _row_bytes(images, rows)
         if row_bytes > MAX_SAMPLE_BYTES:
             raise UsageError(f"{self.path}: each image of {images} is over 512 MiB. Check --axes.")
         slab = (
@@ -193,26 +174,37 @@ class ArraySource(Source):
                 f"so each is read about {passes} times."
             )
             slab = math.ceil(slab / passes)
+        # One that cannot be read at all, for want of its decompressor, must not cost every sample.
+        fields = {
+            name: info
+            for name, info in fields.items()
+            if not next(scan_field(info, arrays[info.name], range(1)))[1]
+        }
+        stack = Stack(split, images, axes, slab, labels, True, fields, options.keep_numbers)
         if labels is None or labels.is_text:
-            return Stack(split, images, axes, slab, labels, has_classes=True)
-        first_rows = range(min(rows, 1024))
-        has_classes = are_classes(
-            [label for label, _ in _scan_labels(arrays[labels.name], first_rows)], options
-        )
+            return stack
+        first_labels = scan_labels(labels, arrays[labels.name], range(min(rows, 1024)))
+        has_classes = are_classes([label for label, _ in first_labels], options)
         if not has_classes and options.stored_labels == "auto":
             self.notices.append(
                 f"{labels.name} in {self.path} holds neither whole numbers nor one-hot rows: "
                 "it is kept as attributes, not as classes."
             )
-        return Stack(split, images, axes, slab, labels, has_classes)
+        return replace(stack, has_classes=has_classes)
+
+
+def _row_bytes(images: ArrayInfo, rows: int) -> int:
+    return _FILE_BYTES if images.dtype.hasobject else math.prod(images.shape) // rows * images.dtype.itemsize
 
 
 def _images(array: Any, stack: Stack, rows: slice) -> np.ndarray:
-    """Some rows as NHWC or NHW, in their stored type."""
-    if len(array.shape) == 2:
-        values = array[rows].reshape(-1, *stack.images.shape[1:])
+    """Some rows as NHWC or NHW, in their stored type. Numbers that are kept only get N first."""
+    if len(array.shape) != len(stack.images.shape):
+        values = stack.images.take(array, rows).reshape(-1, *stack.images.shape[1:])
     else:
         values = array[tuple(rows if axis == "N" else slice(None) for axis in stack.axes)]
+    if stack.keeps_numbers:
+        return np.moveaxis(values, stack.axes.index("N"), 0)
     return values.transpose([stack.axes.index(axis) for axis in "NHWC" if axis in stack.axes])
 
 
@@ -220,63 +212,32 @@ def _read_slab(images: Any, stack: Stack, attributes: Any, rows: list[int]) -> I
     wanted = slice(rows[0], rows[-1] + 1)
     try:
         slab = _images(images, stack, wanted)
-        numbers = None if attributes is None else _label_rows(attributes, wanted).astype(np.float32)
+        numbers = None
+        if stack.labels and attributes is not None:
+            numbers = matrix(stack.labels, attributes, wanted).astype(np.float32)
     except OSError as error:
-        reason = _damage(error)
+        reason = damage(error)
         yield from (Sample(str(row)).rejected(reason) for row in rows)
         return
     scaling = stack.pixel_range
     for row in rows:
-        values = slab[row - rows[0]]
-        if scaling and (fault := scaling.fault(values)):
-            yield Sample(str(row)).rejected(fault)
-            continue
+        key, values = str(row), slab[row - rows[0]]
         # Copies, so that a sample that waits somewhere does not keep the whole slab alive.
-        pixels = scaling.scale(values) if scaling else np.array(values, order="C")
         vector = None if numbers is None else numbers[row - rows[0]].copy()
-        yield Sample.from_pixels(str(row), pixels, attributes=vector)
-
-
-def _scan_labels(labels: Any, rows: range) -> Iterator[tuple[int | str | None, str | None]]:
-    """The class of each row, or why it has none."""
-    step = max(_LABELS_AT_ONCE // math.prod(labels.shape[1:]), 1)
-    for start in rows[::step]:
-        stop = min(start + step, rows.stop)
-        try:
-            classes = _classes(_label_rows(labels, slice(start, stop)))
-        except OSError as error:
-            reason = _damage(error)
-            if stop - start == 1:
-                yield None, reason
-            else:  # Narrows the damage down to the rows that it took.
-                middle = (start + stop) // 2
-                yield from _scan_labels(labels, range(start, middle))
-                yield from _scan_labels(labels, range(middle, stop))
+        if stack.images.is_encoded:
+            yield Sample(key, file_in(slab, row - rows[0]), attributes=vector)
+        elif stack.keeps_numbers:
+            yield Sample.from_numbers(key, values.copy(), attributes=vector)
+        elif scaling and (fault := scaling.fault(values)):
+            yield Sample(key).rejected(fault)
         else:
-            yield from ((label, NOT_A_CLASS if label is None else None) for label in classes)
+            pixels = scaling.scale(values) if scaling else np.array(values, order="C")
+            yield Sample.from_pixels(key, pixels, attributes=vector)
 
 
-def _label_rows(labels: Any, rows: slice) -> np.ndarray:
-    """One row for each image, from labels shaped [N] or [N, K]."""
-    values = np.asarray(labels[rows])
-    return values.reshape(len(values), -1)
-
-
-def _classes(values: np.ndarray) -> list[int | str | None]:
-    if values.shape[1] > 1:
-        is_one_hot = ((values != 0).sum(axis=1) == 1) & (values.max(axis=1) == 1)
-        return [
-            hot if sure else None
-            for hot, sure in zip(values.argmax(axis=1).tolist(), is_one_hot, strict=True)
-        ]
-    return [
-        as_text(value) if isinstance(value, bytes | str) else as_class(value)
-        for value in values[:, 0].tolist()
-    ]
-
-
-def _damage(error: OSError) -> str:
-    """The reason for a reject. An error of the system, which may pass, is raised again."""
-    if error.errno:
-        raise error
-    return f"the array is damaged here: {error}"
+def file_in(items: np.ndarray, row: int) -> bytes:
+    """The file that an item holds. Strings of one length are padded with zeros, which a file may end in."""
+    if items.dtype.hasobject:
+        return bytes(items[row])
+    padded = items[row : row + 1].tobytes()
+    return padded.rstrip(b"\0") if sniff(padded) in ("jpeg", "png") else padded

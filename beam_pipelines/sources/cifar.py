@@ -46,8 +46,6 @@ def open_batch(blob: Blob, beside: Callable[[str], Blob | None], options: Source
         ]
     if meta and meta.path != blob.path:
         source.files = [blob.path, meta.path]
-    if source.class_names:  # The file is CIFAR's for certain, so the arrays left aside are no surprise.
-        source.notices = []
     return source
 
 

@@ -67,6 +67,8 @@ class Format(NamedTuple):
     """It is also read from inside gzip, bzip2 or xz."""
     gives_way: bool = False
     """Such files often lie beside the real dataset, so in a folder they count only if there is no other."""
+    together: bool = False
+    """The source is called once, with the paths of all such files by their names in the input."""
 
 
 def _magic(magic: bytes, *offsets: int) -> Callable[[Probe], bool]:
@@ -101,6 +103,18 @@ def _is_pairs(probe: Probe) -> bool:
     return _is_pickle(probe) and (probe.name.endswith(".bin") or has_files is not None)
 
 
+_PIXELS = re.compile(
+    rb"^(?:[^,\n]*,){0,8}(?:[-+.\deE]+, ?){60}"  # A row of numbers.
+    rb"|(?:(?:[a-z_ ]*pix[a-z_ .]*|\d+x)\d+\"?, ?\"?){60}"  # Their titles.
+    rb"|(?<![\d ])(?:\d{1,3} ){60}",  # A cell of them.
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+def _is_pixel_table(probe: Probe) -> bool:
+    return probe.name.endswith((".csv", ".csv.gz")) and _PIXELS.search(probe.head) is not None
+
+
 _is_idx = _magic(b"\0\0\x08\x03")
 
 # The first format that recognises a file has it.
@@ -118,8 +132,8 @@ FORMATS = {
         ("data.mdb",),
     ),
     "hdf5": Format(
-        "Arrays in HDF5",
-        "hdf5.Hdf5Source",
+        "Arrays or image files in HDF5, also MATLAB 7.3",
+        "hdf5.open_hdf5",
         _magic(b"\x89HDF\r\n\x1a\n", 0, 512, 1024, 2048),
         (".h5", ".hdf5"),
     ),
@@ -129,6 +143,13 @@ FORMATS = {
         _is_tfrecord,
         (".tfrecord", ".tfrecords", ".tfrec", ".tfrecord.gz"),
         unpacks=True,
+    ),
+    "parquet": Format(
+        "Images in Parquet, as on the Hugging Face hub",
+        "parquet.source.ParquetSource",
+        _magic(b"PAR1"),
+        (".parquet",),
+        together=True,
     ),
     "tar": Format(
         "Images in a tar file, also WebDataset",
@@ -178,6 +199,13 @@ FORMATS = {
     ),
     "mat": Format(
         "MATLAB arrays, such as SVHN", "matlab.MatlabSource", _magic(b"MATLAB 5.0"), (".mat",), gives_way=True
+    ),
+    "csv": Format(
+        "Tables of pixels, such as Kaggle's digits and FER2013",
+        "pixel_tables.PixelTableSource",
+        _is_pixel_table,
+        unpacks=True,
+        gives_way=True,
     ),
     "pairs": Format("insightface's verification pairs", "pairs.PairsSource", _is_pairs, gives_way=True),
     "pickle": Format(

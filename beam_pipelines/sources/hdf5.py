@@ -14,13 +14,28 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources.array_names import ArrayInfo
-from beam_pipelines.sources.arrays import ArraySource
-from beam_pipelines.sources.base import NoImagesError
+from beam_pipelines.sources.array_axes import MATLAB_73, ArrayInfo
+from beam_pipelines.sources.arrays import ArraySource, file_in
+from beam_pipelines.sources.base import NoImagesError, Source
+from beam_pipelines.sources.hdf5_files import (
+    DatasetFilesSource,
+    holds_bytes,
+    open_file,
+    refusing_damage,
+    starts_with_a_file,
+)
 from beam_pipelines.sources.labels import as_text
+from transforms.headers import sniff
 
 _MOST_OBJECTS = 5000
+_PROBED_BYTES = 16 << 20
 _CLASS_NAMES = ("class_names", "label_names", "classes", "list_classes")
+
+
+def open_hdf5(path: str, options: SourceOptions) -> Source:
+    with refusing_damage(path), open_file(path) as file:
+        has_files = not options.image_dataset and starts_with_a_file(file)
+    return DatasetFilesSource(path) if has_files else Hdf5Source(path, options)
 
 
 class Hdf5Source(ArraySource):
@@ -31,21 +46,12 @@ class Hdf5Source(ArraySource):
             name for name in (f"{stem}-labels.npy", f"{stem}_labels.npy") if storage.exists(name)
         ]
         self.files = [path, *self.siblings]
-        try:
-            with self._file() as file:
-                arrays = _describe_all(path, file)
-                names = next(
-                    (array for array in arrays if array.name in _CLASS_NAMES and array.is_text), None
-                )
-                if names and len(names.shape) == 1 and names.name != options.label_dataset:
-                    self.class_names = [as_text(name) for name in file[names.name][:]]
-                    arrays.remove(names)
-        except storage.StoreError:
-            raise
-        except (OSError, RuntimeError, KeyError) as error:
-            raise UsageError(
-                f"{path} cannot be read as HDF5: {error}. Check --input, or copy it again."
-            ) from None
+        with refusing_damage(path), open_file(path) as file:
+            arrays = _describe_all(path, file)
+            names = next((array for array in arrays if array.name in _CLASS_NAMES and array.is_text), None)
+            if names and len(names.shape) == 1 and names.name != options.label_dataset:
+                self.class_names = [as_text(name) for name in file[names.name][:]]
+                arrays.remove(names)
         for sibling in self.siblings:
             arrays.append(ArrayInfo.of(_alias(sibling), _load_npy(sibling)))
         super().__init__(path, arrays, options)
@@ -58,26 +64,14 @@ class Hdf5Source(ArraySource):
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Mapping[str, Any]]:
-        with self._file() as file:
+        with open_file(self.path) as file:
             yield ChainMap({_alias(sibling): _load_npy(sibling) for sibling in self.siblings}, file)
-
-    @contextlib.contextmanager
-    def _file(self) -> Iterator[h5py.File]:
-        with storage.name_or_stream(self.path) as target:  # Links to other files need the name.
-            try:
-                file = h5py.File(target, "r", locking=False)  # Network disks may refuse a lock.
-            except OSError as error:
-                if "locking flag" not in str(error):
-                    raise
-                file = h5py.File(target, "r")  # This process has it open already, and must ask alike.
-            with file:
-                yield file
 
     def _other_files(self) -> Iterator[str]:
         """Those that hold the arrays' numbers: behind links, as external storage, or as virtual sources."""
-        names = [array.name for stack in self.stacks for array in (stack.images, stack.labels) if array]
+        names = [array.name for stack in self.stacks for array in stack.arrays]
         is_local = storage.is_local(self.path)
-        with self._file() as file:
+        with open_file(self.path) as file:
             for array in (file[name] for name in names if name in file):
                 home = array.file.filename if is_local else self.path
                 yield storage.absolute(home)
@@ -95,7 +89,7 @@ class Hdf5Source(ArraySource):
 
     def _check_filters(self) -> None:
         """Without its decompressor, every chunk would look damaged."""
-        with self._file() as file:
+        with open_file(self.path) as file:
             for stack in self.stacks:
                 settings = file[stack.images.name].id.get_create_plist()
                 for number, *_ in map(settings.get_filter, range(settings.get_nfilters())):
@@ -109,6 +103,7 @@ class Hdf5Source(ArraySource):
 def _describe_all(path: str, file: h5py.File) -> list[ArrayInfo]:
     """Every dataset, also those behind links, which h5py's own visitors pass over."""
     arrays, groups, seen = [], [("", file)], {file["/"].id}
+    writer = MATLAB_73 if storage.read_range(path, 0, 10) == b"MATLAB 7.3" else ""
     count = 0
     for prefix, group in groups:
         count += len(group)
@@ -117,16 +112,29 @@ def _describe_all(path: str, file: h5py.File) -> list[ArrayInfo]:
                 f"{path} has over {_MOST_OBJECTS} datasets and groups. Stack its images in one array a split."
             )
         for name in group:
+            if writer and name in ("#refs#", "#subsystem#"):  # What cells and objects point at.
+                continue
             item = group[name]
             if isinstance(item, h5py.Dataset):
-                is_text = h5py.check_string_dtype(item.dtype) is not None
-                arrays.append(
-                    ArrayInfo(f"{prefix}{name}", item.shape or (), item.dtype, item.chunks, is_text)
-                )
+                arrays.append(_describe(f"{prefix}{name}", item, writer))
             elif isinstance(item, h5py.Group) and item.id not in seen:
                 seen.add(item.id)
                 groups.append((f"{prefix}{name}/", item))
     return arrays
+
+
+def _describe(name: str, item: h5py.Dataset, writer: str) -> ArrayInfo:
+    is_text = h5py.check_string_dtype(item.dtype) is not None
+    info = ArrayInfo(name, item.shape or (), item.dtype, item.chunks, is_text, writer=writer)
+    if writer and item.attrs.get("MATLAB_class") == b"char":
+        return info._replace(dtype=np.dtype(object))
+    if len(info.shape) == 1 and info.shape[0] and holds_bytes(item):
+        items = item[: 1 + min(_PROBED_BYTES // item.dtype.itemsize, 3)]
+        if any(sniff(file_in(items, row)) for row in range(len(items))):
+            # A chunk of items of varying length holds only pointers to them.
+            chunks = None if item.dtype.hasobject else item.chunks
+            return info._replace(is_text=False, is_encoded=True, chunks=chunks)
+    return info
 
 
 def _virtual_source(part: str, referrer: str) -> str | None:

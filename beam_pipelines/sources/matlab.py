@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import io
 import math
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -16,9 +17,12 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources.base import Entry
+from beam_pipelines.sources.array_axes import MATLAB, SCIPY
+from beam_pipelines.sources.base import Entry, NoImagesError
+from beam_pipelines.sources.fields import left_out
 from beam_pipelines.sources.stored_arrays import Opener, StoredArray, StoredSource
 from beam_pipelines.sources.streams import BrokenStreamError, read_exactly, refusing_damage
+from beam_pipelines.wording import first_of
 
 _HEADER_BYTES = 128
 _MATRIX, _COMPRESSED = 14, 15
@@ -29,11 +33,19 @@ _DTYPES = {1: "i1", 2: "u1", 3: "<i2", 4: "<u2", 5: "<i4", 6: "<u4", 7: "<f4", 9
 class MatlabSource(StoredSource):
     def __init__(self, path: str, options: SourceOptions) -> None:
         with refusing_damage(path, "a MATLAB file"):
-            arrays = dict(_variables(path))
+            variables = dict(_variables(path))
+        arrays = {name: array for name, array in variables.items() if array}
+        others = [name for name in variables if name and name not in arrays]
         is_svhn = set(arrays) == {"X", "y"} and arrays["X"].shape[:3] == (32, 32, 3)
         if is_svhn and not options.axes:
             options = dataclasses.replace(options, axes="HWCN")
-        super().__init__(path, arrays, options)
+        by_scipy = re.search(rb"Platform: (posix|nt),", storage.read_range(path, 0, _HEADER_BYTES))
+        try:
+            super().__init__(path, arrays, options, SCIPY if by_scipy else MATLAB)
+        except NoImagesError as error:
+            unread = f" Cells, structs and text are not read: {first_of(others)}." * bool(others)
+            raise NoImagesError(f"{error}{unread}") from None
+        self.unused = [*self.unused, *left_out("MATLAB cell, struct or text", others)]
         with self.open() as opened, refusing_damage(path, "a MATLAB file"):
             self.ten_is_zero = is_svhn and set(np.unique(opened["y"][:])) <= set(range(1, 11))
         if self.ten_is_zero:
@@ -44,8 +56,8 @@ class MatlabSource(StoredSource):
             yield entry._replace(label=0) if self.ten_is_zero and entry.label == 10 else entry
 
 
-def _variables(path: str) -> Iterator[tuple[str, StoredArray]]:
-    """The numeric arrays at the top of the file."""
+def _variables(path: str) -> Iterator[tuple[str, StoredArray | None]]:
+    """The variables at the top of the file, with their arrays if they are numeric."""
     size, offset = storage.stat(path).size, _HEADER_BYTES
     with storage.open_read(path) as file:
         if read_exactly(file, _HEADER_BYTES)[-4:] != b"\0\1IM":
@@ -65,11 +77,14 @@ def _variables(path: str) -> Iterator[tuple[str, StoredArray]]:
             offset += 8 + length
 
 
-def _matrix(path: str, stream: IO[bytes], unpack: Opener | None) -> Iterator[tuple[str, StoredArray]]:
+def _matrix(path: str, stream: IO[bytes], unpack: Opener | None) -> Iterator[tuple[str, StoredArray | None]]:
     flags = _field(stream)
-    if not flags or flags[0] not in _NUMERIC_CLASSES:
+    if not flags or flags[0] >= _NUMERIC_CLASSES.stop:  # Objects have another header.
         return
     sizes, name = _field(stream), _field(stream).decode("latin1")
+    if flags[0] not in _NUMERIC_CLASSES:
+        yield name, None
+        return
     shape = struct.unpack_from(f"<{len(sizes) // 4}I", sizes)
     kind, length, _ = _tag(stream)
     if kind not in _DTYPES or length != math.prod(shape) * np.dtype(_DTYPES[kind]).itemsize:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import struct
 from collections.abc import Iterator, Sequence
@@ -23,10 +24,22 @@ _PADDING = 2
 
 def open_idx(path: str, options: SourceOptions) -> Source:
     arrays = _find_arrays(path)
+    options, notices = upright_emnist(path, options)
     source = StoredSource(path, arrays, options)
+    source.notices += notices
     if "labels" not in arrays:
         source.notices.append(f"{path} has no labels: {_label_files(path)[0]} is not there.")
     return source
+
+
+def upright_emnist(path: str, options: SourceOptions) -> tuple[SourceOptions, list[str]]:
+    """EMNIST's files store columns first, and only their names tell them from MNIST's."""
+    if options.axes or not storage.basename(path).lower().startswith("emnist-"):
+        return options, []
+    notice = (
+        "Took the input for EMNIST, which stores columns first: --axes NWH. --axes NHW reads it as stored."
+    )
+    return dataclasses.replace(options, axes="NWH"), [notice]
 
 
 class StackedMnistSource(Source):

@@ -15,6 +15,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.archives.zip import list_zip, seek_member, why_unreadable
 from beam_pipelines.sources.base import NoImagesError, Source
+from beam_pipelines.sources.fields import left_out
 from beam_pipelines.sources.stored_arrays import StoredArray, StoredSource, read_npy_header, unpacker
 from beam_pipelines.sources.streams import open_unpacked, refusing_damage
 
@@ -50,7 +51,8 @@ def open_npz(path: str, options: SourceOptions) -> Source:
         source = StoredSource(path, arrays, options)
     except NoImagesError as error:
         raise NoImagesError(objects[0]) if objects else error from None
-    source.notices += [f"Left aside: {notice}" for notice in objects]
+    pickled = [name for name in described if name not in arrays]
+    source.unused = [*source.unused, *left_out("array of pickled Python objects", pickled)]
     return source
 
 

@@ -13,7 +13,7 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources import safe_pickle
-from beam_pipelines.sources.array_names import ArrayInfo
+from beam_pipelines.sources.array_axes import ArrayInfo
 from beam_pipelines.sources.arrays import ArraySource
 from beam_pipelines.sources.base import NoImagesError, Source
 from beam_pipelines.sources.labels import as_text

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import hashlib
 import numbers
 import os
 import pickle
-import tempfile
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -19,9 +15,11 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.digests import describe_code, digest
 from beam_pipelines.options import Options
+from beam_pipelines.sources.arrays import Partition
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.folder import describe_file, read_files
 from beam_pipelines.sources.folder_rules import shared_folder
+from beam_pipelines.sources.spill import Fields, Spill, SpilledFields
 from beam_pipelines.sources.stored_arrays import StoredArray, StoredSource
 from transforms.sample import Sample
 
@@ -38,71 +36,60 @@ def from_arrays(
     axes: str | None = None,
     image_shape: Sequence[int] | None = None,
     pixel_range: tuple[float, float] | None = None,
+    fields: Fields | None = None,
+    keep_numbers: bool = False,
 ) -> Source:
-    """The rows of an array as images, keyed by their numbers. The keywords mean what the flags do."""
-    options = Options.from_flags(axes=axes, image_shape=image_shape, pixel_range=pixel_range).source
-    return _SpilledArrays({"images": images} | ({} if labels is None else {"labels": labels}), options)
+    """The rows of an array as images, keyed by their numbers. The keywords mean what the flags do.
+
+    `fields`, here and in the other two, is a table with a row for each image: a DataFrame, or lists by name.
+    Its columns are taken as those of a label file are, by `text_column`, `keep_columns` and the like.
+    """
+    flags = Options.from_flags(
+        axes=axes, image_shape=image_shape, pixel_range=pixel_range, keep_numbers=keep_numbers
+    )
+    return _SpilledArrays(
+        {"images": images} | ({} if labels is None else {"labels": labels}), flags.source, fields
+    )
 
 
-def from_paths(paths: Iterable[str | os.PathLike[str]], labels: Iterable[Any] | None = None) -> Source:
+def from_paths(
+    paths: Iterable[str | os.PathLike[str]], labels: Iterable[Any] | None = None, fields: Fields | None = None
+) -> Source:
     """Image files, keyed by their paths below the folder that they share."""
     if isinstance(paths, str | os.PathLike):
         raise UsageError("from_paths takes a list of paths. Give a folder to convert_dataset as it is.")
     absolute = [storage.absolute(path) for path in paths]
     root = shared_folder(absolute)
-    return _Paths(root, [path.removeprefix(root) for path in absolute], labels)
+    return _Paths(root, [path.removeprefix(root) for path in absolute], labels, fields)
 
 
 def from_function(
-    extract: Callable[[Any], Any], items: Iterable[Any], labels: Iterable[Any] | None = None
+    extract: Callable[[Any], Any],
+    items: Iterable[Any],
+    labels: Iterable[Any] | None = None,
+    fields: Fields | None = None,
 ) -> Source:
     """`extract(item)` for each item, called on the workers, and keyed by the item's number.
 
-    It returns an encoded image, uint8 pixels, a Sample, or None to filter the item. What it raises fails the
-    job; `Sample("").rejected(reason)` makes a reject.
+    It returns an encoded image, uint8 pixels, other numbers for `encoding="float32"`, a Sample, or None to
+    filter the item. What it raises fails the job; `Sample("").rejected(reason)` makes a reject.
     """
-    return _Extracted(extract, list(items), labels)
-
-
-class Spill:
-    """A temporary file that lasts as long as the object that made it. Pickled copies only name it."""
-
-    def __init__(self) -> None:
-        descriptor, self.path = tempfile.mkstemp(prefix="beam-pipelines-")
-        os.close(descriptor)
-        self.size = 0
-        self._hasher = hashlib.blake2b(digest_size=16)
-        weakref.finalize(self, _remove, self.path, os.getpid())
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"path": self.path, "size": self.size}
-
-    def append(self, data: bytes) -> None:
-        with open(self.path, "ab") as file:
-            file.write(data)
-        self._hasher.update(data)
-        self.size += len(data)
-
-    def digest(self) -> str:
-        """Stands for the content. Only the object that wrote it knows."""
-        return self._hasher.hexdigest()
-
-
-def _remove(path: str, owner: int) -> None:
-    if os.getpid() == owner:  # A forked worker has the object too.
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(path)
+    return _Extracted(extract, list(items), labels, fields)
 
 
 class _SpilledArrays(StoredSource):
-    def __init__(self, arrays: dict[str, Any], options: Any) -> None:
+    def __init__(self, arrays: dict[str, Any], options: Any, fields: Fields | None) -> None:
         self.spill = Spill()
         stored = {name: self._store(name, values) for name, values in arrays.items()}
         super().__init__("from_arrays", stored, options)
         self.heeded_flags = ()  # It has keywords instead.
         self.files = ()  # The temporary file's name and time differ from run to run.
         shapes = [(array.shape, array.dtype.str) for array in stored.values()]
+        self.fields = SpilledFields("from_arrays", fields, self.stacks[0].rows, self.spill)
         self.fingerprint = digest([self.spill.digest(), shapes, dataclasses.astuple(options)])
+
+    def scan(self, partition: Partition) -> Iterator[Entry]:
+        return self.fields.added_to(super().scan(partition), partition.start)
 
     def _store(self, name: str, values: Any) -> StoredArray:
         try:
@@ -133,7 +120,9 @@ class _Page(NamedTuple):
 class _Listed(Source):
     """Items and their labels, spilled as pickled pages. Each page is led by its length."""
 
-    def __init__(self, caller: str, items: list[Any], labels: Iterable[Any] | None) -> None:
+    def __init__(
+        self, caller: str, items: list[Any], labels: Iterable[Any] | None, fields: Fields | None
+    ) -> None:
         classes = [None] * len(items) if labels is None else [_as_label(caller, label) for label in labels]
         if not items or len(classes) != len(items):
             raise UsageError(f"{caller} got {len(items)} items and {len(classes)} labels. Give one for each.")
@@ -143,10 +132,12 @@ class _Listed(Source):
         for first in range(0, len(items), self.step):
             page = _pickled(caller, (items[first : first + self.step], classes[first : first + self.step]))
             self.spill.append(len(page).to_bytes(8, "little") + page)
+        self.end = self.spill.size
+        self.fields = SpilledFields(caller, fields, len(items), self.spill)
 
     def partitions(self) -> Iterator[_Page]:
         first = offset = 0
-        while offset < self.spill.size:
+        while offset < self.end:
             size = int.from_bytes(storage.read_range(self.spill.path, offset, 8), "little")
             yield _Page(first, offset + 8, size)
             first, offset = first + self.step, offset + 8 + size
@@ -158,14 +149,17 @@ class _Listed(Source):
 class _Paths(_Listed):
     keys_are_names = True
 
-    def __init__(self, root: str, keys: list[str], labels: Iterable[Any] | None) -> None:
-        super().__init__("from_paths", keys, labels)
+    def __init__(
+        self, root: str, keys: list[str], labels: Iterable[Any] | None, fields: Fields | None
+    ) -> None:
+        super().__init__("from_paths", keys, labels, fields)
         self.root = root
         self.fingerprint = digest([root, self.spill.digest()])
 
     def scan(self, partition: _Page) -> Iterator[Entry]:
         listed = zip(*self._load(partition), strict=True)
-        return storage.concurrently(lambda pair: self._entry(*pair), listed, at=self.root)
+        entries = storage.concurrently(lambda pair: self._entry(*pair), listed, at=self.root)
+        return self.fields.added_to(entries, partition.first)
 
     def read(self, partition: _Page, entries: Sequence[Entry]) -> Iterator[Sample]:
         return read_files(entries, lambda key: self.root + key, at=self.root)
@@ -178,14 +172,21 @@ class _Paths(_Listed):
 
 
 class _Extracted(_Listed):
-    def __init__(self, extract: Callable[[Any], Any], items: list[Any], labels: Iterable[Any] | None) -> None:
-        super().__init__("from_function", items, labels)
+    def __init__(
+        self,
+        extract: Callable[[Any], Any],
+        items: list[Any],
+        labels: Iterable[Any] | None,
+        fields: Fields | None,
+    ) -> None:
+        super().__init__("from_function", items, labels, fields)
         self.extract = extract
         self.fingerprint = digest([describe_code(extract), self.spill.digest()])
 
     def scan(self, partition: _Page) -> Iterator[Entry]:
-        for place, label in enumerate(self._load(partition)[1]):
-            yield Entry(str(partition.first + place), label, offset=place)
+        labels = enumerate(self._load(partition)[1])
+        entries = (Entry(str(partition.first + place), label, offset=place) for place, label in labels)
+        return self.fields.added_to(entries, partition.first)
 
     def read(self, partition: _Page, entries: Sequence[Entry]) -> Iterator[Sample]:
         items = self._load(partition)[0]
@@ -210,7 +211,16 @@ def _as_sample(key: str, value: Any) -> Sample:
     if getattr(value, "mode", None) in ("P", "1", "CMYK", "LA", "YCbCr"):  # Pillow's numbers are not colours.
         value = value.convert("RGB")
     try:
-        return Sample.from_pixels(key, np.array(value, order="C"))
+        array = np.array(value, order="C")
+        are_pixels = array.dtype == np.uint8 and array.ndim > 1 and array.shape[2:] in ((), (1,), (3,), (4,))
+        if (
+            array.dtype.kind in "biuf"
+            and array.ndim
+            and array.size
+            and not (are_pixels or hasattr(value, "getpixel"))
+        ):
+            return Sample.from_numbers(key, array)
+        return Sample.from_pixels(key, array)
     except ValueError as error:
         raise UsageError(f"from_function got {type(value).__name__} for item {key}. {error}") from None
 

@@ -15,7 +15,7 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources.array_names import ArrayInfo
+from beam_pipelines.sources.array_axes import ArrayInfo
 from beam_pipelines.sources.arrays import ArraySource, Partition
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES
 from beam_pipelines.sources.streams import (
@@ -74,13 +74,15 @@ class StoredArray:
 class StoredSource(ArraySource):
     """A format only says where its arrays are."""
 
-    def __init__(self, path: str, stored: Mapping[str, StoredArray], options: SourceOptions) -> None:
+    def __init__(
+        self, path: str, stored: Mapping[str, StoredArray], options: SourceOptions, writer: str = ""
+    ) -> None:
         self.stored = dict(stored)
         self.files = list(dict.fromkeys(array.path for array in stored.values()))
         self.seekable = not any(array.unpack for array in stored.values())
         for array in stored.values():
             array.check_size()
-        infos = [ArrayInfo.of(name, array) for name, array in stored.items()]
+        infos = [ArrayInfo.of(name, array, writer) for name, array in stored.items()]
         super().__init__(path, infos, options)
 
     @contextlib.contextmanager
@@ -90,7 +92,7 @@ class StoredSource(ArraySource):
 
     def partitions(self) -> Iterator[Partition]:
         # A checksum does not tell which rows are damaged, so the file is refused whole.
-        used = [info for stack in self.stacks for info in (stack.images, stack.labels) if info]
+        used = [info for stack in self.stacks for info in stack.arrays]
         for array in (self.stored[info.name] for info in used):
             with refusing_damage(array.path, "an array"):
                 array.check_sum()

@@ -47,13 +47,27 @@ class RecordIOSource(Source):
         if not self.has_classes and options.stored_labels == "auto":
             self.notices.append(f"{path} has fractional labels: they are kept as attributes, not as classes.")
         entries = [Entry("", offset=offset, size=size) for offset, size, *_ in images[:32]]
-        if not any(sample.data and sniff(sample.data) for sample in self.read(0, entries)):
+        samples = list(self.read(0, entries))
+        if not any(sample.data and sniff(sample.data) for sample in samples):
             raise NoImagesError(f"{path} is RecordIO, but its records are not encoded images. Check --input.")
+        if self.has_classes and options.stored_labels == "auto" and _are_flags(samples):
+            self.notices.append(
+                f"The label vectors of {path} hold only 0 and 1, and their first number became the class. "
+                "If they are multi-hot or one-hot, --stored_labels attributes keeps only the vectors."
+            )
 
         # Some packers give every record the id 0.
         self.has_ids = len({id for *_, id in images}) == len(images)
         self.index = self._find_index(images)
-        self._compare_with_header0(probed)
+        tail = self._tail()
+        self._compare_with_header0(probed, tail)
+        if self.has_classes and any(
+            size > 0 and abs(label) >= 2**24 for _, _, size, _, label, _ in probed + tail
+        ):
+            self.notices.append(
+                f"{path} has labels of 16,777,216 or more. RecordIO stores them as float32, which cannot tell "
+                "such neighbours apart, so classes may have merged. --label_file can give the true ones."
+            )
 
     def partitions(self) -> range:
         return range(0, self.size, PARTITION_BYTES)
@@ -134,13 +148,17 @@ class RecordIOSource(Source):
         self.notices.append(f"{path} does not list the records of {self.path} in order, so it is not used.")
         return None
 
-    def _compare_with_header0(self, probed: Sequence[Record]) -> None:
-        """insightface's record 0 gives the id after the last image. It can be wrong: it decides nothing."""
+    def _tail(self) -> list[Record]:
+        """The last records, back to one with an image if that is near."""
         for size in (1 << 16, 1 << 20, 1 << 25):
             tail = list(self._records(max(self.size - size, 0) & ~3, size + 4))
-            if ids := [id for _, _, payload, _, _, id in tail if payload > 0]:
+            if any(payload > 0 for _, _, payload, *_ in tail):
                 break
-        else:
+        return tail
+
+    def _compare_with_header0(self, probed: Sequence[Record], tail: Sequence[Record]) -> None:
+        """insightface's record 0 gives the id after the last image. It can be wrong: it decides nothing."""
+        if not (ids := [id for _, _, payload, _, _, id in tail if payload > 0]):
             return
         promises = [label for _, _, payload, _, label, id in (*probed, *tail) if payload == id == 0 < label]
         in_order = self.has_ids and all(id <= ids[-1] for _, _, payload, _, _, id in probed if payload > 0)
@@ -150,3 +168,10 @@ class RecordIOSource(Source):
                 f"Record 0 of {self.path} says that the last image is number {promises[0] - 1:.0f}, "
                 f"but it is number {ids[-1]}. Every record with an image is read."
             )
+
+
+def _are_flags(samples: Sequence[Sample]) -> bool:
+    """Whether the label vectors look multi-hot. insightface's are a class, and then the same number."""
+    vectors = [sample.attributes.tolist() for sample in samples if sample.attributes is not None]
+    varies = len({tuple(vector[1:]) for vector in vectors}) > 1
+    return varies and all(number in (0, 1) for vector in vectors for number in vector)

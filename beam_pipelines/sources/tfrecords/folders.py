@@ -1,4 +1,4 @@
-"""Folders whose files belong together: our own datasets, TFDS's and StyleGAN's."""
+"""Folders whose files belong together: our own datasets, TFDS's, StyleGAN's and gansformer's."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import re
 from beam_pipelines import storage
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Source
+from beam_pipelines.sources.png_pyramid import PngPyramidSource, pyramid_sides
 from beam_pipelines.sources.tfrecords.dataset import DatasetSource, own_manifest
 from beam_pipelines.sources.tfrecords.stylegan import LEVEL_NAME, StyleGanSource
 from beam_pipelines.sources.tfrecords.tfds import TfdsSource, is_tfds
@@ -27,7 +28,10 @@ def open_folder(path: str, options: SourceOptions) -> Source | None:
         return dataset
     if is_tfds(path):
         return TfdsSource(path, options)
-    names = [node.path for node in Tree(path).children(limit=_GLANCE)]
+    nodes = Tree(path).children(limit=_GLANCE)
+    names = [node.path for node in nodes]
+    if len(nodes) < _GLANCE and (sides := pyramid_sides(path, nodes)):
+        return PngPyramidSource(path, sides, options)
     if any(map(LEVEL_NAME.fullmatch, names)):
         return StyleGanSource(path, options)
     versions = sorted(filter(_VERSION.fullmatch, names), key=lambda name: [*map(int, name.split("."))])

@@ -10,11 +10,14 @@ import numpy as np
 
 from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.digests import key_hash
+from beam_pipelines.format.schema import Column, from_features
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry, NoImagesError
 from beam_pipelines.sources.image_paths import ImagePaths
 from beam_pipelines.sources.labels import NOT_A_CLASS, are_classes, as_class
+from beam_pipelines.sources.tfrecords.fields import Fields
 from beam_pipelines.sources.tfrecords.images import Features, ImageFeature, first
+from beam_pipelines.sources.tfrecords.objects import Objects, find_masks
 from beam_pipelines.wording import suggestion
 from transforms.headers import sniff
 from transforms.sample import Sample
@@ -41,6 +44,11 @@ class Roles:
     embedding_dtype: str | None
     is_ours: bool
     notices: Sequence[str]
+    objects: Objects | None
+    masks: dict[Column, str]
+    stored: Sequence[Column]
+    """The columns of a dataset of ours, which stay as they are."""
+    fields: Fields
 
     def describe(self, entry: Entry, features: Features) -> Entry:
         """`entry`, which has its place and a key of last resort, with what the record says of itself."""
@@ -48,8 +56,10 @@ class Roles:
             entry = self.paths.describe(entry, _text(first(features, self.image.name, bytes)) or "")
         key = _text(first(features, self.key)) or entry.key
         label, split = _class(features.get(self.label or "")), _text(first(features, self.split))
+        fields = self.fields.of(features) | (self.objects.fields(features) if self.objects else {})
         return entry._replace(
             key=key,
+            fields=fields or None,
             label=label,
             split=split.lower() if split else entry.split,
             group=key_hash(key) if self.is_ours and "view" in features else None,
@@ -65,11 +75,15 @@ class Roles:
         if self.is_ours:
             sample.view, sample.text = first(features, "view", int), _text(first(features, "text", bytes))
         try:
+            sample.columns = from_features(self.stored, features)
+            for column, name in self.masks.items():
+                if first(features, name, bytes) is not None or column.shape:
+                    sample.columns[column.name] = column.value(features.get(name, ()))
             if self.attributes:
                 sample.attributes = np.array(features[self.attributes], np.float32)
             if self.embedding:
                 sample.embedding = np.frombuffer(features[self.embedding][0], self.embedding_dtype)
-        except (LookupError, TypeError, ValueError) as error:
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise DamageError(f"a feature is missing or wrong ({error})") from None
         return sample
 
@@ -80,7 +94,11 @@ def is_header(features: Features) -> bool:
 
 
 def find_roles(
-    path: str, records: Sequence[Features], options: SourceOptions, embedding_dtype: str | None = None
+    path: str,
+    records: Sequence[Features],
+    options: SourceOptions,
+    embedding_dtype: str | None = None,
+    stored: Sequence[Column] = (),
 ) -> Roles:
     """The roles that the first `records` of a file show. Raises UsageError."""
     if (use_fp16 := first(records[0], "use_fp16")) is not None:
@@ -97,6 +115,12 @@ def find_roles(
             )
         return given or next((name for name in usual if name in names), None)
 
+    has_own = bool(stored) and _OURS.issubset(names)
+    objects = None if has_own or options.box_feature == "none" else Objects.find(records, names)
+    masks = {} if has_own or options.mask_feature == "none" else find_masks(records)
+    masks = {
+        c: name for c, name in masks.items() if name != options.image_feature and (objects or not c.shape)
+    }
     files = [name for name in names if any(sniff(first(one, name, bytes) or b"") for one in records)]
     usual = [name for name in _IMAGES if name in files] or (files if len(files) == 1 else _IMAGES)
     image = choose("image_feature", usual)
@@ -116,7 +140,9 @@ def find_roles(
             "ImageNet's labels count from 1 and keep their values, so class 0 is empty. "
             "--label_feature image/class/synset gives named classes that count from 0."
         )
-    elif label is None and not is_ours and any("label" in name or "class" in name for name in names):
+    elif not (label or is_ours or objects or masks) and any(
+        "label" in name or "class" in name for name in names
+    ):
         notices.append(f"No feature was taken for the label. --label_feature names one of {listing}.")
 
     paths = None
@@ -126,20 +152,42 @@ def find_roles(
     embedding = "embeddings" if paths else "embedding" if is_ours else None
     if embedding in names and embedding_dtype is None:
         notices.append(f"Left aside the feature {embedding}: no header says if it is float16 or float32.")
+    key, split = choose("key_feature", _KEYS), "split" if _TFRECORDER.issubset(names) else None
+    stored = stored if has_own else ()
+    taken = [
+        image,
+        key,
+        label,
+        attributes,
+        split,
+        embedding,
+        *masks.values(),
+        *(objects.features if objects else ()),
+    ]
+    taken += ["view", "text", *(column.feature for column in stored if _is_large(column))] * is_ours
     roles = Roles(
         ImageFeature(image, options),
         paths,
-        choose("key_feature", _KEYS),
+        key,
         label,
         attributes,
-        "split" if _TFRECORDER.issubset(names) else None,
+        split,
         embedding if embedding in names and embedding_dtype else None,
         embedding_dtype,
         is_ours,
         notices,
+        objects,
+        masks,
+        stored,
+        Fields.find(records, taken, has_objects=bool(objects)),
     )
     _check(path, roles, records)
     return roles
+
+
+def _is_large(column: Column) -> bool:
+    """The others are fields too, for --group_column."""
+    return bool(column.shape) or column.kind == "bytes" or column.feature != column.name
 
 
 def _check(path: str, roles: Roles, records: Sequence[Features]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import re
@@ -13,13 +14,16 @@ from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format import tfrecord
 from beam_pipelines.format.example import parse_example
+from beam_pipelines.format.schema import ObjectNames
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
+from beam_pipelines.sources.fields import left_out
 from beam_pipelines.sources.labels import as_text
 from beam_pipelines.sources.splits import is_split
-from beam_pipelines.sources.tfrecords.dataset import dataset_holding
+from beam_pipelines.sources.tfrecords.dataset import dataset_holding, object_names_of
 from beam_pipelines.sources.tfrecords.framing import RecordFile
 from beam_pipelines.sources.tfrecords.images import Features, first
+from beam_pipelines.sources.tfrecords.objects import Objects, find_label_map, read_label_map
 from beam_pipelines.sources.tfrecords.roles import Roles, find_roles, is_header
 from transforms.sample import Origin, Sample
 
@@ -38,7 +42,7 @@ class ExampleSource(Source):
 
     heeded_flags: Sequence[str] = (
         *("image_feature", "label_feature", "key_feature"),
-        *("axes", "image_shape", "pixel_range", "stored_labels"),
+        *("axes", "image_shape", "pixel_range", "stored_labels", "box_feature", "mask_feature"),
     )
     listings: Sequence[str] = ()
 
@@ -51,6 +55,8 @@ class ExampleSource(Source):
         self.has_splits = roles.split is not None
         self.keys_are_names = bool(roles.key or roles.paths)
         self.notices = roles.notices
+        self.schema = [*roles.stored, *roles.masks]
+        self.unused = left_out("TFRecord feature of files, objects or large values", roles.fields.unused)
 
     def partitions(self) -> Iterator[Partition]:
         for number, member in enumerate(self.members):
@@ -102,7 +108,12 @@ class TFRecordSource(ExampleSource):
     def __init__(self, path: str, options: SourceOptions) -> None:
         member, ours = RecordFile.at(path), dataset_holding(path)
         records = first_records(member)
-        super().__init__([member], find_roles(path, records, options, ours.embedding_dtype if ours else None))
+        known = (ours.embedding_dtype, ours.manifest.schema) if ours else (None, ())
+        super().__init__([member], find_roles(path, records, options, *known))
+        if ours and self.roles.stored:
+            self.object_names = object_names_of(ours.manifest)
+        elif self.roles.objects and (label_map := find_label_map(path)):
+            self._take_label_map(label_map, self.roles.objects, records)
         if options.label_feature is not None and options.label_feature not in ("label", "image/class/label"):
             return
         if ours:
@@ -110,9 +121,26 @@ class TFRecordSource(ExampleSource):
             self.notices = [*self.notices, *ours.notices]
         elif first(records[0], self.roles.label, int) is not None and (listing := _labels_file(path)):
             self.class_names = read_labels_txt(listing)
-            self.listings = [listing]
-            self.files = [*self.files, listing] if self.files else []
-            self.notices = [*self.notices, f"Class names are from {listing}."]
+            self._use(listing)
+
+    def _take_label_map(self, path: str, objects: Objects, records: Sequence[Features]) -> None:
+        try:
+            names, ids = read_label_map(path)
+            if not objects.agree_with(ids, records):
+                raise UsageError(f"{path} does not have the ids and names that the records have.")
+        except storage.StoreError:
+            raise
+        except UsageError as error:
+            self.notices = [*self.notices, f"Left aside: {error}"]
+            return
+        self.roles = dataclasses.replace(self.roles, objects=dataclasses.replace(objects, ids=ids))
+        self.object_names = ObjectNames(names)
+        self._use(path)
+
+    def _use(self, listing: str) -> None:
+        self.listings = [*self.listings, listing]
+        self.files = [*self.files, listing] if self.files else []
+        self.notices = [*self.notices, f"Class names are from {listing}."]
 
 
 def first_records(member: RecordFile) -> list[Features]:

@@ -5,14 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry
-from beam_pipelines.sources.labels import NOT_A_CLASS, are_classes, as_class
 from beam_pipelines.sources.numpy_files import describe_npy
+from beam_pipelines.sources.position_labels import PositionLabels
 from beam_pipelines.sources.stored_arrays import NpyRows
 from beam_pipelines.sources.tfrecords.framing import RecordFile
 from beam_pipelines.sources.tfrecords.roles import find_roles
@@ -34,8 +32,7 @@ class StyleGanSource(ExampleSource):
         self.record_size = next(
             found.size for found in members[0].walk(0, members[0].size) if not found.fault
         )
-        self.labels: NpyRows | None = None
-        self.has_classes = False
+        self.labels: PositionLabels | None = None
         if listing := next((name for name in names if name.endswith(".labels")), None):
             self._take_labels(storage.join(folder, listing), options)
 
@@ -45,47 +42,23 @@ class StyleGanSource(ExampleSource):
         return entry if rest else entry._replace(key=str(number * len(self.members) + file))
 
     def scan(self, partition: Partition) -> Iterator[Entry]:
-        entries = list(super().scan(partition))
-        if self.labels is None:
-            yield from entries
-            return
-        rows = self.labels.take([int(entry.key) for entry in entries if self._has_row(entry)])
-        for entry in entries:
-            if not self._has_row(entry):
-                yield entry._replace(fault=entry.fault or "damage or a short labels file hides its label")
-            elif self.has_classes:
-                label = _class(next(rows))
-                yield entry._replace(
-                    label=label, fault=entry.fault or (NOT_A_CLASS if label is None else None)
-                )
-            else:
-                yield entry
+        entries = super().scan(partition)
+        return self.labels.scan(list(entries)) if self.labels else entries
 
     def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
         samples = super().read(partition, entries)
-        if self.labels is None or self.has_classes:
-            return samples
-        rows = self.labels.take([int(entry.key) for entry in entries])
-        return (
-            sample.replace(attributes=np.ravel(row).astype(np.float32))
-            for sample, row in zip(samples, rows, strict=True)
-        )
-
-    def _has_row(self, entry: Entry) -> bool:
-        return self.labels is not None and entry.key.isdigit() and int(entry.key) < len(self.labels)
+        return self.labels.read(entries, samples) if self.labels else samples
 
     def _take_labels(self, path: str, options: SourceOptions) -> None:
-        labels = NpyRows(describe_npy(path))
+        rows = NpyRows(describe_npy(path))
         self.files = [*self.files, path]
-        if 0 in labels.shape:
+        if 0 in rows.shape:
             return
-        self.labels = labels
-        self.has_classes = are_classes(list(map(_class, labels.take(range(min(len(labels), 256))))), options)
-        if not self.has_classes:
-            self.notices = [*self.notices, f"{path} is kept as attributes, not as classes."]
+        self.labels = PositionLabels(rows, options)
+        self.notices = [*self.notices, *self.labels.notices]
         images = sum(member.size for member in self.members) // self.record_size
-        if images != len(labels) and self.seekable:
-            self.notices = [*self.notices, f"{path} has {len(labels)} rows, but there are {images} images."]
+        if images != len(rows) and self.seekable:
+            self.notices = [*self.notices, f"{path} has {len(rows)} rows, but there are {images} images."]
 
 
 def _level(folder: str, names: Sequence[str], options: SourceOptions) -> list[str]:
@@ -103,10 +76,3 @@ def _level(folder: str, names: Sequence[str], options: SourceOptions) -> list[st
             f"{', '.join(match[0] for match in found[:8])}. Copy it again, or name the files."
         )
     return [match[0] for match in found]
-
-
-def _class(row: np.ndarray) -> int | None:
-    values = np.ravel(row)
-    if len(values) == 1:
-        return as_class(values.item())
-    return int(values.argmax()) if np.count_nonzero(values) == 1 and values.max() == 1 else None

@@ -10,6 +10,7 @@ from typing import Any
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format import tfrecord
+from beam_pipelines.format.schema import ObjectNames
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.tfrecords.framing import RecordFile
@@ -61,6 +62,9 @@ class TfdsSource(ExampleSource):
         listing = storage.join(folder, f"{self.roles.label}.labels.txt".replace("/", "-"))
         if storage.exists(listing):
             self.class_names = read_labels_txt(listing)
+            self.files.append(listing)
+        if self.roles.objects and storage.exists(listing := storage.join(folder, "objects-label.labels.txt")):
+            self.object_names = ObjectNames(dict(enumerate(read_labels_txt(listing))))
             self.files.append(listing)
 
     def place(self, file: int, entry: Entry) -> Entry:

@@ -1,0 +1,1 @@
+"""Parquet files of images, as the Hugging Face hub ships them."""

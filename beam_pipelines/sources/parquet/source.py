@@ -1,0 +1,249 @@
+"""The Parquet files of one dataset. A partition is some row groups of one of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
+from beam_pipelines.format.schema import Column
+from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.sources.base import Entry, NoImagesError, Source
+from beam_pipelines.sources.fields import left_out
+from beam_pipelines.sources.parquet.files import File, Leaf, open_file
+from beam_pipelines.sources.parquet.roles import Roles, find_roles
+from beam_pipelines.sources.splits import split_in
+from beam_pipelines.sources.streams import BrokenStreamError
+from beam_pipelines.wording import first_of
+from transforms.annotations import MASK, OBJECT_MASKS
+from transforms.sample import Sample
+
+PARTITION_BYTES = 64 << 20
+_PARTITION_ROWS = 16384
+_MOST_PIECES = 8
+"""Workers share a large row group in pieces, though each has to read it from its start."""
+_PIECE_SHIFT, _GROUP_SHIFT = 32, 36
+"""An entry's offset is its row group, then its piece of that, then its row in the group."""
+_HUB_NAME = re.compile(r"(\w+)-\d{5}-of-\d{5}[^/]*")
+
+
+class Member(NamedTuple):
+    path: str
+    split: str | None
+    first: int
+    """How many rows of its split come before it."""
+    roles: Roles
+    folders: dict[str, str]
+    """The columns that a partitioned table keeps in its paths, as in `label=cat/`."""
+
+
+class Partition(NamedTuple):
+    member: int
+    groups: range
+    first: int
+
+
+class ParquetSource(Source):
+    """Without a column of names, a key is the row's number in its split, as `datasets` counts."""
+
+    heeded_flags: Sequence[str] = ("image_feature", "label_feature", "key_feature", "mask_feature")
+
+    def __init__(self, paths: Mapping[str, str], options: SourceOptions) -> None:
+        """`paths` are by their names in the input."""
+        names = sorted(paths, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+        splits = _splits(names)
+        self.members: list[Member] = []
+        known: dict[tuple[Leaf, ...], Roles] = {}
+        counts: Counter[str | None] = Counter()
+        strays: list[UsageError] = []
+        others = []
+        files = storage.concurrently(File, [paths[name] for name in names], at=paths[names[0]])
+        for name, file in zip(names, files, strict=True):
+            try:
+                if not sum(file.rows):
+                    raise NoImagesError(f"{file.path} has no rows. Check --input.")
+                known[file.leaves] = roles = known.get(file.leaves) or find_roles(file, options)
+            except NoImagesError as error:
+                strays.append(error)
+                others.append(name)
+                continue
+            folders = dict(re.findall(r"([^/=]+)=([^/]*)/", name))
+            self.members.append(Member(file.path, splits[name], counts[splits[name]], roles, folders))
+            counts[splits[name]] += sum(file.rows)
+        if not self.members:
+            raise strays[0]
+        _refuse_configurations({name: splits[name] for name in names if name not in others})
+        self.files = [member.path for member in self.members]
+        self.has_splits = any(counts)
+        self.notices: list[str] = []
+        self._describe(list(known.values()))
+        self._settle_boxes(options)
+        self.unused = [*self.unused, *left_out("Parquet file without images", others, "--label_file")]
+
+    def partitions(self) -> Iterator[Partition]:
+        files = storage.concurrently(File, self.files, at=self.files[0])
+        for number, file in enumerate(files):
+            start, first, rows, size = 0, self.members[number].first, 0, 0
+            for group in range(len(file.rows)):
+                rows, size = rows + file.rows[group], size + file.bytes[group]
+                if size >= PARTITION_BYTES or rows >= _PARTITION_ROWS or group == len(file.rows) - 1:
+                    yield Partition(number, range(start, group + 1), first)
+                    start, first, rows, size = group + 1, first + rows, 0, 0
+
+    def scan(self, partition: Partition) -> Iterator[Entry]:
+        path, split, _, roles, folders = self.members[partition.member]
+        file, numbers = open_file(path), itertools.count(partition.first)
+        for group in partition.groups:
+            count, size = file.rows[group], min(file.bytes[group], 1 << 40)
+            pieces = min(size // PARTITION_BYTES + 1, _MOST_PIECES)
+            for place, row in enumerate(_rows(file, group, roles.scanned)):
+                offset = group << _GROUP_SHIFT | place * pieces // count << _PIECE_SHIFT | place
+                entry = Entry(str(next(numbers)), None, split, offset, size // count)
+                if isinstance(row, str):
+                    yield entry._replace(fault=row)
+                    continue
+                key = roles.key.of(row) if roles.key else None
+                label, fault = _label(roles.label, row)
+                yield entry._replace(
+                    key=entry.key if key in (None, "") else str(key),
+                    label=label,
+                    fault=fault,
+                    fields=folders | (roles.fields_of(row) or {}) or None,
+                )
+
+    def may_cut(self, before: Entry, after: Entry) -> bool:
+        return before.offset >> _PIECE_SHIFT != after.offset >> _PIECE_SHIFT
+
+    def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
+        member = self.members[partition.member]
+        file, roles = open_file(member.path), member.roles
+        leaves = list(filter(None, (roles.image, roles.mask, roles.tags)))
+        for group, wanted in itertools.groupby(entries, lambda entry: entry.offset >> _GROUP_SHIFT):
+            rows, passed = _rows(file, group, leaves), 0
+            for entry in wanted:
+                place = entry.offset % (1 << _PIECE_SHIFT)
+                row, passed = next(itertools.islice(rows, place - passed, None)), place + 1
+                yield (
+                    Sample(entry.key).rejected(row)
+                    if isinstance(row, str)
+                    else _sample(entry.key, roles, row)
+                )
+
+    def _describe(self, found: Sequence[Roles]) -> None:
+        """What the files have in common. A test split may lack columns, but may not name classes otherwise."""
+
+        def shared(lists: Sequence[Any]) -> Any:
+            first, *rest = [*filter(None, lists)] or [None]
+            if any(other != first for other in rest):
+                raise UsageError(
+                    f"The Parquet files in {storage.parent(self.files[0])} name their classes differently. "
+                    "Convert them one at a time."
+                )
+            return first
+
+        self.class_names = shared([roles.label and roles.label.classes for roles in found])
+        self.attribute_names = shared([roles.tags and roles.tags.classes for roles in found]) or ()
+        self.object_names = shared([roles.objects and roles.objects.names for roles in found])
+        self.keys_are_names = all(roles.key for roles in found)
+        depths = sorted({roles.mask.depth for roles in found if roles.mask})
+        self.schema = [Column((MASK, OBJECT_MASKS)[depth], "bytes", (-1,) * depth) for depth in depths]
+        unused = list(dict.fromkeys(name for roles in found for name in roles.unused))
+        self.unused = left_out("Parquet column of files, objects or large values", unused)
+        roles = max(found, key=lambda roles: bool(roles.label or roles.tags or roles.mask))
+        chosen = {"image": roles.image, "label": roles.label or roles.tags, "mask": roles.mask}
+        flags = " ".join(f"--{role}_feature {leaf}" for role, leaf in chosen.items() if leaf)
+        if flags not in ("--image_feature image", "--image_feature image --label_feature label"):
+            self.notices.append(f"Reading the Parquet columns as if given {flags}.")
+
+    def _settle_boxes(self, options: SourceOptions) -> None:
+        """One convention for all files. The largest is asked first, since a test split may have no boxes."""
+        boxed = [member for member in self.members if member.roles.objects]
+        self.heeded_flags = (*self.heeded_flags, "box_feature", *["box_format"] * bool(boxed))
+        if not boxed:
+            return
+        member = max(boxed, key=lambda m: (m.split in ("train", None), storage.stat(m.path).size))
+        assert member.roles.objects
+        found = member.roles.objects.settled(File(member.path), member.roles.image, options.box_format)
+        settled = {
+            id(roles): dataclasses.replace(
+                roles,
+                objects=roles.objects
+                and dataclasses.replace(roles.objects, format=found.format, is_relative=found.is_relative),
+            )
+            for *_, roles, _ in self.members
+        }
+        self.members = [member._replace(roles=settled[id(member.roles)]) for member in self.members]
+        if found.is_relative or not options.box_format:
+            unit = "from 0 to 1" if found.is_relative else "in pixels"
+            self.notices.append(f"Took the boxes in {found.box} for --box_format {found.format}, {unit}.")
+
+
+def _rows(file: File, group: int, leaves: Sequence[Leaf]) -> Iterator[dict[str, Any] | str]:
+    """Each row of a group, or why it is lost."""
+    left = file.rows[group]
+    try:
+        for row in file.values(group, leaves) if leaves else itertools.repeat({}, left):
+            left -= 1
+            yield row
+    except BrokenStreamError as error:
+        fault = f"row group {group} of {storage.basename(file.path)} is damaged: {error}"
+        yield from itertools.repeat(fault, left)
+
+
+def _label(leaf: Leaf | None, row: dict[str, Any]) -> tuple[int | str | None, str | None]:
+    """A row's class, or what is wrong with it. The hub marks the rows of a secret test split with -1."""
+    if leaf is None or (value := leaf.of(row)) in (None, ""):
+        return None, None
+    if leaf.kind == "text":
+        return str(value), None
+    if value >= (len(leaf.classes) if leaf.classes else 2**63):
+        return None, f"its label {value} is beyond the file's classes"
+    return (None if value == -1 and leaf.classes else int(value)), None
+
+
+def _sample(key: str, roles: Roles, row: dict[str, Any]) -> Sample:
+    sample = Sample(key, roles.image.of(row))
+    if sample.data is None:
+        return sample.rejected(f"the row has no image in {roles.image}")
+    if roles.mask and (mask := roles.mask.of(row)) is not None:
+        if roles.mask.depth and None in mask:
+            return sample.rejected("one of its objects has no mask")
+        sample.columns = {OBJECT_MASKS if roles.mask.depth else MASK: mask}
+    if roles.tags:
+        ids, tags = range(len(roles.tags.classes or ())), roles.tags.of(row) or []
+        if not all(tag in ids for tag in tags):
+            return sample.rejected("one of its labels is beyond the file's classes")
+        sample.attributes = np.isin(ids, tags).astype(np.float32)
+    return sample
+
+
+def _splits(names: Sequence[str]) -> dict[str, str | None]:
+    """The hub's `extra-00000-of-00002.parquet` names any split, if another file names a usual one."""
+    usual = {name: next(filter(None, map(split_in, name.split("/")[::-1])), None) for name in names}
+    hub = {name: _HUB_NAME.fullmatch(storage.basename(name)) for name in names}
+    return {
+        name: found[1]
+        if (found := hub[name]) and split_in(found[1]) == usual[name] and any(usual.values())
+        else usual[name]
+        for name in names
+    }
+
+
+def _refuse_configurations(splits: Mapping[str, str | None]) -> None:
+    """A repository of the hub has a folder for each configuration, and they often hold the same images."""
+    folders = defaultdict(set)
+    for name, split in splits.items():
+        if split and "=" not in name:
+            folders[split].add(name.rpartition("/")[0])
+    if several := next((sorted(found) for found in folders.values() if len(found) > 1), None):
+        raise UsageError(
+            f"The input holds several datasets in Parquet files, in the folders {first_of(several)}. Give one "
+            "of those as --input, or give each to join them."
+        )
