@@ -76,11 +76,11 @@ def _undoubted(seen: Sequence[Found]) -> list[Found]:
 def _one_for_each_folder(seen: list[Found], flag: str) -> list[Found]:
     by_folder = defaultdict(list)
     for one in seen:
-        by_folder[one.images].append(one)
+        by_folder[storage.real_path(one.images or one.path)].append(one)
     for images, rivals in by_folder.items():
         if len({one.split for one in rivals}) < len(rivals) or len({one.format for one in rivals}) > 1:
             raise UsageError(
-                f"The images in {plain_path(str(images))} have several sets of {flag[2:]}: "
+                f"The images in {plain_path(images)} have several sets of {flag[2:]}: "
                 f"{first_of(list(dict.fromkeys(map(shown, rivals))))}. Choose with {flag} PATH, "
                 f"which may be repeated, or give {flag} none."
             )

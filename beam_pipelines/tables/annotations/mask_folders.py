@@ -35,7 +35,7 @@ def read_masks(found: Found, keys: Iterable[str]) -> Parsed:
 
 def find_suffixes(masks: Iterable[str], images: Iterable[str]) -> tuple[str, str] | None:
     """The ending of the masks' names, and that of the images', without which most names are the same."""
-    ours, theirs = _stems(masks), _stems(images)
+    ours, theirs = stems(masks), stems(images)
     pairs = {
         (one, other): len({stem.removesuffix(one) + other for stem in ours} & theirs)
         for other in _shared_endings(theirs)
@@ -45,12 +45,12 @@ def find_suffixes(masks: Iterable[str], images: Iterable[str]) -> tuple[str, str
     return best if pairs[best] else None
 
 
-def _stems(paths: Iterable[str]) -> set[str]:
+def stems(paths: Iterable[str]) -> set[str]:
     return {without_extension(path.rpartition("/")[2]) for path in paths}
 
 
-def _shared_endings(stems: Collection[str]) -> list[str]:
+def _shared_endings(names: Collection[str]) -> list[str]:
     """Shortest first. Each starts a word, so that 10 and 20 do not share their 0."""
-    shared = os.path.commonprefix([stem[::-1] for stem in stems])[::-1]  # noqa: RUF071
+    shared = os.path.commonprefix([stem[::-1] for stem in names])[::-1]  # noqa: RUF071
     starts = re.finditer(r"[-_. ](?=.*[^\W\d])|(?<![^\W\d])[^\W\d_]", shared)
     return ["", *(shared[start.start() :] for start in reversed(list(starts)))][:9]

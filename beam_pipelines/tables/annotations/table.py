@@ -16,7 +16,7 @@ from beam_pipelines.tables.annotations.boxes import read_boxes
 from beam_pipelines.tables.annotations.check import INSTANCES_FILE, MASK_FILE, OUTLINES
 from beam_pipelines.tables.annotations.choice import OBJECT_FORMATS, plain_path
 from beam_pipelines.tables.annotations.coco import read_captions, read_coco
-from beam_pipelines.tables.annotations.mask_folders import read_masks
+from beam_pipelines.tables.annotations.mask_folders import read_masks, stems
 from beam_pipelines.tables.annotations.voc import read_voc
 from beam_pipelines.tables.annotations.yolo import read_yolo
 from beam_pipelines.tables.cells import without_extension
@@ -68,7 +68,15 @@ def parse(found: Found, keys: Keys, *, outlines: bool, box_format: str | None) -
         "masks": lambda: read_masks(found, (key for _, key in keys())),
         "list": lambda: Parsed({name: {} for name in _listed(found)}),
     }
-    return readers[found.format]()
+    parsed = readers[found.format]()
+    if found.format in ("voc", "yolo") and parsed.images:
+        images = stems(key for _, key in keys())
+        if images.isdisjoint(stems(parsed.images)):
+            raise UsageError(
+                f"No file in {plain_path(found.path)} is named like an image: it has {min(parsed.images)!r}, "
+                f"and the input {min(images)!r}. Rename them, or give --annotations none."
+            )
+    return parsed
 
 
 def settle(tables: Sequence[AnnotationTable], ranked: Callable[[set[str]], list[str]]) -> None:
