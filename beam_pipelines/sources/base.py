@@ -51,7 +51,7 @@ class Roles(NamedTuple):
     masks: Collection[str] = ()
     """Folders whose images are used, but are no samples; or patterns of such images, as for --exclude."""
     used: Collection[str] = ()
-    """Files that are read as annotations, and folders whose files are, apart from the images."""
+    """Files that are read as annotations, and folders whose files are, apart from the images; or patterns."""
     has_classes: bool = True
     """False if the folders give no labels."""
 

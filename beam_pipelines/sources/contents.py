@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import copy
+import functools
 import glob
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -63,13 +64,13 @@ class Contents:
 
     def leave(self, path: str, account: Account) -> None:
         """Accounts for a file that is no image."""
-        if self.admits(path, account) and _home(path, self.roles.used) is None:
+        if self.admits(path, account) and not self._has_role(path, "used"):
             account.leave_file(storage.join(self.root, path), self._shown(path))
 
     def entry(self, path: str, account: Account) -> Entry | None:
         """The key, label and split of an image; None if it is no sample."""
         roles = self.roles
-        if not self.admits(path, account) or (roles.masks and self._is_mask(path)):
+        if not self.admits(path, account) or (roles.masks and self._has_role(path, "masks")):
             return None
         split, label = None, ""
         if path.startswith(self.wrapper):
@@ -92,7 +93,7 @@ class Contents:
         """`entry` with what its sidecars say. `read` gives None for one that is too large or unreadable."""
         files = {}
         for path in paths:
-            is_wanted = self.admits(path, account) and _home(path, self.roles.used) is None
+            is_wanted = self.admits(path, account) and not self._has_role(path, "used")
             if (
                 is_wanted
                 and (self.has_class_files or path[-4:] != ".cls")
@@ -106,9 +107,14 @@ class Contents:
             self.leave(path, account)
         return entry
 
-    def _is_mask(self, path: str) -> bool:
-        masks = self.roles.masks
-        return _home(path, masks) is not None or is_excluded(path, list(filter(glob.has_magic, masks)))
+    def _has_role(self, path: str, role: str) -> bool:
+        places, patterns = self._places[role]
+        return _home(path, places) is not None or (bool(patterns) and is_excluded(path, patterns))
+
+    @functools.cached_property
+    def _places(self) -> dict[str, tuple[set[str], list[str]]]:
+        roles = {"masks": self.roles.masks, "used": self.roles.used}
+        return {role: (set(paths), list(filter(glob.has_magic, paths))) for role, paths in roles.items()}
 
     def _shown(self, path: str) -> str:
         return f"{storage.basename(self.archive)}/{path}" if self.archive else path
@@ -118,10 +124,12 @@ class TreeSource(Source):
     """Image files in a tree, which may hold their labels and annotations too."""
 
     contents: Contents
+    has_table = False
+    """It gives labels from a table of its own."""
 
     def adopt(self, contents: Contents) -> None:
         self.contents = contents
-        self.labels_are_folders = contents.labels_are_folders
+        self.labels_are_folders = contents.labels_are_folders and not self.has_table
         self.has_splits = bool(contents.splits) or any((contents.roles.samples or {}).values())
 
     def whole_contents(self) -> Contents:
@@ -143,7 +151,6 @@ class TreeSource(Source):
     def narrowed(self, roles: Roles) -> Source:
         source = copy.copy(self)
         source.adopt(replace(self.contents, roles=roles))
-        source.labels_are_folders &= self.labels_are_folders
         if roles.samples is not None:  # They were guesses about what is now known.
             source.notices = [notice for notice in self.notices if notice not in self.contents.notices]
         return source

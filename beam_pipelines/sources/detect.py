@@ -44,7 +44,10 @@ def open_source(path: str, options: SourceOptions, *, skip: Sequence[str] = ()) 
             f"--input_format {options.input_format} is not one of {', '.join(FORMAT_NAMES)}.{hint}"
         )
     try:
-        return exclude_keys(_open(path, Tree.of(path, skip, options.exclude), options), options)
+        source = _open(path, Tree.of(path, skip, options.exclude), options)
+        if isinstance(source, TreeSource) and source.tree:  # A tar has so far shown only its first members.
+            source.adopt(source.whole_contents())
+        return exclude_keys(source, options)
     except PermissionError as error:
         raise UsageError(f"Cannot read {error.filename or path}: permission denied. Grant access.") from None
 

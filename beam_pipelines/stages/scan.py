@@ -15,7 +15,7 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.format.digests import digest
 from beam_pipelines.format.manifest import Unused
-from beam_pipelines.job.inputs import label_files
+from beam_pipelines.job.inputs import annotation_stamps, label_files
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.protection import watched
 from beam_pipelines.job.shared_paths import require_visible
@@ -206,7 +206,8 @@ def _entries_digest(source: Source, entries: list[Entry]) -> str:
 
 def _label_files_digest(job: Job) -> str:
     """Here and not with the flags, because an input may bring a label file that no flag names."""
-    return _combine(digest([storage.stat(path)]) for path in label_files(job.inputs, job.options.labels))
+    tables = map(storage.stat, label_files(job.inputs, job.options.labels))
+    return _combine(digest([stamp]) for stamp in itertools.chain(tables, annotation_stamps(job.inputs)))
 
 
 def _combine(digests: Iterable[str]) -> str:

@@ -51,11 +51,11 @@ class ZipSource(TreeSource):
         self.path = path
         self.files = [path]
         images, others, folder, labels = self._list()
+        self.has_table = labels is not None
         if labels is None:
             self.adopt(find_contents(path, [image.path for image in images], others, options.exclude))
         else:
             self.adopt(Contents(top_of(path), options.exclude, folder, folder, archive=path))
-            self.labels_are_folders = False
         self.notices = list(self.contents.notices)
         wanted = [image for image in images if self.contents.admits(image.path)]
         if not wanted:

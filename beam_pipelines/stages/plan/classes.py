@@ -53,6 +53,7 @@ def assign_classes(labels: Coded, splits: Coded, inputs: Sequence[Input], option
     if not options.label_depth and not _lists_any(options, values):
         values, notices = without_wrapper(values, labels, splits, inputs, ranked)
         refuse_splits_as_classes(values, inputs)
+        notices += stray_classes(values, labels, inputs)
     listed = {tuple(found.source.class_names or ()) for found in inputs}
     names = list(listed.pop()) if len(listed) == 1 and options.overlapping_labels != "offset" else []
     if not names:  # The inputs do not agree on ids, so those that can name their classes do.

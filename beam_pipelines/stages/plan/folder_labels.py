@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -16,6 +16,7 @@ from beam_pipelines.sources.folder_rules import shared_folder
 from beam_pipelines.sources.splits import is_split
 from beam_pipelines.stages.plan.census import Coded
 from beam_pipelines.storage import basename
+from beam_pipelines.wording import first_of
 
 Label = tuple[int, int | str | None]
 """The number of an input, and a label as that input has it."""
@@ -113,6 +114,27 @@ def refuse_splits_as_classes(values: list[Label], inputs: Sequence[Input]) -> No
         f"other images lie outside {folder}. {remedy}, or leave the others out with --exclude. "
         f"If they are classes, give --label_depth {deepest}."
     )
+
+
+def stray_classes(values: list[Label], labels: Coded, inputs: Sequence[Input]) -> list[str]:
+    """A notice if one folder holds nearly all classes and images, as `data` does beside a project's `docs`."""
+    if len(inputs) > 1 or inputs[0].source.has_splits or not inputs[0].source.labels_are_folders:
+        return []
+    classes: dict[str, set[object]] = defaultdict(set)
+    images: Counter[str] = Counter()
+    for (_, label), count in zip(values, np.bincount(labels.codes).tolist(), strict=False):
+        if isinstance(label, str):
+            classes[top := label.partition("/")[0]].add(label)
+            images[top] += count
+    if len(images) < 2:
+        return []
+    (main, most), *others = images.most_common()
+    if len(classes[main]) < 2 or most < 0.9 * images.total():
+        return []
+    return [
+        f"Nearly all images are in the folder {main}, but {first_of([name for name, _ in others], 3)} gave "
+        f"classes too. If that is not meant, give {main} as --input, or add --exclude {shlex.quote(others[0][0])}."
+    ]
 
 
 def _labels_by_split(labels: Coded, splits: Coded) -> list[list[int]]:
