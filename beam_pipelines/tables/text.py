@@ -29,7 +29,7 @@ GLANCE = 1000
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", GUESSED_ENCODING)
 """Among more code pages than one, a few accents are too little to choose by."""
-_DETECTED_BYTES = 128 << 20
+_DETECTED_BYTES = 8 << 20
 _STRAY_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 _PADDING = "\0 \t\r\n\xa0\ufeff\u200b\u3000\x1a"
 _NAME_FIRST = re.compile(rf'([^"]+?{IMAGE_EXTENSION})(?:\s+(.*))?')
@@ -40,13 +40,12 @@ def find_encoding(path: str, given: str | None) -> str:
     """The encoding in which all of the file can be read."""
     import chardet
 
-    with _open_bytes(path) as stream:
-        data = stream.read(_DETECTED_BYTES)
+    data = _telling_bytes(path)
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise UsageError(f"{path} is a workbook or an archive. Save the table as CSV or .xlsx.")
     if data.count(0) * 8 <= len(data):  # Not UTF-16. One control in a hundred would pass for binary data.
         data = data.translate(None, _STRAY_CONTROLS)
-    found = given or chardet.detect(data, max_bytes=_DETECTED_BYTES, include_encodings=_ENCODINGS)["encoding"]
+    found = given or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
     if not found:
         raise UsageError(
             f"{path} is not text. A label file is a text table, JSON, Parquet, .xlsx, .mat or .npy. "
@@ -61,6 +60,16 @@ def find_encoding(path: str, given: str | None) -> str:
             f"{path} is not {given or 'UTF-8'} text. Name its encoding with --label_encoding."
         ) from None
     return encoding
+
+
+def _telling_bytes(path: str) -> bytes:
+    """The start of the file, and then only such stretches of lines as are not plain ASCII."""
+    with _open_bytes(path) as stream:
+        data = b""
+        while len(data) < _DETECTED_BYTES and (lines := stream.read(1 << 18) + stream.readline(1 << 18)):
+            if not data or not lines.isascii() or b"\0" in lines:
+                data += lines
+        return data
 
 
 @contextlib.contextmanager
