@@ -5,23 +5,32 @@ from __future__ import annotations
 import importlib.util
 import operator
 import os
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import Manifest, read_manifest
 from beam_pipelines.format.record import Record
+from beam_pipelines.reading.joined import JoinedRecords
+from beam_pipelines.reading.loaders.batches import Arrays
 from beam_pipelines.reading.loaders.folds import select
 from beam_pipelines.reading.loaders.loader import Loader, usual_channels, warn_of_lost_order
-from beam_pipelines.reading.loaders.normalizing import Statistics, measure
+from beam_pipelines.reading.loaders.normalizing import Statistics, measure, sampled
+from beam_pipelines.reading.loaders.numpy_loader import NumpyBatches
 from beam_pipelines.reading.loaders.settings import LoaderSettings
 from beam_pipelines.reading.records import Records, training_splits
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from beam_pipelines.reading.loaders.torch_loader import TorchBatches
+    from beam_pipelines.reading.loaders.torch_loader import TorchBatches, TorchSamples
+
+_OF_BATCHES = (
+    *("batch_size", "shuffle", "shuffle_buffer", "sampler", "step"),
+    *("rank", "world_size", "remainder", "mixup", "threads"),
+)
 
 
 class Dataset:
@@ -41,6 +50,11 @@ class Dataset:
         return self.manifest.classes
 
     @property
+    def object_classes(self) -> dict[int, str]:
+        """The name of each label that objects can have."""
+        return {int(label): name for label, name in self.manifest.object_classes.items()}
+
+    @property
     def files(self) -> list[str]:
         """The paths of the split's shards, for other readers."""
         return self._records.files
@@ -57,7 +71,26 @@ class Dataset:
         checked = self._settings(settings, "torch")
         from beam_pipelines.reading.loaders.torch_loader import TorchBatches, torch_mapped
 
-        return TorchBatches(Loader(self._records, checked, torch_mapped))
+        return TorchBatches(_warned_of_background(Loader(self._records, checked, torch_mapped)))
+
+    def torch_samples(self, **settings: Any) -> TorchSamples:
+        """A map-style dataset for PyTorch. It takes `torch_dataset`'s keywords that concern one sample."""
+        if refused := [name for name in settings if name in _OF_BATCHES]:
+            raise UsageError(f"torch_samples leaves {refused[0]} to the DataLoader. torch_dataset takes it.")
+        if not self._records.seekable:
+            raise UsageError(f"{self!r} is compressed, so it cannot be read by index. Use torch_dataset.")
+        checked = self._settings(settings | {"shuffle": False, "batch_size": len(self) or 1}, "torch")
+        from beam_pipelines.reading.loaders.torch_loader import TorchSamples, torch_mapped
+
+        return TorchSamples(_warned_of_background(Loader(self._records, checked, torch_mapped)))
+
+    def numpy_dataset(self, **settings: Any) -> NumpyBatches:
+        """Batches of NumPy arrays, with the keywords of `tf_dataset`. Images have their channels last."""
+        return NumpyBatches(Loader(self._records, self._settings(settings, "numpy"), Arrays().mapped))
+
+    def find(self, key: str) -> list[Record]:
+        """The records with this key: its views in order, one, or none. The first call reads every shard."""
+        return self._records.find(key)
 
     def statistics(
         self,
@@ -69,12 +102,24 @@ class Dataset:
     ) -> Statistics:
         """Channel mean and deviation of this split less `fold`, from `samples` records or, with None, all."""
         settings = LoaderSettings(statistics_samples=samples, channels=channels, fold=fold, folds=folds)
-        return measure(select(self._records, settings), channels or usual_channels(self._records), samples)
+        records, count = (
+            sampled(select(self._records, settings), samples),
+            channels or usual_channels(self._records),
+        )
+        return measure((record.pixels(count) for record in records), count)
 
     def __len__(self) -> int:
         return len(self._records)
 
-    def __getitem__(self, index: int) -> Record:
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and bool(self.find(key))
+
+    def __getitem__(self, index: int | str) -> Record:
+        """By position, or the first view of a key."""
+        if isinstance(index, str):
+            if not (found := self.find(index)):
+                raise KeyError(f"{self!r} has no key {index!r}. Its first is {self[0].key!r}.")
+            return found[0]
         index = operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"There is no record {index} among {len(self)}.")
@@ -95,8 +140,42 @@ class Dataset:
         return settings
 
 
-def open_dataset(path: str | os.PathLike[str], split: str | None = None) -> Dataset:
-    """Opens a split of the dataset in the folder `path`: by default the only one, `train`, or all folds."""
+Location = str | os.PathLike[str]
+
+
+def open_dataset(
+    path: Location | Sequence[Location | Dataset], split: str | None = None, classes: str | None = None
+) -> Dataset:
+    """Opens a split of the dataset in the folder `path`: by default the only one, `train`, or all folds.
+
+    A list of folders or open datasets gives them as one. Classes are matched by name, or kept apart with
+    `classes="separate"`. Those that are only numbers are matched with `classes="merge"`.
+    """
+    if isinstance(path, str | os.PathLike):
+        if classes is not None:
+            raise UsageError("classes says how several datasets are joined, so it needs a list of them.")
+        return _opened(path, split)
+    parts = [each if isinstance(each, Dataset) else _opened(each, split) for each in path]
+    if not parts:
+        raise UsageError("The list of datasets to open is empty.")
+    records = JoinedRecords([part._records for part in parts], classes)
+    joined = Dataset(parts[0].path, records.manifest)
+    joined.splits, joined.split, joined._records = tuple(records.splits), "+".join(records.splits), records
+    return joined
+
+
+def _warned_of_background(loader: Loader) -> Loader:
+    name, settings = loader.records.manifest.object_classes.get("0"), loader.settings
+    if name and settings.lists and "objects" in loader.fields and settings.label_shift is None:
+        warnings.warn(
+            f"The class {name!r} has the label 0, which torchvision's detectors take for the background. "
+            "Give label_shift=1 for them, or label_shift=0 to keep the labels without this warning.",
+            stacklevel=3,
+        )
+    return loader
+
+
+def _opened(path: Location, split: str | None) -> Dataset:
     root = storage.absolute(path)
     manifest = read_manifest(root)
     splits = (training_splits(manifest) or ["train"]) if split is None else [split]

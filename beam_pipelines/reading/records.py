@@ -77,7 +77,7 @@ class Records:
 
     @property
     def files(self) -> list[str]:
-        return [storage.join(self.root, reader.shard.file) for reader in self.readers]
+        return [storage.join(reader.root, reader.shard.file) for reader in self.readers]
 
     def shards(self) -> Iterator[range]:
         """The indices of each shard's records."""
@@ -118,6 +118,23 @@ class Records:
         """From one pass over the shards."""
         rows = ((-1 if record.label is None else record.label, key_hash(record.key)) for record in self)
         return Membership(*np.fromiter(rows, np.dtype((np.int64, 2))).T)
+
+    @functools.cached_property
+    def sizes(self) -> np.ndarray:
+        """Each record's width and height, from one pass over the shards."""
+        return np.fromiter(((record.width, record.height) for record in self), np.dtype((np.int32, 2)))
+
+    def find(self, key: str) -> list[Record]:
+        """The records with this key, by view."""
+        hashes, order = self._by_key
+        wanted = key_hash(key)
+        indices = order[hashes.searchsorted(wanted) : hashes.searchsorted(wanted, "right")].tolist()
+        return sorted((each for each in self.fetch(indices) if each.key == key), key=lambda x: x.view or 0)
+
+    @functools.cached_property
+    def _by_key(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self.membership.images, kind="stable")
+        return self.membership.images[order], order
 
     @functools.cached_property
     def paired(self) -> bool:

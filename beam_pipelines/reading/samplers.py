@@ -1,4 +1,4 @@
-"""Ways to compose batches for metric learning. They choose indices, so both loaders can use them."""
+"""Ways to compose batches. They choose indices, so every loader can use them."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.batching import partial_fc_batches, pk_batches, range_size
 from beam_pipelines.format.shuffling import permutation
+from beam_pipelines.reading.loaders.augmenting import size_after
 from beam_pipelines.reading.loaders.mining import contrastive_pairs, hard_triplets, spilled
 from beam_pipelines.reading.loaders.ranks import deal_batches, rank_batches
 from beam_pipelines.reading.loaders.settings import Draw, LoaderSettings, Sampler, check_count
@@ -41,6 +42,31 @@ class ViewBatches(Sampler):
         if views == 1:
             raise UsageError(f"{selection.records!r} has one view of each image. Convert with --views.")
         return _grouped(membership.images, views, settings)
+
+
+@dataclass(frozen=True)
+class SizeBatches(Sampler):
+    """Batches whose images have one size after the loader's `ops`, as for aspect-ratio buckets."""
+
+    one_size = False
+
+    def prepare(self, selection: Selection, settings: LoaderSettings) -> Draw:
+        sizes, groups = np.unique(selection.records.sizes[selection.indices], axis=0, return_inverse=True)
+        if settings.ops:
+            resized = [size_after(settings.ops, (width, height)) for width, height in sizes.tolist()]
+            groups = np.unique(resized, axis=0, return_inverse=True)[1].ravel()[groups]
+        return functools.partial(self._draw, groups.ravel(), settings)
+
+    def _draw(self, groups: np.ndarray, settings: LoaderSettings, seed: int) -> list[np.ndarray]:
+        size, order = settings.batch_size, permutation(len(groups), seed, 0)
+        order = order[np.argsort(groups[order], kind="stable")]
+        batches = []
+        for group in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+            if settings.remainder != "keep":
+                rounded_up = len(group) + (size - 1 if settings.remainder == "repeat" else 0)
+                group = np.resize(group, rounded_up // size * size)
+            batches += [group[start : start + size] for start in range(0, len(group), size)]
+        return [batches[number] for number in deal_batches(permutation(len(batches), seed, 1), settings)]
 
 
 @dataclass(frozen=True)

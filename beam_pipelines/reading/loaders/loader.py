@@ -1,4 +1,4 @@
-"""Settings applied to one dataset: all that the two frameworks' loaders have in common."""
+"""Settings applied to one dataset: all that the loaders have in common."""
 
 from __future__ import annotations
 
@@ -13,26 +13,30 @@ import numpy as np
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.record import Record
 from beam_pipelines.options.shards import BATCH_ORDERS
+from beam_pipelines.reading.loaders.augmenting import Augmenting
+from beam_pipelines.reading.loaders.columns import COUNT, MASK, OBJECTS, Columns, column_fields
 from beam_pipelines.reading.loaders.folds import select
-from beam_pipelines.reading.loaders.normalizing import Mapper, shift_and_scale
+from beam_pipelines.reading.loaders.normalizing import Mapper, Normalizer
 from beam_pipelines.reading.loaders.schedule import Schedule
 from beam_pipelines.reading.loaders.settings import (
     SAMPLER_FIELDS,
     STORED_FIELDS,
     LoaderSettings,
-    check_choice,
+    check_count,
 )
 from beam_pipelines.reading.records import Records, training_splits
+from beam_pipelines.runners.cpus import allotted_cpus
+from beam_pipelines.wording import first_of, suggestion
 
 MIXED_FIELDS = ("image", "label", "embedding", "attributes")
-UNEQUAL_SIZES = "A batch needs images of one size. Convert with --size, or give a map_image that resizes."
+_MOST_THREADS = 8
+_PROBED_FOR_TEXT = 1000
 _SOURCES = {
     "label": "Convert it with labels",
     "embedding": "Convert it with --teacher",
     "attributes": "Convert it with attributes",
     "text": "Convert it with texts",
 }
-_DTYPES = {"label": np.int64, "view": np.int64, "embedding": np.float32, "attributes": np.float32}
 
 
 class Loader:
@@ -42,10 +46,15 @@ class Loader:
         sampler = settings.sampler
         selection = select(records, settings)
         self.records = selection.records
-        self.first = self.records[0]
-        """Stands for all records: their features, their format and, in a batch, their size."""
-        self.fields = _checked_fields(self.records, self.first, settings)
+        self.fields = _checked_fields(self.records, settings)
+        self.columns = Columns(records.manifest.schema, self.fields, settings)
+        _check_annotations(self.columns, settings)
         self.channels = settings.channels or usual_channels(records)
+        self._augmenting = Augmenting(records, settings, self.channels, self.columns.annotations)
+        self.first = self._augmenting.plain(self.records[0])
+        """Stands for all rows: their features, their format and, in a batch, their size."""
+        self.one_size = sampler is None or sampler.one_size
+        self.threads = min(allotted_cpus(), _MOST_THREADS) if settings.threads is None else settings.threads
         self.members = sampler.members if sampler else 1
         stored_classes = records.manifest.num_classes
         self.classes = sampler.classes(stored_classes) if sampler else stored_classes
@@ -53,7 +62,8 @@ class Loader:
         self.has_ranges = bool(sampler and sampler.adds == "range")
         self.one_hot = settings.one_hot or settings.mixup > 0
         self.schedule = Schedule(selection, settings)
-        self.shift_and_scale = shift_and_scale(records, settings, self.channels, mapped)
+        self.check_start(settings.epoch, settings.step)
+        self.normalizer = Normalizer(records, settings, self._plain_pixels, mapped)
         # The sampler has done its work, and may hold embeddings that workers need no copy of.
         self.settings = dataclasses.replace(settings, sampler=None)
 
@@ -62,8 +72,24 @@ class Loader:
 
     @property
     def stored_fields(self) -> list[str]:
-        """The features that `fields` are made from."""
-        return list(dict.fromkeys("label" if name in SAMPLER_FIELDS else name for name in self.fields))
+        """The features that `fields` are made from, apart from columns."""
+        own = (name for name in self.fields if name not in self.columns.fields)
+        return list(dict.fromkeys("label" if name in SAMPLER_FIELDS else name for name in own))
+
+    def check_start(self, epoch: int, step: int) -> None:
+        check_count("epoch", epoch, 0)
+        check_count("step", step, 0)
+        if step > len(self):
+            raise UsageError(
+                f"step={step} is past the {len(self):,} steps of an epoch. Count it from each start."
+            )
+
+    def views(self, records: list[Record], epoch: int) -> list[Record]:
+        """The rows of a batch: each record's views in turn, after the recipe."""
+        return [view for record in records for view in self._augmenting.views(record, epoch)]
+
+    def _plain_pixels(self, record: Record) -> np.ndarray:
+        return self._augmenting.plain(record).pixels(self.channels)
 
     def numbers(self, name: str, records: list[Record]) -> np.ndarray:
         """A numeric feature of each record. Records without views are view 0."""
@@ -73,10 +99,10 @@ class Loader:
         for record, value in zip(records, values, strict=True):
             if value is None:
                 raise UsageError(f"{record.key} has no {name}, unlike other records. Leave it out of fields.")
-        return np.array(values, _DTYPES[name])
+        return np.array(values, np.float32 if name in ("embedding", "attributes") else np.int64)
 
     def label_fields(self, labels: Any, one_hot: Callable[[Any, int], Any]) -> dict[str, Any]:
-        """What is made of a batch's labels, which are a tensor of either framework."""
+        """What is made of a batch's labels, which are an array or TensorFlow's tensor."""
         made = {}
         if "same" in self.fields:
             made["same"] = labels[0::2] == labels[1::2]
@@ -127,16 +153,35 @@ def _has_adjacent_views(records: Records) -> bool:
     return keys[::views] == keys[views - 1 :: views]
 
 
-def _checked_fields(records: Records, first: Record, settings: LoaderSettings) -> tuple[str, ...]:
-    asked = settings.fields
-    if asked is None:
-        needs_labels = first.label is not None or settings.one_hot
-        asked = ("image", "label") if needs_labels else ("image",)
+def _checked_fields(records: Records, settings: LoaderSettings) -> tuple[str, ...]:
+    asked, first, schema = settings.fields, records[0], records.manifest.schema
+    columns = column_fields(schema)
+    if asked is None and (first.label is not None or settings.one_hot):
+        asked = ("image", "label")
+    elif asked is None:
+        asked = ("image", *[OBJECTS] * (OBJECTS in columns), *[MASK.name] * (MASK in schema))
     fields = (asked,) if isinstance(asked, str) else tuple(asked)
     for name in fields or ("",):
-        check_choice("fields", name, (*STORED_FIELDS, *SAMPLER_FIELDS))
-        if name in _SOURCES and getattr(first, name) is None:
+        if name not in (known := (*STORED_FIELDS, *SAMPLER_FIELDS, *columns)):
+            listed = first_of([repr(each) for each in known if not each.startswith(COUNT)], 30)
+            raise UsageError(f"fields takes {listed}, not {name!r}.{suggestion(str(name), known)}")
+        # Some samples may lack a caption.
+        probed = itertools.islice(records, _PROBED_FOR_TEXT) if name == "text" else [first]
+        if name in _SOURCES and all(getattr(record, name) is None for record in probed):
             raise UsageError(f"{records!r} has no {name}. {_SOURCES[name]}, or leave it out of fields.")
         if name in SAMPLER_FIELDS and not (settings.sampler and settings.sampler.adds == name):
-            raise UsageError(f"The field {name!r} comes only with sampler={SAMPLER_FIELDS[name]}(...).")
+            hint = f" The column is 'column/{name}'." * (f"column/{name}" in columns)
+            raise UsageError(f"The field {name!r} comes only with sampler={SAMPLER_FIELDS[name]}(...).{hint}")
     return fields
+
+
+def _check_annotations(columns: Columns, settings: LoaderSettings) -> None:
+    placed = [
+        column.name for column in columns.annotations if column.name.endswith(("box", "mask", "keypoints"))
+    ]
+    for keyword in ("transform", "map_image", "mixup"):
+        if placed and getattr(settings, keyword):
+            raise UsageError(
+                f"{placed[0]} cannot follow what {keyword} does to an image. Use ops, which moves it too, "
+                "and normalize; or leave the annotations out of fields."
+            )

@@ -4,24 +4,32 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.record import Record
 from beam_pipelines.format.shuffling import permutation
 from beam_pipelines.reading.loaders.folds import select_training
+from beam_pipelines.reading.loaders.lab import to_lab
 from beam_pipelines.reading.loaders.settings import LoaderSettings, check_choice
+from beam_pipelines.reading.loaders.whitening import IMAGES_FOR_EACH_VALUE, Whitening
 from beam_pipelines.reading.records import Records, Selection
 
-_FIXED = {"unit": (0, 255), "signed": (127.5, 127.5)}
+_FIXED = {
+    "unit": (0, 255),
+    "signed": (127.5, 127.5),
+    "imagenet": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+}
 _PROBED_RECORDS = 16
 _BRIGHTEST_SCALED = 8
 """Pixels that were scaled to 0..1, or standardised, stay below this."""
 
 Mapper = Callable[[Callable[[Any], Any], np.ndarray], np.ndarray]
 """Gives `map_image` an array of pixels as its framework would, and returns the result as an array."""
+Pixels = Callable[[Record], np.ndarray]
 
 
 class Statistics(NamedTuple):
@@ -31,16 +39,18 @@ class Statistics(NamedTuple):
     std: tuple[float, ...]
 
 
-def measure(selection: Selection, channels: int, samples: int | None) -> Statistics:
-    """Over the pixels of `samples` records, or of all. It is always the same sample, whatever the seed."""
+def sampled(selection: Selection, samples: int | None) -> Iterator[Record]:
+    """So many records, or all. It is always the same sample, whatever the seed."""
     records, indices = selection
     if samples is None:
-        measured = records.stream(map(int, indices))
-    else:
-        measured = records.fetch(np.sort(indices[permutation(len(indices), 0)[:samples]]).tolist())
+        return records.stream(map(int, indices))
+    return records.fetch(np.sort(indices[permutation(len(indices), 0)[:samples]]).tolist())
+
+
+def measure(images: Iterator[np.ndarray], channels: int) -> Statistics:
     counts = np.zeros((channels, 256), np.int64)
-    for record in measured:
-        for channel, plane in enumerate(record.pixels(channels).reshape(-1, channels).T):
+    for pixels in images:
+        for channel, plane in enumerate(pixels.reshape(-1, channels).T):
             counts[channel] += np.bincount(plane, minlength=256)
     shares, levels = counts / counts.sum(axis=1, keepdims=True), np.arange(256)
     mean = shares @ levels
@@ -48,19 +58,78 @@ def measure(selection: Selection, channels: int, samples: int | None) -> Statist
     return Statistics(tuple(mean.tolist()), tuple(std.tolist()))
 
 
-def shift_and_scale(
-    records: Records, settings: LoaderSettings, channels: int, mapped: Mapper
-) -> np.ndarray | None:
-    """Two float32 rows, mean and deviation; None where nothing fixed applies."""
-    asked = settings.normalize
-    if asked is None or isinstance(asked, str):
-        check_choice("normalize", asked, (None, *_FIXED, "dataset", "image"))
-        if asked is None or asked == "image":
-            return None
-        if asked == "dataset":
-            asked = measure(select_training(records, settings), channels, settings.statistics_samples)
-        else:
-            asked = _FIXED[asked]
+def _measure_lab(images: Iterator[np.ndarray]) -> Statistics:
+    planes = (to_lab(pixels).reshape(-1, 3).astype(np.float64) for pixels in images)
+    count, total, squares = np.sum(
+        [[[len(x)] * 3, x.sum(axis=0), (x * x).sum(axis=0)] for x in planes], axis=0
+    )
+    mean = total / count
+    return Statistics(tuple(mean), tuple(np.sqrt((squares / count - mean**2).clip(0))))
+
+
+class Normalizer:
+    """The colour space and the normalisation. `pixels` gives a record's, as `map_image` would get them."""
+
+    def __init__(self, records: Records, settings: LoaderSettings, pixels: Pixels, mapped: Mapper) -> None:
+        asked, samples = settings.normalize, settings.statistics_samples
+        name = asked if isinstance(asked, str) else None
+        check_choice("normalize", name, (None, *_FIXED, "dataset", "image", "zca"))
+        self.is_lab, self.by_image = settings.color_space == "lab", name == "image"
+        self.shift_and_scale: np.ndarray | None = None
+        """Two float32 rows, mean and deviation, where fixed ones apply."""
+        self.whitening: Whitening | None = None
+        if asked is None and not self.is_lab:
+            return
+        first = pixels(records[0])
+        channels = first.shape[2]
+        if channels != 3 and (self.is_lab or name == "imagenet"):
+            raise UsageError("color_space='lab' and normalize='imagenet' need colour. Give channels=3.")
+        if self.is_lab and name in (*_FIXED, "zca"):
+            raise UsageError(f"normalize={name!r} is for levels from 0 to 255. For Lab, use 'dataset'.")
+        if name == "zca":
+            samples = samples and max(samples, IMAGES_FOR_EACH_VALUE * first.size)
+        if name in ("dataset", "zca"):
+            images = map(pixels, sampled(select_training(records, settings), samples))
+            if name == "zca":
+                self.whitening = Whitening(images, first.shape, settings.zca_epsilon)
+            else:
+                self.shift_and_scale = _rows(
+                    _measure_lab(images) if self.is_lab else measure(images, channels), channels
+                )
+        elif name in _FIXED:
+            self.shift_and_scale = _rows(_FIXED[name], channels)
+        elif asked is not None and name is None:
+            may_be_fractions = not (self.is_lab or isinstance(asked, Statistics))
+            self.shift_and_scale = _rows(
+                asked, channels, lambda: may_be_fractions and _are_levels(records, settings, pixels, mapped)
+            )
+
+    def __call__(self, images: np.ndarray, channel_axis: int = -1) -> np.ndarray:
+        """A contiguous batch as float32, or as it is if nothing was asked for."""
+        if convert := to_lab if self.is_lab else self.whitening:
+            converted = convert(np.moveaxis(images, channel_axis, -1))
+            images = np.ascontiguousarray(np.moveaxis(converted, -1, channel_axis))
+        if self.by_image:
+            axes = tuple(range(1, images.ndim))
+            images = images - images.mean(axes, np.float64, keepdims=True).astype(np.float32)
+            std = np.sqrt(np.square(images).mean(axes, np.float64, keepdims=True))
+            return np.divide(images, std.clip(images[0].size ** -0.5), dtype=np.float32)
+        if self.shift_and_scale is None:
+            return images
+        # Broadcasting along an axis as short as the channels' is several times slower than along a whole row.
+        rows = self.shift_and_scale
+        mean, std = (
+            rows[..., None, None] if channel_axis == -3 else np.tile(rows[:, None], (images.shape[-2], 1))
+        )
+        result = np.empty(images.shape, np.float32)
+        for image, out in zip(images, result, strict=True):  # One image stays in the cache.
+            out[...] = image
+            out -= mean
+            out /= std
+        return result
+
+
+def _rows(asked: Any, channels: int, are_levels: Callable[[], bool] = lambda: False) -> np.ndarray:
     try:
         mean, std = (np.broadcast_to(np.asarray(row, np.float32), channels) for row in asked)
     except (TypeError, ValueError):
@@ -68,26 +137,20 @@ def shift_and_scale(
             f"normalize takes a name or (mean, std), each one number or {channels}, not {asked!r}."
         ) from None
     rows = np.stack([mean, std])
-    are_fractions = rows.min() >= 0 and rows.max() <= 1 and (rows % 1).any()
-    if (
-        are_fractions
-        and not isinstance(asked, Statistics)
-        and _are_levels(records, settings, channels, mapped)
-    ):
+    if rows.min() >= 0 and rows.max() <= 1 and (rows % 1).any() and are_levels():
         warnings.warn(
             f"normalize={asked!r} is on the scale 0 to 1, and the pixels are from 0 to 255, so both numbers "
             "were multiplied by 255. Do that yourself to go without this warning.",
-            stacklevel=4,
+            stacklevel=5,
         )
         mean, std = rows * 255
     # A constant channel, such as an opaque alpha, is only shifted.
     return np.stack([mean, np.where(std == 0, np.float32(1), std)])
 
 
-def _are_levels(records: Records, settings: LoaderSettings, channels: int, mapped: Mapper) -> bool:
+def _are_levels(records: Records, settings: LoaderSettings, pixels: Pixels, mapped: Mapper) -> bool:
     """Whether pixels are from 0 to 255 when they are normalised: `map_image` may have scaled them."""
-    probed = (record.pixels(channels) for record in itertools.islice(records, _PROBED_RECORDS))
-    brightest = max(probed, key=lambda pixels: pixels.mean())
+    brightest = max(map(pixels, itertools.islice(records, _PROBED_RECORDS)), key=lambda image: image.mean())
     if settings.map_image:
         brightest = mapped(settings.map_image, brightest)
     return bool(brightest.max() > _BRIGHTEST_SCALED)

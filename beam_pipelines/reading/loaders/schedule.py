@@ -25,6 +25,16 @@ class Window(NamedTuple):
     batches: list[np.ndarray]
     reading_order: list[int]
 
+    def only(self, steps: range) -> Window:
+        """Less the batches before `steps`."""
+        first = sum(step < steps.start for step in self.steps)
+        if not first:
+            return self
+        needed = set(np.concatenate(self.batches[first:]).ravel().tolist())
+        return Window(
+            self.steps[first:], self.batches[first:], [n for n in self.reading_order if n in needed]
+        )
+
 
 class Schedule:
     """The batches of one rank. They depend on the settings and the epoch, and on nothing that changes."""
@@ -59,15 +69,24 @@ class Schedule:
         """This rank's records in long stretches of stored order, not yet mixed."""
         return np.concatenate(self._batches(epoch, streamed=True))
 
-    def read(self, epoch: int, worker: int = 0, workers: int = 1) -> Iterator[tuple[int, list[Record]]]:
-        """The step and the records of each batch that falls to one of the rank's workers."""
-        records = self.selection.records
-        if not self._seeks_cheaply and self.may_stream:
-            windows, ahead = itertools.tee(self._streamed_windows(epoch, worker, workers))
-            fetched = records.stream(index for window in ahead for index in window.reading_order)
+    def read(
+        self, epoch: int, worker: int = 0, workers: int = 1, done: int = 0
+    ) -> Iterator[tuple[int, list[Record]]]:
+        """The step and the records of each batch that falls to one of the rank's workers.
+
+        The workers' batches are collected in turns, and the first `done` of those are left out unread.
+        """
+        records, count = self.selection.records, len(self.sizes)
+        streams = not self._seeks_cheaply and self.may_stream
+        if streams and self.settings.shuffle:
+            shares = [range(count * n // workers, count * (n + 1) // workers) for n in range(workers)]
         else:
-            windows, ahead = itertools.tee(self._indexed_windows(epoch, worker, workers))
-            fetched = records.fetch(index for window in ahead for index in window.reading_order)
+            shares = [range(n, count, workers) for n in range(workers)]
+        share, left = _resumed(shares, worker, done)
+        planned = (self._streamed_windows if streams else self._indexed_windows)(epoch, share)
+        windows, ahead = itertools.tee(each.only(left) for each in planned if each.steps[-1] in left)
+        indices = (index for window in ahead for index in window.reading_order)
+        fetched = records.stream(indices) if streams else records.fetch(indices)
         for window in windows:
             held = dict(zip(window.reading_order, fetched, strict=False))
             for step, batch in zip(window.steps, window.batches, strict=True):
@@ -100,18 +119,15 @@ class Schedule:
         halved = dataclasses.replace(self.settings, batch_size=size // 2)
         return [batch.ravel() for batch in rank_batches(pairs, halved)]
 
-    def _indexed_windows(self, epoch: int, worker: int, workers: int) -> Iterator[Window]:
+    def _indexed_windows(self, epoch: int, share: range) -> Iterator[Window]:
         batches = self._batches(epoch, streamed=False)
         # Without seeking, every window costs a pass over the shards.
-        for steps in self._cut(range(worker, len(batches), workers), buffered=not self._seeks):
+        for steps in self._cut(share, buffered=not self._seeks):
             own = [batches[step] for step in steps]
             yield Window(steps, own, np.unique(np.concatenate(own)).tolist())
 
-    def _streamed_windows(self, epoch: int, worker: int, workers: int) -> Iterator[Window]:
+    def _streamed_windows(self, epoch: int, share: range) -> Iterator[Window]:
         batches, shuffle = self._batches(epoch, streamed=True), self.settings.shuffle
-        # Unshuffled, workers take turns, because that is the order in which their batches are collected.
-        first, last = (len(batches) * number // workers for number in (worker, worker + 1))
-        share = range(first, last) if shuffle else range(worker, len(batches), workers)
         for steps in self._cut(share, buffered=shuffle):
             own = [batches[step] for step in steps]
             indices = np.concatenate(own)
@@ -124,3 +140,12 @@ class Schedule:
         records = self.settings.shuffle_buffer or LoaderSettings.shuffle_buffer or 0
         length = max(1, records // self.settings.batch_size) if buffered else 1
         return (steps[start : start + length] for start in range(0, len(steps), length))
+
+
+def _resumed(shares: list[range], worker: int, done: int) -> tuple[range, range]:
+    """A worker's share, and what is left of it. Worker 0 is asked first, so it takes the next turn."""
+    rounds = range(max(map(len, shares)))
+    turns = (number for turn in rounds for number, share in enumerate(shares) if turn < len(share))
+    taken = list(itertools.islice(turns, done))
+    own = (worker + (taken[-1] + 1 if taken else 0)) % len(shares)
+    return shares[own], shares[own][taken.count(own) :]

@@ -11,8 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from beam_pipelines.format.record import Record
-from beam_pipelines.reading.loaders.loader import UNEQUAL_SIZES, Loader
-from beam_pipelines.reading.loaders.tf_records import Features
+from beam_pipelines.reading.loaders.loader import Loader
+from beam_pipelines.reading.loaders.settings import UNEQUAL_SIZES
+from beam_pipelines.reading.loaders.tf_records import Features, comes_decoded
 
 _NATIVE = ("jpeg", "png")
 
@@ -22,20 +23,21 @@ def image_spec(loader: Loader) -> tf.TensorSpec:
     image = tf.constant(loader.first.pixels(loader.channels))
     if loader.settings.map_image:
         image = tf.convert_to_tensor(loader.settings.map_image(image))
-    return tf.TensorSpec.from_tensor(image)
+    return tf.TensorSpec(image.shape if loader.one_size else [None, None, image.shape[-1]], image.dtype)
 
 
 def decode_batch(loader: Loader, spec: tf.TensorSpec, features: Features) -> tf.Tensor:
     first, given = loader.first, loader.settings.map_image
+    format, channels = ("raw", loader.channels) if comes_decoded(loader) else (first.format, first.channels)
     # A function of its own turns AutoGraph on again, for a caller's `if` on a tensor.
     map_image = tf.function(lambda image: given(image)) if given else None
     shapes = tf.stack([features[name] for name in ("height", "width", "channels")], axis=1)
 
     def one(stored: Features) -> tf.Tensor:
-        image = _decode(first.format, stored["image"], stored.get("shape"), loader.channels)
+        image = _decode(format, stored["image"], stored.get("shape"), loader.channels)
         if map_image:
             image = tf.convert_to_tensor(map_image(tf.ensure_shape(image, [None, None, loader.channels])))
-            if not image.shape.is_fully_defined():
+            if loader.one_size and not image.shape.is_fully_defined():
                 check = _check(stored["key"][None], tf.shape(image)[None], spec.shape, first)
                 with tf.control_dependencies([check]):
                     image = tf.identity(image)
@@ -44,7 +46,7 @@ def decode_batch(loader: Loader, spec: tf.TensorSpec, features: Features) -> tf.
     def each() -> tf.Tensor:
         # Every tensor that the loop takes apart costs ops for each image, so it gets only what it needs.
         stored = {"image": features["image"]}
-        if first.format not in _NATIVE or loader.channels == 4:
+        if format not in _NATIVE or loader.channels == 4:
             stored["shape"] = shapes
         if map_image:
             stored["key"] = features["key"]
@@ -52,8 +54,8 @@ def decode_batch(loader: Loader, spec: tf.TensorSpec, features: Features) -> tf.
 
     def all_raw() -> tf.Tensor:
         pixels = tf.io.decode_raw(features["image"], tf.uint8)
-        pixels = tf.reshape(pixels, [-1, first.height, first.width, first.channels])
-        return pixels if first.channels == loader.channels else _with_channels(pixels, loader.channels)
+        pixels = tf.reshape(pixels, [-1, shapes[0, 0], shapes[0, 1], channels])
+        return pixels if channels == loader.channels else _with_channels(pixels, loader.channels)
 
     def mixed_raw() -> tf.Tensor:
         def stacked(data: np.ndarray, shapes: np.ndarray) -> np.ndarray:
@@ -62,10 +64,11 @@ def decode_batch(loader: Loader, spec: tf.TensorSpec, features: Features) -> tf.
 
         return tf.numpy_function(stacked, [features["image"], shapes], tf.uint8, stateful=False)
 
-    checks = [] if map_image else [_check(features["key"], shapes[:, :2], spec.shape[:2], first)]
+    is_checked = loader.one_size and not map_image
+    checks = [_check(features["key"], shapes[:, :2], spec.shape[:2], first)] if is_checked else []
     with tf.control_dependencies(checks):
-        if first.format == "raw" and not map_image:
-            images = tf.cond(tf.reduce_all(shapes[:, 2] == first.channels), all_raw, mixed_raw)
+        if format == "raw" and not map_image:
+            images = tf.cond(tf.reduce_all(shapes[:, 2] == channels), all_raw, mixed_raw)
         else:
             images = each()
     return tf.ensure_shape(images, [None, *spec.shape])

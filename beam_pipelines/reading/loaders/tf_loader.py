@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from beam_pipelines.errors import UsageError
+from beam_pipelines.format.schema import Column
 from beam_pipelines.reading.loaders.loader import MIXED_FIELDS, Loader
 from beam_pipelines.reading.loaders.tf_images import decode_batch, image_spec
 from beam_pipelines.reading.loaders.tf_records import (
+    COUNTS,
     Features,
     as_written,
     general_batches,
@@ -22,10 +26,14 @@ from beam_pipelines.reading.loaders.tf_records import (
 
 def tf_batches(loader: Loader) -> tf.data.Dataset:
     """Ready batches; each pass is the next epoch."""
+    settings = loader.settings
+    if settings.transform:
+        raise UsageError("transform is for PyTorch and NumPy. tf_dataset takes ops and map_image.")
     is_native = reads_natively(loader)
     spec = image_spec(loader) if "image" in loader.fields else None
     sizes = set(loader.schedule.sizes)
-    rows = sizes.pop() if len(sizes) == 1 else None
+    is_even = len(sizes) == 1 and (loader.one_size or settings.remainder != "keep")
+    rows = sizes.pop() * settings.views if is_even else None
 
     @as_written
     def make_batch(epoch: tf.Tensor, step: tf.Tensor, stored: Any) -> Any:
@@ -34,15 +42,20 @@ def tf_batches(loader: Loader) -> tf.data.Dataset:
             batch["image"] = _normalized(decode_batch(loader, spec, batch), loader)
         if "label" in batch:
             batch |= loader.label_fields(batch["label"], tf.one_hot)
-        if loader.settings.mixup:
+        if settings.mixup:
             batch |= _mixed(batch, loader, epoch, step)
-        members = {name: 1 if name == "same" else loader.members for name in loader.fields}
-        return loader.arrange({name: _in_rows(batch[name], rows, members[name]) for name in members})
+        for name in dict.fromkeys(loader.fields):
+            members = 1 if name == "same" else loader.members
+            batch[name] = tf.nest.map_structure(functools.partial(_in_rows, rows, members), batch[name])
+            if settings.lists and name in loader.columns.fields:
+                columns = loader.columns.shaped(name, lambda column: column)
+                batch[name] = tf.nest.map_structure(functools.partial(_ragged, batch), columns, batch[name])
+        return loader.arrange(batch)
 
     stored = native_batches(loader) if is_native else general_batches(loader)
     return (
         stored.map(make_batch, tf.data.AUTOTUNE, deterministic=True)
-        .apply(tf.data.experimental.assert_cardinality(len(loader)))
+        .apply(tf.data.experimental.assert_cardinality(len(loader) - settings.step))
         .prefetch(tf.data.AUTOTUNE)
         .with_options(_options(loader))
     )
@@ -61,23 +74,28 @@ def _options(loader: Loader) -> tf.data.Options:
 
 
 def _normalized(images: tf.Tensor, loader: Loader) -> tf.Tensor:
+    normalizer = loader.normalizer
+    if normalizer.is_lab or normalizer.whitening:
+        return tf.ensure_shape(
+            tf.numpy_function(normalizer, [images], tf.float32, stateful=False), images.shape
+        )
     if loader.settings.normalize is None:
         return images
     images = tf.cast(images, tf.float32)
-    if loader.shift_and_scale is None:
+    if normalizer.shift_and_scale is None:
         return tf.image.per_image_standardization(images)
-    mean, std = loader.shift_and_scale
+    mean, std = normalizer.shift_and_scale
     if len(set(mean)) == len(set(std)) == 1:
         return (images - mean[0] if mean[0] else images) * (1 / std[0])
     # Broadcasting along an axis as short as the channels' is several times slower than along a whole row.
-    width = images.shape[2]
+    width = images.shape[2] or tf.shape(images)[2]
     lines = tf.reshape(images, [-1, width * loader.channels])
     lines = (lines - tf.tile(mean, [width])) * tf.tile(1 / std, [width])
-    return tf.reshape(lines, [-1, *images.shape[1:]])
+    return tf.ensure_shape(tf.reshape(lines, tf.shape(images)), images.shape)
 
 
 def _mixed(batch: Features, loader: Loader, epoch: tf.Tensor, step: tf.Tensor) -> Features:
-    size = tf.shape(batch[loader.fields[0]])[0]
+    size = tf.shape(tf.nest.flatten(batch[loader.fields[0]])[0])[0]
     weights, partners = tf.numpy_function(loader.draw_mixup, [epoch, step, size], [tf.float32, tf.int64])
     mixed = {}
     for name in batch.keys() & MIXED_FIELDS:
@@ -87,6 +105,13 @@ def _mixed(batch: Features, loader: Loader, epoch: tf.Tensor, step: tf.Tensor) -
     return mixed
 
 
-def _in_rows(values: tf.Tensor, rows: int | None, members: int) -> tf.Tensor:
+def _in_rows(rows: int | None, members: int, values: tf.Tensor) -> tf.Tensor:
     """Where all batches are equally large, their size is in the static shape, which compilers need."""
-    return tf.reshape(values, [rows or -1, *([members] if members > 1 else []), *values.shape[1:]])
+    if members == 1:
+        return tf.ensure_shape(values, [rows, *values.shape[1:]])
+    shape = tf.concat([[tf.shape(values)[0] // members, members], tf.shape(values)[1:]], 0)
+    return tf.ensure_shape(tf.reshape(values, shape), [rows, members, *values.shape[1:]])
+
+
+def _ragged(batch: Features, column: Column, padded: tf.Tensor) -> Any:
+    return tf.RaggedTensor.from_tensor(padded, batch[COUNTS][column.name]) if column.shape else padded

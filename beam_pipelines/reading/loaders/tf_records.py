@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -10,12 +12,17 @@ import numpy as np
 import tensorflow as tf
 
 from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
 from beam_pipelines.format.record import Record
+from beam_pipelines.format.schema import Column
 from beam_pipelines.layouts.indexed import IndexedReader
+from beam_pipelines.reading.joined import JoinedRecords
+from beam_pipelines.reading.loaders.batches import in_threads
 from beam_pipelines.reading.loaders.loader import Loader
 from beam_pipelines.reading.records import Records
 
-Features = dict[str, tf.Tensor]
+Features = dict[str, Any]
+COUNTS = "counts of columns"
 
 as_written = tf.autograph.experimental.do_not_convert
 """For functions that branch on no tensor. AutoGraph would take seconds to rewrite them and all they call."""
@@ -26,11 +33,17 @@ _SHARDS_AT_ONCE = 8
 _READ_BUFFER = 1 << 20
 
 
+def comes_decoded(loader: Loader) -> bool:
+    """Whether Python hands over raw pixels: after a recipe, or from datasets that may differ in format."""
+    return bool(loader.settings.ops) or isinstance(loader.records, JoinedRecords)
+
+
 def reads_natively(loader: Loader) -> bool:
     """Whether TensorFlow can read the shards itself."""
     records = loader.records
     return (
         loader.schedule.may_stream
+        and not (comes_decoded(loader) or loader.columns.fields or loader.settings.views > 1)
         and len(loader.schedule.selection.indices) == len(records)
         and records.manifest.layout == "default"
         and storage.is_local(records.root)
@@ -41,7 +54,7 @@ def reads_natively(loader: Loader) -> bool:
 def native_batches(loader: Loader) -> tf.data.Dataset:
     """Python only plans each epoch. The features are serialised Examples, for `parse`."""
     settings, schedule = loader.settings, loader.schedule
-    epochs = itertools.count(settings.epoch)
+    epochs = _epochs(loader)
 
     def plan() -> tuple[Any, ...]:
         epoch = next(epochs)
@@ -65,7 +78,9 @@ def native_batches(loader: Loader) -> tf.data.Dataset:
         if set(schedule.sizes[:-1]) - {settings.batch_size}:
             batches = batches.rebatch(schedule.sizes)
         steps = tf.data.Dataset.range(len(loader))
-        return tf.data.Dataset.zip((tf.data.Dataset.from_tensors(epoch).repeat(), steps, batches))
+        return tf.data.Dataset.zip((tf.data.Dataset.from_tensors(epoch).repeat(), steps, batches)).skip(
+            settings.step
+        )
 
     return tf.data.Dataset.range(1).flat_map(read)
 
@@ -86,23 +101,54 @@ def parse(loader: Loader, examples: tf.Tensor) -> Features:
 
 def general_batches(loader: Loader) -> tf.data.Dataset:
     """Python reads, from any layout and any storage. The features are as `parse` gives them."""
-    epochs, specs = itertools.count(loader.settings.epoch), _specs(loader)
+    epochs, specs, columns = _epochs(loader), _specs(loader), loader.columns
+    listed = [column for column in columns.used if column.shape]
+    decodes = comes_decoded(loader) and "image" in specs
 
-    def feature(name: str, records: list[Record]) -> tf.Tensor:
-        values: Any = [getattr(record, name) for record in records]
-        if name in ("key", "text"):
-            values = [(value or "").encode("utf-8", "surrogateescape") for value in values]
-        elif name != "image" and name not in _SIZES:
-            values = loader.numbers(name, records)
-        return tf.constant(values, specs[name].dtype)
+    def features(epoch: int, step: int, stored: list[Record]) -> tuple[int, int, Features]:
+        records = loader.views(stored, epoch)
+        if decodes:
+            records = [_raw(record, loader.channels) for record in records]
+        made = columns.collate(records) | {
+            COUNTS: {each.name: columns.counts(each, records) for each in listed}
+        }
+        for name in specs:
+            if name in _STRINGS:
+                made[name] = np.array([getattr(record, name) or "" for record in records], object)
+            else:
+                made[name] = loader.numbers(name, records)
+        return epoch, step, tf.nest.map_structure(_encoded, made)
 
     def read() -> Iterator[tuple[int, int, Features]]:
-        epoch = next(epochs)
-        for step, records in loader.schedule.read(epoch):
-            yield epoch, step, {name: feature(name, records) for name in specs}
+        epoch, is_heavy = next(epochs), decodes or columns.annotations
+        stored = loader.schedule.read(epoch, done=loader.settings.step)
+        return in_threads(functools.partial(features, epoch), stored, loader.threads if is_heavy else 0)
+
+    def column_spec(column: Column) -> tf.TensorSpec:
+        size = (loader.first.height, loader.first.width) if loader.one_size else (None, None)
+        dtype, shape = columns.spec(column, size)
+        return tf.TensorSpec([None, *shape], tf.as_dtype(dtype))
 
     number = tf.TensorSpec([], tf.int64)
-    return tf.data.Dataset.from_generator(read, output_signature=(number, number, specs))
+    more = {name: columns.shaped(name, column_spec) for name in columns.fields}
+    more[COUNTS] = {column.name: tf.TensorSpec([None], tf.int64) for column in listed}
+    return tf.data.Dataset.from_generator(read, output_signature=(number, number, specs | more))
+
+
+def _raw(record: Record, channels: int) -> Record:
+    if (record.format, record.channels) == ("raw", channels):
+        return record
+    return dataclasses.replace(
+        record, image=record.pixels(channels).tobytes(), format="raw", channels=channels
+    )
+
+
+def _encoded(values: np.ndarray) -> Any:
+    """TensorFlow would refuse the texts that stand for bytes which are not UTF-8."""
+    if values.dtype != object:
+        return values
+    items = [x.encode("utf-8", "surrogateescape") if isinstance(x, str) else x for x in values.flat]
+    return np.array(items, object).reshape(values.shape)
 
 
 def _specs(loader: Loader) -> dict[str, tf.TensorSpec]:
@@ -111,6 +157,16 @@ def _specs(loader: Loader) -> dict[str, tf.TensorSpec]:
     for name in specs.keys() & {"embedding", "attributes"}:
         specs[name] = tf.TensorSpec([None, len(getattr(loader.first, name))], tf.float32)
     return specs
+
+
+def _epochs(loader: Loader) -> Iterator[int]:
+    epoch, step = loader.settings.epoch, loader.settings.step
+
+    def only_one() -> int:
+        raise UsageError(f"With step, tf_dataset has one short pass. Make another with epoch={epoch + 1}.")
+
+    # Keras would cut every later epoch to the length of the first.
+    return itertools.chain([epoch], iter(only_one, None)) if step else itertools.count(epoch)
 
 
 def _stretches(records: Records, order: np.ndarray) -> np.ndarray:

@@ -1,108 +1,128 @@
-"""Batches for PyTorch."""
+"""Batches and samples for PyTorch."""
 
 from __future__ import annotations
 
+import functools
+import operator
+import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import Dataset, IterableDataset, default_collate, default_convert, get_worker_info
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.record import Record
-from beam_pipelines.reading.loaders.loader import MIXED_FIELDS, UNEQUAL_SIZES, Loader
-from beam_pipelines.reading.loaders.settings import check_count
+from beam_pipelines.reading.loaders.batches import Arrays, in_threads, make_batch
+from beam_pipelines.reading.loaders.loader import Loader
 
 MOST_WORKERS = 255
 
 
+class Tensors(Arrays):
+    channel_axis = -3
+
+    def tensor(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array)
+
+    def array(self, tensor: Any) -> np.ndarray:
+        tensor = torch.as_tensor(tensor)
+        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+
+
+def torch_mapped(map_image: Callable[[Any], Any], pixels: np.ndarray) -> np.ndarray:
+    with torch.random.fork_rng(devices=[]):  # A trial must not change what the user's seed gives.
+        return Tensors().mapped(map_image, pixels)
+
+
 class TorchBatches(IterableDataset):
-    """Ready batches; each pass is the next epoch. For workers, wrap it in `DataLoader(batch_size=None)`."""
+    """Ready batches; each pass is the next epoch. For workers, wrap it in a `DataLoader`."""
 
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
         # Workers get copies of this object, so what they count must be in shared memory. Each has a cell of
         # its own, by the size of its team and its place there, and so none needs a lock.
         self._passes = torch.zeros((MOST_WORKERS + 1, MOST_WORKERS), dtype=torch.int32).share_memory_()
-        self._first_epoch = torch.tensor(loader.settings.epoch).share_memory_()
+        self._start = torch.tensor([loader.settings.epoch, loader.settings.step]).share_memory_()
 
     def __len__(self) -> int:
         return len(self._loader)
 
-    def set_epoch(self, epoch: int) -> None:
-        """Makes the next pass this epoch."""
-        check_count("epoch", epoch, 0)
+    def set_epoch(self, epoch: int, step: int = 0) -> None:
+        """Makes the next pass this epoch, less its first `step` batches."""
+        self._loader.check_start(epoch, step)
         self._passes.zero_()
-        self._first_epoch.fill_(epoch)
+        self._start.copy_(torch.tensor([epoch, step]))
 
     def __iter__(self) -> Iterator[Any]:
         # Not a generator: a worker that is never asked for a batch must count the pass too.
-        info = get_worker_info()
+        loader, info = self._loader, get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         if workers > MOST_WORKERS:
             raise UsageError(f"num_workers can be at most {MOST_WORKERS}, not {workers}.")
         by_other_teams = self._passes[:workers, 0].sum() + self._passes[workers + 1 :, 0].sum()
-        epoch = int(self._first_epoch + by_other_teams + self._passes[workers, worker])
+        passes, (epoch, step) = int(by_other_teams + self._passes[workers, worker]), self._start.tolist()
         self._passes[workers, worker] += 1
-        batches = self._loader.schedule.read(epoch, worker, workers)
-        return (make_batch(self._loader, records, epoch, step) for step, records in batches)
+        stored = loader.schedule.read(epoch + passes, worker, workers, done=0 if passes else step)
+        make = functools.partial(make_batch, loader, Tensors(), epoch + passes)
+        batches = in_threads(make, stored, loader.settings.threads or 0)
+        # A DataLoader tells its dataset nothing, but the caller here is its fetcher, which knows.
+        fetcher = sys._getframe(1).f_locals.get("self")
+        return map(_Whole, batches) if getattr(fetcher, "collate_fn", None) is default_collate else batches
 
 
-def make_batch(loader: Loader, records: list[Record], epoch: int, step: int) -> Any:
-    batch: dict[str, Any] = {}
-    for name in loader.stored_fields:
-        if name == "image":
-            batch[name] = _normalized(_images(loader, records), loader)
-        elif name in ("key", "text"):
-            batch[name] = [getattr(record, name) or "" for record in records]
-        else:
-            batch[name] = torch.from_numpy(loader.numbers(name, records))
-    if "label" in batch:
-        batch |= loader.label_fields(batch["label"], _one_hot)
-    if loader.settings.mixup:
-        weights, partners = map(torch.from_numpy, loader.draw_mixup(epoch, step, len(records)))
-        for name in batch.keys() & MIXED_FIELDS:
-            values = batch[name].float()
-            batch[name] = values[partners].lerp_(values, weights.view(-1, *[1] * (values.ndim - 1)))
-    if loader.members > 1:
-        batch |= {name: _in_rows(batch[name], loader.members) for name in batch.keys() - {"same"}}
-    return loader.arrange(batch)
+@dataclass
+class _Whole:
+    """A batch on its way through the `default_collate` of a DataLoader, which would add an axis to it."""
+
+    batch: Any
 
 
-def torch_mapped(map_image: Callable[[Any], Any], pixels: np.ndarray) -> np.ndarray:
-    with torch.random.fork_rng(devices=[]):  # A trial must not change what the user's seed gives.
-        return torch.as_tensor(map_image(torch.from_numpy(pixels).permute(2, 0, 1))).float().numpy(force=True)
+def _unwrapped(items: list[_Whole], **_: Any) -> Any:
+    if len(items) > 1:
+        raise UsageError(
+            "torch_dataset makes the batches, so give batch_size to it and not to the DataLoader. "
+            "Or use torch_samples, which leaves batching to the DataLoader."
+        )
+    return default_convert(items[0].batch)
 
 
-def _images(loader: Loader, records: list[Record]) -> torch.Tensor:
-    images = [torch.from_numpy(record.pixels(loader.channels)).permute(2, 0, 1) for record in records]
-    if loader.settings.map_image:
-        images = [torch.as_tensor(loader.settings.map_image(image)) for image in images]
-    for record, image in zip(records, images, strict=True):
-        if image.shape != images[0].shape:
-            shapes = f"{record.key} is {list(image.shape)} and {records[0].key} is {list(images[0].shape)}"
-            raise UsageError(f"{shapes}. {UNEQUAL_SIZES}")
-    return torch.stack(images).contiguous()
+default_collate_fn_map[_Whole] = _unwrapped
 
 
-def _normalized(images: torch.Tensor, loader: Loader) -> torch.Tensor:
-    if loader.settings.normalize is None:
-        return images
-    images = images.float()
-    if loader.shift_and_scale is not None:
-        mean, std = torch.from_numpy(loader.shift_and_scale)[..., None, None]
-    else:
-        std, mean = torch.std_mean(images, dim=(1, 2, 3), correction=0, keepdim=True)
-        std = std.clamp(min=images[0].numel() ** -0.5)
-    return images.sub_(mean).div_(std)
+class TorchSamples(Dataset):
+    """Single samples by index, for PyTorch's own samplers. Each time a sample is read is its next epoch."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        # In shared memory, because workers are made anew for each epoch, and are not told its number.
+        self._epochs = torch.full((len(self),), loader.settings.epoch, dtype=torch.int32).share_memory_()
+
+    def __len__(self) -> int:
+        return len(self._loader.schedule.selection.indices)
+
+    @functools.cached_property
+    def targets(self) -> list[int]:
+        """Each sample's label, or -1, as `ImageFolder` has them. It costs one pass over the shards."""
+        return self._loader.schedule.selection.membership.labels.tolist()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next reading of every sample this epoch's."""
+        self._loader.check_start(epoch, 0)
+        self._epochs.fill_(epoch)
+
+    def __getitem__(self, index: int) -> Any:
+        loader, index = self._loader, operator.index(index)
+        records, indices = loader.schedule.selection
+        record, epoch = records[int(indices[index])], int(self._epochs[index])
+        self._epochs[index] = epoch + 1
+        batch = make_batch(loader, Tensors(), epoch, 0, [record])
+        return _first_row(batch) if loader.settings.views == 1 else batch
 
 
-def _one_hot(labels: torch.Tensor, classes: int) -> torch.Tensor:
-    return (labels[:, None] == torch.arange(classes)).float()
-
-
-def _in_rows(values: Any, members: int) -> Any:
-    if isinstance(values, list):
-        return [values[start : start + members] for start in range(0, len(values), members)]
-    return values.unflatten(0, (-1, members))
+def _first_row(batch: Any) -> Any:
+    if isinstance(batch, dict):
+        return {key: _first_row(rows) for key, rows in batch.items()}
+    return tuple(map(_first_row, batch)) if isinstance(batch, tuple) else batch[0]

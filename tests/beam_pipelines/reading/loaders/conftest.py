@@ -14,7 +14,7 @@ def _plain(value):
 
 
 class Framework:
-    """One loader, giving NumPy batches with the channels last, so that a test can be run on both."""
+    """One loader, giving NumPy batches with the channels last, so that a test can be run on all."""
 
     def __init__(self, name):
         self.name = name
@@ -41,7 +41,7 @@ class Framework:
         return np.moveaxis(value, -3, -1) if self.name == "torch" and value.ndim >= 4 else value
 
 
-@pytest.fixture(params=["tf", pytest.param("torch", marks=pytest.mark.frameworks)])
+@pytest.fixture(params=["tf", "numpy", pytest.param("torch", marks=pytest.mark.frameworks)])
 def framework(request):
     return Framework(request.param)
 

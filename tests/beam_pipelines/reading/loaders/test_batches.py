@@ -1,4 +1,4 @@
-"""What a batch holds. A test that takes `framework` runs on both loaders."""
+"""What a batch holds. A test that takes `framework` runs on every loader."""
 
 import io
 
@@ -84,7 +84,7 @@ def test_unequal_sizes_are_explained_and_a_function_mends_them(framework, tmp_pa
     for function in (None, lambda image: image // 2):
         with pytest.raises(Exception, match=r"(?s)a/\w+.png.*Convert with --size"):
             framework.whole(dataset, map_image=function)
-    crop = {"tf": lambda image: image[:4], "torch": lambda image: image[:, :4]}[framework.name]
+    crop = (lambda image: image[:, :4]) if framework.name == "torch" else (lambda image: image[:4])
     found = framework.whole(dataset, fields="image", map_image=crop, normalize="unit")
     np.testing.assert_allclose(found, [images[record.key][:4] / 255 for record in dataset], atol=1e-6)
 

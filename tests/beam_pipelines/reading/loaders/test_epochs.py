@@ -221,7 +221,7 @@ def test_stored_folds_are_chosen_by_number(framework, tmp_path):
         ({"fields": ("image", "embedding")}, "--teacher"),
         ({"fields": "same"}, "ContrastivePairs"),
         ({"fields": "labels"}, "fields takes"),
-        ({"normalize": "imagenet"}, "normalize takes"),
+        ({"normalize": "caffe"}, "normalize takes"),
         ({"normalize": ((1, 2), 3)}, "one number or 3"),
         ({"fold": 5, "folds": 5}, "needs folds"),
         ({"held_out": True}, "need fold"),

@@ -15,7 +15,7 @@ def stacked(dataset):
 
 
 def as_float(framework, divisor):
-    if framework.name == "torch":
+    if framework.name != "tf":
         return lambda image: image / divisor
     import tensorflow as tf
 
