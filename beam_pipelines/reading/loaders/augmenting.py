@@ -86,7 +86,10 @@ class Augmenting:
         height, width, channels = view.pixels.shape
         return dataclasses.replace(
             stored,
-            format="raw", height=height, width=width, channels=channels,
+            format="raw",
+            height=height,
+            width=width,
+            channels=channels,
             image=view.pixels.tobytes(),
             columns=stored.columns | view.columns,
         )

@@ -55,7 +55,7 @@ def spilled(rows: Iterable[np.ndarray | None], count: int, size: int) -> np.ndar
     with tempfile.TemporaryFile() as file:
         array = np.memmap(file, np.float32, "w+", shape=(count, size))
     for number, row in enumerate(rows):
-        array[number] = row
+        array[number] = np.nan if row is None else row.ravel()
     return array
 
 

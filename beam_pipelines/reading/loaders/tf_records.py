@@ -96,7 +96,9 @@ def parse(loader: Loader, examples: tf.Tensor) -> Features:
         return tf.io.parse_example(examples, wanted)
     features = tf.io.parse_example(examples, wanted | {"embedding": tf.io.FixedLenFeature([], tf.string)})
     vectors = tf.io.decode_raw(features["embedding"], tf.as_dtype(stored.dtype))
-    return features | {"embedding": tf.reshape(tf.cast(vectors, tf.float32), [-1, stored.size])}
+    return features | {
+        "embedding": tf.reshape(tf.cast(vectors, tf.float32), [-1, *specs["embedding"].shape[1:]])
+    }
 
 
 def general_batches(loader: Loader) -> tf.data.Dataset:
@@ -155,7 +157,7 @@ def _specs(loader: Loader) -> dict[str, tf.TensorSpec]:
     names = loader.stored_fields + (["key", *_SIZES] if "image" in loader.fields else [])
     specs = {name: tf.TensorSpec([None], tf.string if name in _STRINGS else tf.int64) for name in names}
     for name in specs.keys() & {"embedding", "attributes"}:
-        specs[name] = tf.TensorSpec([None, len(getattr(loader.first, name))], tf.float32)
+        specs[name] = tf.TensorSpec([None, *getattr(loader.first, name).shape], tf.float32)
     return specs
 
 

@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 
 from beam_pipelines import open_dataset
-from tests.beam_pipelines.reading.loaders.data import pictures, write_dataset
+from tests.beam_pipelines.reading.loaders.data import Scenes, annotated_dataset, pictures, write_dataset
 
 
 def _plain(value):
     """A framework's tensor or list as a NumPy array, with text as `str`."""
     if isinstance(value, tuple):
         return tuple(map(_plain, value))
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
     array = np.asarray(value)
     return np.vectorize(bytes.decode)(array) if array.dtype == object else array
 
@@ -38,7 +40,8 @@ class Framework:
     def _channels_last(self, value):
         if isinstance(value, tuple):
             return tuple(map(self._channels_last, value))
-        return np.moveaxis(value, -3, -1) if self.name == "torch" and value.ndim >= 4 else value
+        is_image = isinstance(value, np.ndarray) and value.ndim >= 4
+        return np.moveaxis(value, -3, -1) if self.name == "torch" and is_image else value
 
 
 @pytest.fixture(params=["tf", "numpy", pytest.param("torch", marks=pytest.mark.frameworks)])
@@ -56,3 +59,8 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def dataset(folder):
     return open_dataset(folder)
+
+
+@pytest.fixture(scope="package")
+def scenes(tmp_path_factory):
+    return annotated_dataset(tmp_path_factory.mktemp("scenes"), Scenes(), order="source")

@@ -121,6 +121,36 @@ def test_each_pass_is_a_new_order_that_seed_and_epoch_repeat(framework, request,
     assert keys_of(framework.batches(dataset, fields="key", batch_size=8, seed=4)) != first
 
 
+@pytest.mark.parametrize("place", ["dataset", "remote"])
+def test_a_pass_resumes_at_any_step(framework, request, place):
+    dataset = request.getfixturevalue(place)
+    settings = {"fields": "key", "batch_size": 8, "shuffle_buffer": 24, "epoch": 2}
+    whole = framework.loader(dataset, **settings)
+    this, following = framework.epoch(whole), framework.epoch(whole)
+    resumed = framework.loader(dataset, step=4, **settings)
+    assert keys_of(framework.epoch(resumed)) == keys_of(this[4:])
+    if framework.name == "tf":
+        assert len(resumed) == 3
+        with pytest.raises(Exception, match="Make another with epoch=3"):
+            framework.epoch(resumed)
+    else:
+        assert keys_of(framework.epoch(resumed)) == keys_of(following)
+
+
+@pytest.mark.parametrize("place", ["dataset", "remote", "unseekable"])
+def test_workers_resume_with_the_batch_that_would_have_been_collected_next(request, place):
+    settings = LoaderSettings(batch_size=4, shuffle_buffer=8)
+    schedule = Loader(request.getfixturevalue(place)._records, settings, None).schedule
+
+    def collected(workers, done):
+        turns = itertools.zip_longest(*(schedule.read(0, each, workers, done) for each in range(workers)))
+        return [[record.key for record in batch[1]] for turn in turns for batch in turn if batch]
+
+    for workers in (3, 5):
+        whole = collected(workers, 0)
+        assert all(collected(workers, done) == whole[done:] for done in range(14))
+
+
 def test_dropping_and_repeating_fill_every_batch(framework, dataset):
     loader = framework.loader(dataset, fields="key", batch_size=8, remainder="drop")
     epochs = [set(keys_of(framework.epoch(loader))) for _ in range(3)]
@@ -180,7 +210,9 @@ def test_torch_workers_advance_the_epoch_together_without_tensorflow_or_beam(fol
         assert list(lasting) == expected[5]
         shared.set_epoch(1)
         assert list(lasting) == expected[1] != expected[0]
-        print({"apache_beam", "transforms", "tensorflow"} & set(sys.modules))
+        shared.set_epoch(1, step=3)
+        assert [list(lasting), list(lasting)] == [expected[1][3:], expected[2]]
+        print({"beam_pipelines_transforms", "apache_beam", "transforms", "tensorflow"} & set(sys.modules))
     """
     assert subprocess.check_output([sys.executable, "-c", program, folder], text=True) == "set()\n"
 
@@ -226,6 +258,20 @@ def test_stored_folds_are_chosen_by_number(framework, tmp_path):
         ({"fold": 5, "folds": 5}, "needs folds"),
         ({"held_out": True}, "need fold"),
         ({"sampler": "pk"}, "PKBatches"),
+        ({"step": 3}, "past the 2 steps"),
+        ({"ops": "flop"}, "Did you mean flip"),
+        ({"ops": print}, "goes in transform"),
+        ({"transform": "flip"}, "goes in ops"),
+        ({"ops": "min_size(4)"}, "holes"),
+        ({"ops": "random_crop(64)"}, "png: 8x6 is too small"),
+        ({"views": 2}, "would be equal"),
+        ({"views": 2, "ops": "resize(4)"}, "no random op"),
+        ({"views": 2, "ops": "flip", "augment": False}, "augment=True"),
+        ({"transform": print, "normalize": "imagenet"}, "scale again"),
+        ({"normalize": "imagenet", "channels": 1}, "channels=3"),
+        ({"normalize": "unit", "color_space": "lab"}, "For Lab"),
+        ({"normalize": "zca"}, "50 images are too few"),
+        ({"normalize": "zca", "ops": "resize(64)"}, "up to 8,192"),
     ],
 )
 def test_mistakes_are_refused_before_any_batch(dataset, settings, message):

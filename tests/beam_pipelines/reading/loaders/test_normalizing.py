@@ -1,4 +1,4 @@
-"""Statistics on the scale 0 to 1, as torchvision publishes them."""
+"""Statistics on the scale 0 to 1, as torchvision publishes them; Lab; and whitening."""
 
 import numpy as np
 import pytest
@@ -47,3 +47,31 @@ def test_they_stand_for_images_of_zeros_and_ones(framework, tmp_path):
     dataset = open_dataset(write_dataset(tmp_path, {"a/0.png": pixels_of("mask") % 2}))
     found = framework.whole(dataset, fields="image", normalize=(0.5, 0.5))
     np.testing.assert_array_equal(found, stacked(dataset) * 2 - 1)
+
+
+def test_imagenet_names_them(framework, dataset):
+    found = framework.whole(dataset, fields="image", normalize="imagenet")
+    np.testing.assert_allclose(found, (stacked(dataset) / 255 - MEAN) / STD, atol=1e-5)
+
+
+def test_lab_is_scikit_images(framework, dataset):
+    expected = pytest.importorskip("skimage.color").rgb2lab(stacked(dataset) / 255)
+    for map_image in (None, as_float(framework, 1)):
+        found = framework.whole(dataset, fields="image", color_space="lab", map_image=map_image)
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+    found = framework.whole(dataset, fields="image", color_space="lab", normalize="dataset")
+    np.testing.assert_allclose(
+        found, (expected - expected.mean((0, 1, 2))) / expected.std((0, 1, 2)), atol=1e-4
+    )
+
+
+def test_zca_is_kerass_and_is_fitted_to_the_training_split(tf, framework, folder):
+    training, validation = (
+        stacked(open_dataset(folder, split))[:, 2:4, 3:5] / 255 for split in ("train", "val")
+    )
+    keras = tf.keras.preprocessing.image.ImageDataGenerator(featurewise_center=True, zca_whitening=True)
+    keras.fit(training)
+    found = framework.whole(
+        open_dataset(folder, "val"), fields="image", ops="center_crop(2)", normalize="zca"
+    )
+    np.testing.assert_allclose(found, [keras.standardize(image) for image in validation], atol=1e-3)
