@@ -15,7 +15,7 @@ from beam_pipelines.sources.formats import FORMATS
 
 COMMON_FLAGS = (
     *("input", "output", "size", "ops", "label_file", "split", "limit", "teacher", "layout", "num_shards"),
-    *("seed", "plan_only", "overwrite"),
+    *("seed", "plan_only", "overwrite", "update"),
 )
 
 _INTRODUCTION = """\

@@ -11,7 +11,8 @@ from typing import Any
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError, usage_errors
 from beam_pipelines.format.digests import digest
-from beam_pipelines.format.manifest import Manifest
+from beam_pipelines.format.manifest import MANIFEST, Manifest
+from beam_pipelines.job.corrections import read_drops, read_relabels
 from beam_pipelines.job.history import keeps_images, refuse_mixed_teachers, refuse_views_of_views
 from beam_pipelines.job.identity import files_digest, identify
 from beam_pipelines.job.images import image_settings
@@ -74,6 +75,7 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     rules = layout.rules_for(options)
     options = settle_flags(options, rules)
     recipe, decoding, encoding = image_settings(options)
+    read_drops(options), read_relabels(options)  # Refuses an unusable list before the scan.
     inputs = open_inputs(options)
     found_teacher = find_teacher(options.teacher)
     if recipe.needs_survey:
@@ -88,10 +90,13 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     sizes = output_sizes(recipe, [found.source for found in inputs]) if rules.one_size and only_flags else []
     layout.prepare(options, usual_size(options.shards.layout, rules, sizes))
     identity = identify(options, inputs, steps or (), found_teacher)
+    # An update keeps splits and class ids, so its positions are not those of the same job begun afresh.
+    signs = (storage.join(run.output, MANIFEST), state_path(run.output, "journal.json"))
+    kind = ["update"] if run.update and any(map(storage.exists, signs)) else []
     if run.work_dir:  # Hidden, so that it is no part of an input around it.
-        folder = storage.join(run.work_dir, f"{STATE_FOLDER}-{digest([run.output, identity])}")
+        folder = storage.join(run.work_dir, f"{STATE_FOLDER}-{digest([run.output, identity, *kind])}")
     else:
-        folder = state_path(run.output, f"work-{digest([identity])}")
+        folder = state_path(run.output, f"work-{digest([identity, *kind])}")
     work = Work(run.output, folder, uuid.uuid4().hex, identity)
     files = files_digest(inputs)
     return Job(options, inputs, recipe, decoding, encoding, layout, work, found_teacher, files, only_flags)

@@ -20,6 +20,7 @@ from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.manifest import MANIFEST, read_manifest
 from beam_pipelines.format.staging import loose_files
+from beam_pipelines.job.corrections import correction_files
 from beam_pipelines.job.inputs import Input, label_files
 from beam_pipelines.job.job import Job
 from beam_pipelines.sources.detect import would_read
@@ -115,7 +116,7 @@ def account_for_output(job: Job, *, was_used: bool) -> None:
 def watched(read: Callable[[], Iterable[T]], found: Input, job: Job) -> Iterator[T]:
     """What `read` gives. Raises UsageError if it opens a file of the dataset that the job is to replace."""
     names_its_files = not found.from_python and not isinstance(found.source, DatasetSource)
-    if names_its_files or not job.options.run.overwrite:
+    if names_its_files or not job.options.run.replaces:
         return iter(read())
     removals = _earlier_dataset(job.work.output, job.work.launch)
     return _watch(read, removals, _reader(found)) if removals else iter(read())
@@ -155,6 +156,7 @@ def _reads(job: Job, removals: Removals) -> Iterator[tuple[str, str]]:
     yield from (("--label_file", path) for path in label_files(job.inputs, labels))
     if labels.class_file:
         yield "--class_file", labels.class_file
+    yield from correction_files(job.options)
     for model in locate(job.teacher).paths if job.teacher else ():
         yield from (("--teacher", str(path)) for path in (model, *model.rglob("*")))
     for found in job.inputs:

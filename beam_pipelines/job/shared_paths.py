@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.job.corrections import correction_files
 from beam_pipelines.job.inputs import Input, label_files
 from beam_pipelines.job.job import Job
 from beam_pipelines.sources.python import Spill
@@ -35,6 +36,7 @@ def places(job: Job) -> Iterator[Place]:
     yield from (Place("--label_file", path) for path in label_files(job.inputs, job.options.labels))
     if job.options.labels.class_file:
         yield Place("--class_file", job.options.labels.class_file)
+    yield from map(Place._make, correction_files(job.options))
     model = job.teacher.model if job.teacher else None
     if isinstance(model, str) and (os.path.isabs(model) or not storage.is_local(model)):
         file = re.sub(r"(?<=\.py):[\w.]+$", "", model)  # FILE.py:FUNCTION

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from beam_pipelines import storage
+from beam_pipelines.errors import UsageError
 from beam_pipelines.options.flags import flag, whole_number
 
 
@@ -104,3 +105,18 @@ class RunOptions:
         "cannot see, such as a DoFn in your own pipeline.",
         metavar="TEXT",
     )
+    update: bool = flag(
+        False,
+        "Bring an earlier output up to date, converting only images that are new or have changed. Old "
+        "samples keep their class ids and splits.",
+        shapes_output=False,
+    )
+
+    def __post_init__(self) -> None:
+        if self.update and self.overwrite:
+            raise UsageError("--update keeps what it can, and --overwrite nothing. Give only one.")
+
+    @property
+    def replaces(self) -> bool:
+        """Whether the job may replace a dataset, and discard the unfinished work of another."""
+        return self.update or self.overwrite

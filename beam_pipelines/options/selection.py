@@ -9,6 +9,7 @@ from typing import Any
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.flags import flag, listed, whole_number
+from beam_pipelines.options.run import parse_path
 
 
 def _share(value: Any) -> float:
@@ -107,6 +108,20 @@ class SelectionOptions:
     )
     class_fraction: float | None = flag(
         None, "Keep this share of the classes, whole and drawn at random.", parse=_share, metavar="SHARE"
+    )
+    drop: str | None = flag(
+        None,
+        "Leave out the samples whose keys this file lists, one a line.",
+        parse=parse_path,
+        metavar="FILE",
+        names_file=True,
+    )
+    relabel: str | None = flag(
+        None,
+        "Change the labels of the samples that this table lists, as key,label. Others keep theirs.",
+        parse=parse_path,
+        metavar="FILE",
+        names_file=True,
     )
 
     def __post_init__(self) -> None:

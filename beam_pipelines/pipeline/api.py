@@ -11,8 +11,11 @@ from typing import Any
 
 from beam_pipelines import storage
 from beam_pipelines.errors import JobError, UsageError
-from beam_pipelines.format.manifest import Manifest, read_manifest
+from beam_pipelines.format.manifest import MANIFEST, Manifest, read_manifest
 from beam_pipelines.job.job import Job, make_job
+from beam_pipelines.job.updating import require_updatable
+from beam_pipelines.stages.commit import pending_names
+from beam_pipelines.stages.origins import foreseen_notices
 from beam_pipelines.options import Options
 from beam_pipelines.options.run import GivenInput
 from beam_pipelines.pipeline.graph import build_graph
@@ -85,17 +88,21 @@ def plan_job(job: Job, *, progress: bool) -> tuple[Plan, int | None]:
     """Scans and plans on this machine, in a temporary folder. Also estimates the bytes of the output."""
 
     def build(pipeline: Any) -> None:
-        from beam_pipelines.pipeline.ptransforms import PlanSamples
+        from beam_pipelines.pipeline.ptransforms import ForeseeSamples
 
-        pipeline | PlanSamples(job)
+        pipeline | ForeseeSamples(job)
 
+    if job.options.run.update and pending_names(job.work.output):
+        raise UsageError(f"A job was stopped as it replaced {job.work.output}. Run convert on it to finish that.")
+    if job.options.run.update and storage.exists(storage.join(job.work.output, MANIFEST)):
+        require_updatable(job, read_manifest(job.work.output))
     with tempfile.TemporaryDirectory() as folder:
         job = dataclasses.replace(job, work=dataclasses.replace(job.work, output=folder, folder=folder))
         job.work.claim()
         launch(build, job.work, (), progress=progress)
         saved = load_plan(job)
         size, notices = try_samples(job, saved)
-        saved.plan.notices.extend(notices)
+        saved.plan.notices[:] = [*foreseen_notices(job, saved.plan), *saved.plan.notices, *notices]
         return saved.plan, size
 
 

@@ -12,6 +12,7 @@ from beam_pipelines.format.manifest import MANIFEST, REJECTS, Manifest, from_jso
 from beam_pipelines.job.identity import difference
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.protection import Removals, account_for_output, earlier_names, protect_reads
+from beam_pipelines.job.updating import require_updatable
 from beam_pipelines.reading.verify import size_damage
 from beam_pipelines.sources.base import list_entries
 from beam_pipelines.sources.folder import FORBIDDEN
@@ -63,8 +64,11 @@ def _prepare(job: Job) -> Manifest | None:
         except UsageError as error:
             raise UsageError(f"{error} Empty the folder yourself, or choose another --output.") from None
         if not job.options.run.overwrite:
-            _require_same_job(job, manifest)
-            return manifest
+            if not (reason := _why_outdated(job, manifest)):
+                return manifest
+            if not job.options.run.update:
+                raise UsageError(reason)
+            require_updatable(job, manifest)
     folders = [state_path(output), job.work.folder, *([earlier.folder] if earlier else [])]
     filled = [folder for folder in folders if Tree(folder).children(limit=1)]
     protect_reads(job, Removals(output, earlier_names(output), filled))
@@ -73,24 +77,25 @@ def _prepare(job: Job) -> Manifest | None:
     return None
 
 
-def _require_same_job(job: Job, manifest: Manifest) -> None:
+def _why_outdated(job: Job, manifest: Manifest) -> str | None:
+    """None if the output is what the job would write."""
     output = job.work.output
     change = difference(manifest.job, job.work.identity)
     if not change and manifest.job.listing != listing_digest(job):
         change = "the input has changed"
     if change:
-        raise UsageError(
-            f"{output} holds the output of another job: {change}. Add --overwrite to replace it."
+        return (
+            f"{output} holds the output of another job: {change}. Add --overwrite to replace it, or --update "
+            "to convert only the images that are new or have changed."
         )
     for problem in storage.concurrently(
         lambda file: size_damage(output, file), manifest.all_files(), at=output
     ):
         if problem:
-            raise UsageError(f"{output} is damaged ({problem}). Add --overwrite to write it again.")
+            return f"{output} is damaged ({problem}). Add --overwrite to write it again."
     if manifest.rejected and _access_was_granted(job):
-        raise UsageError(
-            f"{output} lacks files that were forbidden, and can be read now. Add --overwrite to take them in."
-        )
+        return f"{output} lacks files that were forbidden, and can be read now. Add --overwrite to take them in."
+    return None
 
 
 def _access_was_granted(job: Job) -> bool:
@@ -119,7 +124,7 @@ def _take_over(job: Job) -> None:
             earlier = moved
             storage.remove_tree(earlier.scans)  # They name their pages by path.
     if earlier is not None and earlier.folder != work.folder:
-        if earlier.has_runs() and not job.options.run.overwrite:
+        if earlier.has_runs() and not job.options.run.replaces:
             change = difference(earlier.identity, work.identity) or "--work_dir or its own path has changed"
             if (version := earlier.identity.versions.get(_US)) != work.identity.versions.get(_US):
                 raise UsageError(

@@ -15,7 +15,7 @@ from beam_pipelines.stages.assemble import assemble
 from beam_pipelines.stages.commit import commit
 from beam_pipelines.stages.merge import merge_runs, plan_merges
 from beam_pipelines.stages.plan import plan_tasks
-from beam_pipelines.stages.read import read_samples
+from beam_pipelines.stages.reuse import foresee, samples_to_convert
 from beam_pipelines.stages.runs import RunWriter
 from beam_pipelines.stages.scan import list_parts, scan_part
 from beam_pipelines.stages.tally import tally
@@ -49,6 +49,16 @@ class PlanSamples(_OfJob):
         )
 
 
+class ForeseeSamples(_OfJob):
+    """Plans, and for an update finds which samples have changed."""
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        tasks = begin | PlanSamples(self._job)
+        if not self._job.options.run.update:
+            return tasks
+        return tasks | "Spread" >> beam.Reshuffle() | beam.ParDo(_Each(SentJob(self._job), foresee))
+
+
 class ReadSamples(_OfJob):
     """The job's samples that no earlier attempt has converted, each with its label and final position.
 
@@ -60,7 +70,7 @@ class ReadSamples(_OfJob):
             begin
             | PlanSamples(self._job)
             | "Spread" >> beam.Reshuffle()
-            | "Fetch" >> beam.ParDo(_Each(SentJob(self._job), read_samples))
+            | "Fetch" >> beam.ParDo(_Each(SentJob(self._job), samples_to_convert))
         )
 
 

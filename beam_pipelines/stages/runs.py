@@ -26,7 +26,9 @@ from beam_pipelines.work.folder import Work
 from transforms.sample import Drop, Origin
 
 NO_DROP = -1
-TABLE = np.dtype([("position", "<i8"), ("size", "<u4"), ("stored", "<u4"), ("drop", "<i4")])
+MADE = np.dtype([("fingerprint", "<u4", (3,)), ("kept", "?")])
+"""The fingerprint of a record's sample, and whether an update kept its image."""
+TABLE = np.dtype([("position", "<i8"), ("size", "<u4"), ("stored", "<u4"), ("drop", "<i4"), ("made", MADE)])
 """`size` is the payload's and `stored` the entry's. `drop` is NO_DROP, or a number in the list of drops."""
 ENTRY_HEAD = struct.Struct("<IQH")
 """The CRC-32C, the pointer's offset, and the length of its path: 0 without a pointer."""
@@ -36,7 +38,7 @@ ENTRY_HEADS = np.dtype([("crc", "<u4"), ("offset", "<u8"), ("path_size", "<u2")]
 Extras = tuple[int, str, int, bool]
 """What a record has beside its image: the embedding's size and type, how many attributes, and text."""
 
-_ROW = struct.Struct("<qIIi")  # Of TABLE.
+_ROW = struct.Struct("<qIIiIII?")  # Of TABLE.
 _FOOTER = struct.Struct("<QQI8s")
 _MAGIC = b"bp-run-2"
 _MOST_BYTES = 64 << 20
@@ -62,8 +64,8 @@ class RunTable:
 class RunWriter:
     """Collects outcomes, and publishes a run whenever enough bytes or time have gone by."""
 
-    def __init__(self, work: Work) -> None:
-        self._work = work
+    def __init__(self, work: Work, *, kept: bool = False) -> None:
+        self._work, self._kept = work, kept
         self._entries: list[bytes] = []
         self._rows = bytearray()  # Packed, since sorting and freeing as many tuples would take longer.
         self._drops: dict[Drop, int] = {}
@@ -74,7 +76,7 @@ class RunWriter:
         self._started = time.monotonic()
         self._due = self._started + 1
 
-    def add_record(self, position: int, payload: bytes, origin: Origin | None, extras: Extras) -> None:
+    def add_record(self, position: int, payload: bytes, origin: Origin | None, extras: Extras, fingerprint: Sequence[int]) -> None:
         """With an `origin`, the payload must end with its bytes."""
         self._extras.add(extras)
         if origin is None:
@@ -83,7 +85,7 @@ class RunWriter:
             path = origin.path.encode("utf-8", "surrogateescape")
             head = ENTRY_HEAD.pack(crc32c(payload), origin.offset, len(path))
             entry = head + path + payload[: len(payload) - len(origin.data)]
-        self._add(position, len(payload), NO_DROP, entry)
+        self._add(position, len(payload), NO_DROP, entry, fingerprint)
 
     def add_columns(self, columns: Iterable[Column]) -> None:
         """Those of the next record."""
@@ -94,7 +96,7 @@ class RunWriter:
         self._repairs[position] = list(reasons)
 
     def add_drop(self, position: int, drop: Drop) -> None:
-        self._add(position, 0, self._drops.setdefault(drop, len(self._drops)), b"")
+        self._add(position, 0, self._drops.setdefault(drop, len(self._drops)), b"", (0, 0, 0))
 
     def flush(self) -> None:
         if self._entries and self._work.is_open():
@@ -109,9 +111,9 @@ class RunWriter:
         now = time.monotonic()
         self._due = now + min(max(now - self._started, 1), _MOST_SECONDS)
 
-    def _add(self, position: int, size: int, drop: int, entry: bytes) -> None:
+    def _add(self, position: int, size: int, drop: int, entry: bytes, fingerprint: Sequence[int]) -> None:
         self._entries.append(entry)
-        self._rows += _ROW.pack(position, size, len(entry), drop)
+        self._rows += _ROW.pack(position, size, len(entry), drop, *fingerprint, self._kept)
         self._bytes += len(entry) + _OUTCOME_BYTES
         if self._bytes >= _MOST_BYTES or time.monotonic() >= self._due:
             self.flush()

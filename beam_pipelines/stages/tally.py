@@ -31,12 +31,13 @@ from beam_pipelines.options.shards import BATCH_ORDERS, ShardOptions
 from beam_pipelines.stages.assemble import Assembly
 from beam_pipelines.stages.gather import SLOT, locate
 from beam_pipelines.stages.lists import write_list, write_repairs
+from beam_pipelines.stages.origins import update_notices, write_origins
 from beam_pipelines.stages.plan import SavedPlan, load_plan
 from beam_pipelines.stages.plan.decide import Plan
 from beam_pipelines.stages.plan.listed import read_missing
 from beam_pipelines.stages.plan.look import look_at_embeddings
 from beam_pipelines.stages.plan.splits import is_training
-from beam_pipelines.stages.runs import NO_DROP, Extras, list_runs, read_tables, run_paths
+from beam_pipelines.stages.runs import MADE, NO_DROP, Extras, list_runs, read_tables, run_paths
 from beam_pipelines.wording import counted
 from beam_pipelines.work.folder import Work
 from beam_pipelines.work.progress import begin_stage
@@ -60,6 +61,7 @@ class _Outcomes:
     extras: set[Extras]
     columns: set[Column]
     repairs: dict[int, list[str]]
+    made: np.ndarray
 
 
 def tally(job: Job) -> Iterator[Assembly]:
@@ -81,7 +83,8 @@ def tally(job: Job) -> Iterator[Assembly]:
     rejected_keys = saved.keys.keys(rows[np.array([drop.rejected for drop in drops], bool)])
     listed = itertools.chain(zip(rejected_keys, rejects, strict=True), read_missing(saved.missing))
     rejects_file = write_list(job.work, REJECTS, listed)
-    repairs, repairs_files = write_repairs(job, saved, outcomes.repairs, outcomes.numbers == NO_DROP)
+    written = outcomes.numbers == NO_DROP
+    repairs, repairs_files = write_repairs(job, saved, outcomes.repairs, written)
     objects = plan.object_names or ObjectNames({})
     rejects += (sys.intern(reason) for _, reason in read_missing(saved.missing))
     filtered_by = Counter(plan.filtered_by) + Counter(drop.reason for drop in drops if not drop.rejected)
@@ -109,9 +112,9 @@ def tally(job: Job) -> Iterator[Assembly]:
         filtered=filtered_by.total(),
         rejected=len(rejects),
         filtered_by=dict(filtered_by),
-        notices=[*plan.notices, *_uneven_features(outcomes.extras), *(lost if left_out else ())],
+        notices=[*update_notices(job, plan, outcomes.made, written), *plan.notices, *_uneven_features(outcomes.extras), *(lost if left_out else ())],
         splits={},
-        files=[rejects_file, *repairs_files],
+        files=[rejects_file, *repairs_files, write_origins(job, plan, outcomes.made, written)],
         job=dataclasses.replace(job.work.identity, listing=saved.listing),
         num_classes=plan.num_classes,
         classes=plan.classes,
@@ -134,7 +137,7 @@ def tally(job: Job) -> Iterator[Assembly]:
     draft, runs = job.work.store(dataclasses.replace(manifest, splits=splits)), job.work.store(outcomes.runs)
     slots = _write_slots(job.work, outcomes)
     begin_stage(job.work, "Assembling", total=len(plan.rows) - len(dropped), unit="records")
-    sizes, start = outcomes.slots["size"][outcomes.numbers == NO_DROP], 0
+    sizes, start = outcomes.slots["size"][written], 0
     for shard in shards:
         size = int(sizes[start : start + shard.records].sum(dtype=np.int64))
         yield Assembly(shard, slots, start, size, runs, draft)
@@ -153,6 +156,7 @@ def _collect(work: Work, saved: SavedPlan) -> _Outcomes:
     """Where a retry left two final outcomes for a position, either will do."""
     runs, count = list_runs(work), len(saved.plan.rows)
     slots, numbers = np.zeros(count, SLOT), np.full(count, _MISSING, np.int32)
+    made = np.zeros(count, MADE)
     drops: dict[Drop, int] = {}
     extras: set[Extras] = set()
     columns: set[Column] = set()
@@ -166,13 +170,14 @@ def _collect(work: Work, saved: SavedPlan) -> _Outcomes:
         slots[positions[wins]], numbers[positions[wins]] = (
             each[wins] for each in locate(table, number, drops)
         )
+        made[positions[wins]] = table.rows["made"][wins]
     missing = np.unique(saved.plan.rows[numbers == _MISSING])
     if len(missing):
         raise JobError(
             f"{len(missing):,} samples, such as {next(saved.keys.keys(missing[:1]))!r}, were read but never "
             "reached the writer. A step of your own that drops samples must be wrapped in transforms.Apply."
         )
-    return _Outcomes(run_paths(work, runs), slots, numbers, list(drops), extras, columns, repairs)
+    return _Outcomes(run_paths(work, runs), slots, numbers, list(drops), extras, columns, repairs, made)
 
 
 def _with_stored_batches(plan: Plan, original: Manifest) -> Plan:

@@ -40,7 +40,7 @@ def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int
         writer.add_columns(column for column, _ in cells_of(sample.columns))
     if sample.repairs:
         writer.add_repairs(sample.positions[0], sample.repairs)
-    writer.add_record(sample.positions[0], payload, pointer, _extras(sample))
+    writer.add_record(sample.positions[0], payload, pointer, _extras(sample), sample.fingerprint)
     return "records", 1
 
 

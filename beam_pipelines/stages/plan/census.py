@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from beam_pipelines.stages.scan import Page
+from beam_pipelines.format.shuffling import mix
+from beam_pipelines.stages.scan import Page, hash_texts
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Census:
     """Of (input number, the source's split)."""
     groups: Coded
     """Of (input number, the source's group)."""
+    stamps: np.ndarray
+    """A hash of each file's size and time, or 0."""
     contents: np.ndarray | None
     """A hash of each image, if the scan was asked for them."""
 
@@ -48,12 +51,13 @@ class Census:
 
 def take_census(pages: Iterable[Page]) -> Census:
     """Holds one page at a time. There must be at least one."""
-    hashes, sizes, may_start, contents = [], [], [], []
+    hashes, sizes, may_start, stamps, contents = [], [], [], [], []
     labels, splits, groups = _Coder(), _Coder(), _Coder()
     for page in pages:
         hashes.append(page.key_hashes)
         sizes.append(np.minimum(page.columns.sizes, 2**31 - 1).astype(np.int32))
         may_start.append(page.may_start)
+        stamps.append(_stamps(page))
         if page.contents is not None:
             contents.append(page.contents)
         labels.add(page.input, page.columns.labels)
@@ -67,8 +71,15 @@ def take_census(pages: Iterable[Page]) -> Census:
         labels.coded(),
         splits.coded(),
         groups.coded(),
+        _join(stamps),
         _join(contents) if contents else None,
     )
+
+
+def _stamps(page: Page) -> np.ndarray:
+    if not any(stamps := page.columns.stamps):
+        return np.zeros(len(stamps), np.uint64)
+    return (hash_texts(stamps) ^ mix(np.array(page.columns.sizes))) * np.array(list(map(bool, stamps)))
 
 
 class _Coder:

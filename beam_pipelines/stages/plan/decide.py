@@ -22,7 +22,9 @@ from beam_pipelines.stages.plan.classes import (
     fix_classes,
     listed_classes,
 )
-from beam_pipelines.stages.plan.keys import Naming, name_samples
+from beam_pipelines.stages.plan.corrections import match_keys, relabel
+from beam_pipelines.stages.plan.earlier import Earlier
+from beam_pipelines.stages.plan.keys import Keys, Naming
 from beam_pipelines.stages.plan.listed import Listed
 from beam_pipelines.stages.plan.order import arrange, form_batches, group_leaders, with_views
 from beam_pipelines.stages.plan.pool import Pool
@@ -74,25 +76,40 @@ class Assignments:
     """Unlike the others, by position."""
 
 
+@dataclass(frozen=True)
+class Changes:
+    """What --drop, --relabel and --update bring."""
+
+    drops: list[str]
+    labels: dict[str, str]
+    earlier: Earlier | None
+
+
 def decide(
-    census: Census, listed: Listed, inputs: Sequence[Input], options: Options, key_of: Callable[[int], str]
+    census: Census, listed: Listed, inputs: Sequence[Input], options: Options, keys: Keys, changes: Changes
 ) -> tuple[Plan, Assignments]:
-    """`key_of` finds the key of a census row, for a message."""
-    naming, ids, repeats = name_samples(census, [(found.path, found.split) for found in inputs])
     splits = source_splits(census, [found.split for found in inputs], listed.splits)
     classes = _classes(census, listed, splits, inputs, options)
     notices = [notice for found in inputs for notice in found.source.notices] + listed.notices
+    closed = bool(options.labels.class_file)
+    if changes.earlier and not closed:
+        classes = changes.earlier.with_class_ids(classes)
+    if changes.labels:
+        classes = relabel(classes, changes.labels, keys.final, notices, closed=closed)
     attribute_names = listed.attribute_names or _own_attribute_names(inputs, notices)
-    pool = Pool(ids, group_leaders(census.groups), classes.ids, options.run.seed)
+    pool = Pool(keys.ids, group_leaders(census.groups), classes.ids, options.run.seed)
     test_sets = _named_and_unlabelled(splits, classes, inputs)
     for rule, rows in listed.unlisted.items():
         pool.drop(rule, rows & ~test_sets)
     if classes.others is not None:
         pool.drop("--class_file", classes.others)
     if census.contents is not None:
-        notices += drop_duplicates(pool, census.contents, splits.codes, key_of)
+        notices += drop_duplicates(pool, census.contents, splits.codes, keys.of)
+    if changes.drops:  # After --dedupe, or a copy would take the place of what is dropped.
+        pool.drop("--drop", match_keys("--drop", changes.drops, keys.final, notices) >= 0)
     select(pool, splits.codes, options.selection)
-    splits = make_splits(pool, splits, options.selection, Ties(listed.groups, listed.object_labels))
+    ties = Ties(listed.groups, listed.object_labels, changes.earlier and changes.earlier.splits_of(keys.final))
+    splits = make_splits(pool, splits, options.selection, ties)
     thin_training(pool, splits, options.selection.train_fraction)
     if classes.count:
         notices += _label_unlabelled_splits(pool, splits)
@@ -135,7 +152,7 @@ def decide(
     )
     columns = {"attributes": listed.attributes, "landmarks": listed.landmarks}
     numbers = {name: column for name, column in columns.items() if column is not None}
-    return plan, Assignments(naming, repeats, classes.ids, splits, numbers, views)
+    return plan, Assignments(keys.naming, keys.repeats, classes.ids, splits, numbers, views)
 
 
 def _classes(

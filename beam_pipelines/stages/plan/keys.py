@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.format.shuffling import mix, rank_in_groups
+from beam_pipelines.job.history import inherited_views
 from beam_pipelines.job.job import Job
 from beam_pipelines.stages.plan.census import Census
 from beam_pipelines.stages.scan import Page, hash_texts
@@ -33,6 +35,19 @@ class Keys:
 
     def __init__(self, census: Census, pages: Sequence[str], job: Job) -> None:
         self._census, self._pages, self._job = census, pages, job
+        self.naming, self.ids, self.repeats = name_samples(census, [(i.path, i.split) for i in job.inputs])
+
+    @functools.cached_property
+    def final(self) -> np.ndarray:
+        """The hash of the key that each row's records get. Stored views of one image share theirs."""
+        if not (any(self.naming.prefixes.values()) or self.repeats.any()):
+            return self._census.key_hashes
+        views, hashes = inherited_views(self._job.inputs), []
+        for page, first in zip(self.pages(), self._census.page_starts.tolist(), strict=False):
+            repeats = self.repeats[first : first + len(page.key_hashes)] * (views[page.input] == 1)
+            parts = zip(page.columns.splits, page.columns.keys, repeats.tolist(), strict=True)
+            hashes.append(hash_texts(self.naming.key(page.input, *each) for each in parts))
+        return np.concatenate(hashes)
 
     def pages(self) -> Iterator[Page]:
         return storage.concurrently(load, self._pages, at=self._job.work.folder)

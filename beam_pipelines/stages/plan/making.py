@@ -3,20 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from beam_pipelines.job.corrections import read_drops, read_relabels
 from beam_pipelines.job.job import Job
 from beam_pipelines.stages.plan.census import Census
-from beam_pipelines.stages.plan.decide import Assignments, Plan, decide
+from beam_pipelines.stages.plan.decide import Assignments, Changes, Plan, decide
+from beam_pipelines.stages.plan.earlier import Earlier
 from beam_pipelines.stages.plan.keys import Keys
 from beam_pipelines.stages.plan.listed import Listed
 from beam_pipelines.stages.plan.look import look_at_plan
+from beam_pipelines.stages.plan.reusable import save_reusable, unknowns
+from beam_pipelines.work.folder import save
 
 
 def make_plan(census: Census, listed: Listed, job: Job, pages: Sequence[str]) -> tuple[Plan, Assignments]:
-    keys = Keys(census, pages, job)
-    plan, given = decide(census, listed, job.inputs, job.options, keys.of)
+    keys, options = Keys(census, pages, job), job.options
+    earlier = Earlier.read(options.run.output) if options.run.update else None
+    changes = Changes(read_drops(options), read_relabels(options), earlier)
+    plan, given = decide(census, listed, job.inputs, options, keys, changes)
+    if earlier:
+        object_ids: dict[int, int] = {}
+        if plan.object_names:
+            names, object_ids = earlier.with_object_ids(plan.object_names)
+            plan = replace(plan, object_names=names)
+        save_reusable(job, earlier, census, plan, keys, object_ids)
+        plan.notices.extend(unknowns(earlier))
+    save(known_path(job), {"key": keys.final, "stamp": census.stamps, "label": given.labels})
     ids = dict(getattr(listed, "id_columns", {}))
     if listed.groups is not None:
-        ids[getattr(job.options.labels, "group_column", "")] = listed.groups
+        ids[getattr(options.labels, "group_column", "")] = listed.groups
     plan.notices.extend(look_at_plan(job, census, plan, given, ids, keys.own))
     return plan, given
+
+
+def known_path(job: Job) -> str:
+    """Of the fields of each row's origin that are known before it is read."""
+    return job.work.scratch("known")

@@ -9,7 +9,7 @@ from beam_pipelines.stages.assemble import assemble
 from beam_pipelines.stages.commit import commit
 from beam_pipelines.stages.merge import merge_runs, plan_merges
 from beam_pipelines.stages.plan import plan_tasks
-from beam_pipelines.stages.read import read_samples
+from beam_pipelines.stages.reuse import samples_to_convert
 from beam_pipelines.stages.runs import RunWriter
 from beam_pipelines.stages.scan import list_parts, scan_part
 from beam_pipelines.stages.tally import tally
@@ -28,7 +28,7 @@ def job_for(input, output, sources=(), **flags):
 
 def planned_samples(job):
     tasks = list(plan_tasks([scan_part(part, job) for part in list_parts(job)], job))
-    return [sample for task in tasks for sample in read_samples(task, job)]
+    return [sample for task in tasks for sample in samples_to_convert(task, job)]
 
 
 def write_runs(job, samples, run_size=1000):

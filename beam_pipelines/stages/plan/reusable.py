@@ -1,0 +1,126 @@
+"""For --update: telling workers which stored records each sample may keep."""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from beam_pipelines import storage
+from beam_pipelines.errors import DamageError
+from beam_pipelines.format.manifest import MANIFEST, Manifest
+from beam_pipelines.job.job import Job
+from beam_pipelines.reading.records import Records
+from beam_pipelines.sources.folder import FolderSource
+from beam_pipelines.stages.plan.census import Census
+from beam_pipelines.stages.plan.decide import Plan
+from beam_pipelines.stages.plan.earlier import Earlier
+from beam_pipelines.stages.plan.keys import Keys
+from beam_pipelines.stages.scan import Page
+from beam_pipelines.work.folder import Stored, save
+from transforms.annotations import MASK, OBJECTS
+
+NO_RECORD = -1
+
+
+@dataclass(frozen=True)
+class Reusable:
+    """A file with a line for each row of the census.
+
+    `records` and `fingerprints` are those of its stored views, and `untouched` says that its file seems to
+    be the same. Where `has_fingerprints`, that file need not be read.
+    """
+
+    path: str
+    dtype: np.dtype
+    manifest: Manifest
+    has_fingerprints: bool
+    object_ids: dict[int, int]
+    spool: str | None
+    """Where shards cannot seek, their records are unpacked here. `spans` has the place of each."""
+    earlier: Stored[Earlier]
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        size = self.dtype.itemsize
+        return np.frombuffer(storage.read_range(self.path, start * size, (stop - start) * size), self.dtype)
+
+
+def reusable_path(job: Job) -> str:
+    return job.work.scratch("reusable")
+
+
+def save_reusable(
+    job: Job, earlier: Earlier, census: Census, plan: Plan, keys: Keys, object_ids: dict[int, int]
+) -> None:
+    views, origins = earlier.manifest.views, earlier.origins
+    dtype = np.dtype(
+        [
+            ("records", "<i8", (views,)),
+            ("fingerprints", "<u4", (views, 3)),
+            ("spans", "<i8", (views, 2)),
+            ("untouched", "?"),
+        ]
+    )
+    spool, spans = _spool(job, Records(job.options.run.output, earlier.manifest, earlier.manifest.splits))
+    order = np.argsort(origins["key"], kind="stable")
+    ordered = origins["key"][order]
+    annotated = any(column.name == MASK or column.name.startswith(OBJECTS) for column in plan.schema)
+    with storage.publish(path := job.work.new_scratch("reusable")) as file:
+        for page, (first, stop) in zip(keys.pages(), itertools.pairwise(census.page_starts), strict=True):
+            wanted, lines = keys.final[first:stop], np.zeros(stop - first, dtype)
+            at = np.searchsorted(ordered, wanted)[:, None] + np.arange(views)
+            found = (at < len(order)) & (ordered.take(at, mode="clip") == wanted[:, None])
+            records = order.take(at, mode="clip")
+            lines["records"] = np.where(found, records, NO_RECORD)
+            lines["fingerprints"] = origins["fingerprint"][records]
+            if spool:
+                lines["spans"] = np.stack([spans[records], spans[records + 1] - spans[records]], axis=-1)
+            if not earlier.has_fingerprints:
+                lines["untouched"] = _predates(page, job, earlier.manifest)
+            # Annotations are checked against the image, and other layouts may point at its file.
+            elif isinstance(job.inputs[page.input].source, FolderSource) and job.layout.name == "default":
+                same = origins["stamp"][records[:, 0]] == census.stamps[first:stop]
+                lines["untouched"] = found[:, 0] & same & (census.stamps[first:stop] != 0) & (not annotated)
+            file.write(lines.tobytes())
+    reusable = Reusable(
+        path, dtype, earlier.manifest, earlier.has_fingerprints, object_ids, spool, job.work.store(earlier)
+    )
+    save(reusable_path(job), reusable)
+
+
+def unknowns(earlier: Earlier) -> Iterator[str]:
+    if not earlier.has_fingerprints:
+        yield (
+            "The earlier dataset does not say what its images were made from. A sample was taken to be "
+            "unchanged if its key is the same and its file is not newer than the dataset, so an image that "
+            "was replaced by an older file or in a bucket, or whose landmarks moved, is still the old one. "
+            "To be sure, use --overwrite. Later updates will know."
+        )
+
+
+def _predates(page: Page, job: Job, manifest: Manifest) -> np.ndarray | bool:
+    """Whether samples seem to be those of a dataset without fingerprints."""
+    found, output = job.inputs[page.input], job.options.run.output
+    if found.source.files or not all(page.columns.stamps):  # Its keys may be mere numbers of rows.
+        return manifest.job.inputs == job.work.identity.inputs
+    if not (storage.is_local(output) and storage.is_local(found.path)):
+        return True
+    written = int(storage.stat(storage.join(output, MANIFEST)).stamp)
+    return np.array([not stamp.isdecimal() or int(stamp) <= written for stamp in page.columns.stamps])
+
+
+def _spool(job: Job, records: Records) -> tuple[str | None, np.ndarray]:
+    """The path of the unpacked records, and where each starts and the last ends. A damaged one is empty."""
+    if records.seekable:
+        return None, np.zeros(0, np.int64)
+    sizes = np.zeros(len(records) + 1, np.int64)
+    with storage.publish(path := job.work.new_scratch("spool")) as file:
+        for shard, name in zip(records.shards(), records.files, strict=True):
+            for at, record in enumerate(records.read(shard) if storage.exists(name) else (), shard.start):
+                if not isinstance(record, DamageError):
+                    file.write(data := pickle.dumps(record))
+                    sizes[at + 1] = len(data)
+    return path, np.cumsum(sizes)

@@ -1,0 +1,203 @@
+"""Between Read and the transforms: samples get their fingerprints, and in an update those that have not
+changed go straight to a run, with their stored images.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import pickle
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from google_crc32c import extend as crc32c
+
+from beam_pipelines import storage
+from beam_pipelines.errors import DamageError
+from beam_pipelines.format.record import Record
+from beam_pipelines.job.job import Job
+from beam_pipelines.reading.records import Records
+from beam_pipelines.stages.plan.reusable import NO_RECORD, Reusable, reusable_path
+from beam_pipelines.stages.plan.tasks import NOWHERE, Task
+from beam_pipelines.stages.read import read_samples
+from beam_pipelines.stages.runs import RunWriter
+from beam_pipelines.stages.write import write_outcome
+from beam_pipelines.work.folder import load
+from beam_pipelines.work.progress import count_progress
+from transforms.annotations import LABEL, has_annotations, is_annotation
+from transforms.sample import Sample
+
+
+def samples_to_convert(task: Task, job: Job) -> Iterator[Sample]:
+    if not job.work.is_open():
+        return
+    if not (update := _open_update(job)):
+        yield from map(Fingerprints(job).mark, read_samples(task, job))
+        return
+    writer, count = RunWriter(job.work, kept=True), 0
+    for sample, records in update.sort_out(task, fetching=True):
+        if records is None:
+            yield sample
+            continue
+        for position, record in zip(sample.positions, records, strict=True):
+            count += write_outcome(update.restored(sample, record, position), writer, job)[1]
+    writer.flush()
+    count_progress(job.work, "Converting", count)
+
+
+def foresee(task: Task, job: Job) -> None:
+    """For --plan_only: leaves runs that say what an update would keep, and hold no records."""
+    if update := _open_update(job):
+        writers = [RunWriter(job.work), RunWriter(job.work, kept=True)]
+        for sample, records in update.sort_out(task, fetching=not update.reusable.has_fingerprints):
+            for position in sample.positions:
+                writers[records is not None].add_record(position, b"", None, (0, "", 0, False), sample.fingerprint)
+        for writer in writers:
+            writer.flush()
+
+
+class Fingerprints:
+    """Three checksums of a sample as it is read: of its image, of all else that decides what the transforms
+    make of it, and of what they pass on untouched. The first is never 0.
+    """
+
+    def __init__(self, job: Job) -> None:
+        ops = job.recipe.ops
+        self.is_opaque = not job.only_flags
+        """The user's own code may read and change anything."""
+        self.changes_pixels = not all(op.only_filters for op in ops)
+        self._augments = self.is_opaque or job.options.views.views > 1 or any(op.is_random for op in ops)
+
+    def mark(self, sample: Sample, image: int = 0) -> Sample:
+        """Sets them. `image` is the first, for a sample that was not read."""
+        if sample.drop is not None:
+            return sample
+        if not image:
+            image = crc32c(0, bytes(sample.data or (sample.pixels.tobytes() if sample.picture else b"")))
+            if sample.data is None or sample.format == "raw":
+                image = crc32c(image, b"%d %d" % (sample.width, sample.height))
+        shaping = 2 * (-1 if sample.view is None else sample.view) + 2 + (self._augments and sample.training)
+        details = 0
+        if sample.text is not None or sample.attributes is not None or sample.embedding is not None:
+            details = _checksum(0, [sample.text, sample.attributes, sample.embedding])
+        for name, value in sorted(sample.columns.items()) if sample.columns else ():
+            if self.changes_pixels and is_annotation(name, value):
+                shaping = _checksum(shaping, [name, value, sample.keypoint_flips])
+            else:
+                details = _checksum(details, [name, value])
+        if sample.landmarks is not None and (self.changes_pixels or self.is_opaque):
+            shaping = _checksum(shaping, sample.landmarks)
+        if self.is_opaque:
+            shaping = _checksum(shaping, [details, sample.label])
+        sample.fingerprint = (image or 1, shaping, details)  # Read has just made it, so nobody else has it.
+        return sample
+
+
+class _Update:
+    def __init__(self, job: Job, reusable: Reusable, stored: Records) -> None:
+        self.reusable, self._job, self._stored, self._prints = reusable, job, stored, Fingerprints(job)
+
+    def sort_out(self, task: Task, *, fetching: bool) -> Iterator[tuple[Sample, list[Record] | None]]:
+        """Each sample with the records that it keeps, in the order of its views, or None if it cannot."""
+        start, stop = task.first_row + task.start, task.first_row + task.stop
+        lines = self.reusable.read(start, stop)
+        pending = np.flatnonzero(task.rows.read(start, stop)["positions"][:, 0] != NOWHERE).tolist()
+        unread = lines["untouched"] & self.reusable.has_fingerprints
+        fetch: Callable[[Any], list[Record | None]] = self._fetch if fetching else lambda _: []
+        fetched = storage.concurrently(fetch, lines[pending], at=self._stored.root)
+        for sample, at, records in zip(read_samples(task, self._job, unread), pending, fetched, strict=True):
+            line = lines[at]
+            sample = self._marked(sample, int(line["fingerprints"][0, 0]) if unread[at] else 0)
+            kept = self._kept(sample, line, records)
+            if kept is None and unread[at]:
+                alone = replace(task, start=task.start + at, stop=task.start + at + 1)
+                [sample] = map(self._marked, read_samples(alone, self._job))
+            yield sample, kept
+
+    def restored(self, sample: Sample, record: Record, position: int) -> Sample:
+        """One view of the sample, as the transforms and the teacher would give it."""
+        names, teacher = ["format", "height", "width", "channels", "view"], self._job.teacher
+        columns = dict(sample.columns)
+        if self._prints.is_opaque:
+            names += ["key", "label", "text", "attributes", "embedding"]
+            columns = record.columns
+        elif self._prints.changes_pixels:
+            columns |= {name: value for name, value in record.columns.items() if is_annotation(name, value)}
+        if teacher and teacher.column:
+            columns[teacher.column] = record.columns[teacher.column]
+        elif teacher:
+            names.append("embedding")
+        return sample.replace(
+            data=record.image,
+            picture=None,
+            columns=columns,
+            positions=(position,),
+            **{name: getattr(record, name) for name in names},
+        )
+
+    def _marked(self, sample: Sample, image: int = 0) -> Sample:
+        if (moves := self.reusable.object_ids) and LABEL in sample.columns:
+            labels = np.array([moves.get(id, id) for id in map(int, sample.columns[LABEL])], np.int64)
+            sample = sample.with_columns(**{LABEL: labels})
+        return self._prints.mark(sample, image)
+
+    def _kept(self, sample: Sample, line: np.void, records: list[Record | None]) -> list[Record] | None:
+        """`records` are those of the line, None where one is damaged; or empty, if they were not fetched."""
+        if sample.drop is not None:
+            return None
+        if self.reusable.has_fingerprints:
+            prints = zip(line["records"].tolist(), line["fingerprints"].tolist(), strict=True)
+            wanted = list(sample.fingerprint[:2])
+            same = [at for at, (index, its) in enumerate(prints) if index != NO_RECORD and its[:2] == wanted]
+        else:
+            same = [at for at, record in enumerate(records) if record and self._seems(sample, record, line)]
+        kept = [record for at in same if records and (record := records[at])]
+        if len(kept if records else same) != len(sample.positions):
+            return None
+        return sorted(kept, key=lambda record: record.view or 0)
+
+    def _seems(self, sample: Sample, record: Record, line: np.void) -> bool:
+        """Whether a record without a fingerprint is the sample's. Bytes that the job keeps can be compared."""
+        if has_annotations(sample.columns) or sample.view not in (None, record.view):
+            return False
+        if self._prints.is_opaque:
+            return bool(line["untouched"]) and sample.label == record.label
+        if self._prints.changes_pixels or self._job.encoding.format != "auto" or sample.data is None:
+            return bool(line["untouched"])
+        return record.image == sample.data
+
+    def _fetch(self, line: np.void) -> list[Record | None]:
+        records: list[Record | None] = [None] * len(line["records"])
+        for at, index in enumerate(line["records"].tolist()):
+            if index == NO_RECORD:
+                continue
+            with contextlib.suppress(DamageError, FileNotFoundError):  # It is then converted again.
+                if not (spool := self.reusable.spool):
+                    records[at] = self._stored[index]
+                elif line["spans"][at, 1]:
+                    records[at] = pickle.loads(storage.read_range(spool, *line["spans"][at].tolist()))
+        return records
+
+
+def _open_update(job: Job) -> _Update | None:
+    found = _open_earlier(reusable_path(job), job.options.run.output) if job.options.run.update else None
+    return _Update(job, *found) if found else None
+
+
+@functools.lru_cache(maxsize=1)
+def _open_earlier(path: str, root: str) -> tuple[Reusable, Records] | None:
+    """Once for each launch, whose name is in `path`. None if there was no dataset to update."""
+    if not storage.exists(path):
+        return None
+    reusable: Reusable = load(path)
+    return reusable, Records(root, reusable.manifest, reusable.manifest.splits)
+
+
+def _checksum(start: int, value: Any) -> int:
+    if isinstance(value, list | tuple):
+        return functools.reduce(_checksum, value, crc32c(start, b"%d" % len(value)))
+    if isinstance(value, np.ndarray):
+        return _checksum(start, value.tolist() if value.dtype.hasobject else [value.shape, value.tobytes()])
+    return int(crc32c(start, value if isinstance(value, bytes) else ascii(value).encode()))
