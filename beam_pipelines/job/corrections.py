@@ -52,7 +52,9 @@ def read_relabels(options: Options) -> dict[str, str]:
                 "are more columns, title those two key and label."
             )
         if labels.setdefault(cells[key_at], cells[label_at]) != cells[label_at]:
-            raise UsageError(f"{path}, line {number}: {cells[key_at]!r} is listed twice, with different labels.")
+            raise UsageError(
+                f"{path}, line {number}: {cells[key_at]!r} is listed twice, with different labels."
+            )
     return labels
 
 

@@ -21,7 +21,7 @@ from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.manifest import MANIFEST, read_manifest
 from beam_pipelines.format.staging import loose_files
 from beam_pipelines.job.corrections import correction_files
-from beam_pipelines.job.inputs import Input, label_files
+from beam_pipelines.job.inputs import Input, annotation_files, label_files
 from beam_pipelines.job.job import Job
 from beam_pipelines.sources.detect import would_read
 from beam_pipelines.sources.tfrecords.dataset import DatasetSource
@@ -156,6 +156,7 @@ def _reads(job: Job, removals: Removals) -> Iterator[tuple[str, str]]:
     yield from (("--label_file", path) for path in label_files(job.inputs, labels))
     if labels.class_file:
         yield "--class_file", labels.class_file
+    yield from annotation_files(job.inputs)
     yield from correction_files(job.options)
     for model in locate(job.teacher).paths if job.teacher else ():
         yield from (("--teacher", str(path)) for path in (model, *model.rglob("*")))

@@ -36,6 +36,10 @@ def places(job: Job) -> Iterator[Place]:
     yield from (Place("--label_file", path) for path in label_files(job.inputs, job.options.labels))
     if job.options.labels.class_file:
         yield Place("--class_file", job.options.labels.class_file)
+    annotations = (
+        one.path for found in job.inputs for one in found.annotations if storage.is_local(one.path)
+    )
+    yield from (Place("--annotations", path) for path in annotations if storage.exists(path))
     yield from map(Place._make, correction_files(job.options))
     model = job.teacher.model if job.teacher else None
     if isinstance(model, str) and (os.path.isabs(model) or not storage.is_local(model)):

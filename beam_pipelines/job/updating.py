@@ -19,7 +19,9 @@ _BOUND_FLAGS = {"--layout", "--pixel_range"}
 def require_updatable(job: Job, manifest: Manifest) -> None:
     """Raises UsageError."""
     options = job.options
-    free = {f"--{field.name}" for group in _FREE_GROUPS for field in dataclasses.fields(getattr(options, group))}
+    free = {
+        f"--{field.name}" for group in _FREE_GROUPS for field in dataclasses.fields(getattr(options, group))
+    }
     free = (free | _FREE_FLAGS) - _BOUND_FLAGS
     before, now = (
         Identity({name: value for name, value in identity.flags.items() if name not in free}, "", {})

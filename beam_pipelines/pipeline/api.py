@@ -14,8 +14,6 @@ from beam_pipelines.errors import JobError, UsageError
 from beam_pipelines.format.manifest import MANIFEST, Manifest, read_manifest
 from beam_pipelines.job.job import Job, make_job
 from beam_pipelines.job.updating import require_updatable
-from beam_pipelines.stages.commit import pending_names
-from beam_pipelines.stages.origins import foreseen_notices
 from beam_pipelines.options import Options
 from beam_pipelines.options.run import GivenInput
 from beam_pipelines.pipeline.graph import build_graph
@@ -23,7 +21,9 @@ from beam_pipelines.pipeline.launch import Launcher, launch, worker_errors
 from beam_pipelines.pipeline.output_claim import claim_output
 from beam_pipelines.runners.flags import runner_kind
 from beam_pipelines.runners.quiet import import_beam
+from beam_pipelines.stages.commit import pending_names
 from beam_pipelines.stages.estimate import try_samples
+from beam_pipelines.stages.origins import foreseen_notices
 from beam_pipelines.stages.plan import load_plan
 from beam_pipelines.stages.plan.decide import Plan
 from beam_pipelines.work.crashes import survive_crashes
@@ -93,7 +93,9 @@ def plan_job(job: Job, *, progress: bool) -> tuple[Plan, int | None]:
         pipeline | ForeseeSamples(job)
 
     if job.options.run.update and pending_names(job.work.output):
-        raise UsageError(f"A job was stopped as it replaced {job.work.output}. Run convert on it to finish that.")
+        raise UsageError(
+            f"A job was stopped as it replaced {job.work.output}. Run convert on it to finish that."
+        )
     if job.options.run.update and storage.exists(storage.join(job.work.output, MANIFEST)):
         require_updatable(job, read_manifest(job.work.output))
     with tempfile.TemporaryDirectory() as folder:

@@ -94,7 +94,9 @@ def _why_outdated(job: Job, manifest: Manifest) -> str | None:
         if problem:
             return f"{output} is damaged ({problem}). Add --overwrite to write it again."
     if manifest.rejected and _access_was_granted(job):
-        return f"{output} lacks files that were forbidden, and can be read now. Add --overwrite to take them in."
+        return (
+            f"{output} lacks files that were forbidden, and can be read now. Add --overwrite to take them in."
+        )
     return None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,6 +14,8 @@ from beam_pipelines.format.manifest import FileInfo
 from beam_pipelines.job.history import datasets
 from beam_pipelines.job.job import Job
 from beam_pipelines.stages.plan import SavedPlan
+from beam_pipelines.stages.plan.making import known_path
+from beam_pipelines.stages.scan import hash_texts
 from beam_pipelines.work.folder import Work, load
 
 REPAIRS = "repairs.jsonl"
@@ -28,16 +31,35 @@ def write_list(work: Work, name: str, lines: Iterable[tuple[str, str]]) -> FileI
 
 
 def write_repairs(
-    job: Job, saved: SavedPlan, repairs: Mapping[int, list[str]], written: np.ndarray
+    job: Job, saved: SavedPlan, repairs: Mapping[int, list[str]], written: np.ndarray, kept: np.ndarray
 ) -> tuple[dict[str, int], list[FileInfo]]:
-    """Their counts, and their list if there are any. `repairs` and the mask `written` are by position."""
+    """Their counts, and their list if there are any. `repairs` and the two masks are by position."""
     rows = saved.plan.rows
-    by_row = {int(rows[position]): repairs[position] for position in sorted(repairs) if written[position]}
+    by_row: dict[int, list[str]] = {}
+    for position in sorted(filter(written.__getitem__, repairs)):
+        if (row := int(rows[position])) in by_row:
+            by_row[row] += filter(_is_of_ops, repairs[position])
+        else:
+            by_row[row] = list(repairs[position])
     keys = saved.keys.keys(np.array(sorted(by_row), np.int64))
     lines = list(_inherited(job, saved, rows[written]))
     lines += [(key, reason) for key, row in zip(keys, sorted(by_row), strict=True) for reason in by_row[row]]
+    if kept.any() and (old := [line for line in _listed(job.work.output) if _is_of_ops(line[1])]):
+        stay = load(known_path(job))["key"][rows[kept & written]]
+        lines += itertools.compress(old, np.isin(hash_texts(key for key, _ in old), stay))
+    lines.sort()
     counts = Counter(reason for _, reason in lines)
     return dict(counts.most_common()), [write_list(job.work, REPAIRS, lines)] if lines else []
+
+
+def _is_of_ops(reason: str) -> bool:
+    """Such a repair is of one view. Those made as a sample is read are in all its views, and in every update."""
+    return "--min_visible" in reason
+
+
+def _listed(root: str) -> list[tuple[str, str]]:
+    lines = storage.read(path).splitlines() if storage.exists(path := storage.join(root, REPAIRS)) else []
+    return [(line["key"], line["reason"]) for line in map(json.loads, lines)]
 
 
 def _inherited(job: Job, saved: SavedPlan, rows: np.ndarray) -> Iterator[tuple[str, str]]:
@@ -45,9 +67,8 @@ def _inherited(job: Job, saved: SavedPlan, rows: np.ndarray) -> Iterator[tuple[s
     earlier: dict[tuple[int, str], list[str]] = {}
     for number, found in enumerate(job.inputs):
         for dataset in datasets([found]):
-            if dataset.manifest.repairs and storage.exists(path := storage.join(dataset.root, REPAIRS)):
-                for line in map(json.loads, storage.read(path).splitlines()):
-                    earlier.setdefault((number, line["key"]), []).append(line["reason"])
+            for key, reason in _listed(dataset.root):
+                earlier.setdefault((number, key), []).append(reason)
     wanted = np.zeros(saved.keys.page_starts[-1], bool)
     wanted[rows] = True
     for path, first in zip(saved.keys.pages if earlier else (), saved.keys.page_starts, strict=False):

@@ -70,7 +70,9 @@ def _changes(job: Job, earlier: Earlier, plan: Plan, made: np.ndarray, written: 
     differ = old["fingerprint"][before, 2] != made["fingerprint"][positions, 2]
     also = {
         "a new label": old["label"][before] != known["label"][plan.rows[positions]],
-        "new text or columns": differ & earlier.has_fingerprints & (earlier.manifest.views == job.options.views.views),
+        "new text or columns": differ
+        & earlier.has_fingerprints
+        & (earlier.manifest.views == job.options.views.views),
         "another split": was != now,
     }
     text = (

@@ -53,7 +53,9 @@ def foresee(task: Task, job: Job) -> None:
         writers = [RunWriter(job.work), RunWriter(job.work, kept=True)]
         for sample, records in update.sort_out(task, fetching=not update.reusable.has_fingerprints):
             for position in sample.positions:
-                writers[records is not None].add_record(position, b"", None, (0, "", 0, False), sample.fingerprint)
+                writers[records is not None].add_record(
+                    position, b"", None, (0, "", 0, False), sample.fingerprint
+                )
         for writer in writers:
             writer.flush()
 

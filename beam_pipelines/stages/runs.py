@@ -76,7 +76,9 @@ class RunWriter:
         self._started = time.monotonic()
         self._due = self._started + 1
 
-    def add_record(self, position: int, payload: bytes, origin: Origin | None, extras: Extras, fingerprint: Sequence[int]) -> None:
+    def add_record(
+        self, position: int, payload: bytes, origin: Origin | None, extras: Extras, fingerprint: Sequence[int]
+    ) -> None:
         """With an `origin`, the payload must end with its bytes."""
         self._extras.add(extras)
         if origin is None:

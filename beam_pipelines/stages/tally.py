@@ -84,7 +84,7 @@ def tally(job: Job) -> Iterator[Assembly]:
     listed = itertools.chain(zip(rejected_keys, rejects, strict=True), read_missing(saved.missing))
     rejects_file = write_list(job.work, REJECTS, listed)
     written = outcomes.numbers == NO_DROP
-    repairs, repairs_files = write_repairs(job, saved, outcomes.repairs, written)
+    repairs, repairs_files = write_repairs(job, saved, outcomes.repairs, written, outcomes.made["kept"])
     objects = plan.object_names or ObjectNames({})
     rejects += (sys.intern(reason) for _, reason in read_missing(saved.missing))
     filtered_by = Counter(plan.filtered_by) + Counter(drop.reason for drop in drops if not drop.rejected)
@@ -112,7 +112,12 @@ def tally(job: Job) -> Iterator[Assembly]:
         filtered=filtered_by.total(),
         rejected=len(rejects),
         filtered_by=dict(filtered_by),
-        notices=[*update_notices(job, plan, outcomes.made, written), *plan.notices, *_uneven_features(outcomes.extras), *(lost if left_out else ())],
+        notices=[
+            *update_notices(job, plan, outcomes.made, written),
+            *plan.notices,
+            *_uneven_features(outcomes.extras),
+            *(lost if left_out else ()),
+        ],
         splits={},
         files=[rejects_file, *repairs_files, write_origins(job, plan, outcomes.made, written)],
         job=dataclasses.replace(job.work.identity, listing=saved.listing),
@@ -126,7 +131,7 @@ def tally(job: Job) -> Iterator[Assembly]:
         keypoint_flips=list(objects.flips),
         repairs=repairs,
         optional_fields=[name for name, at in _OPTIONAL.items() if any(e[at] for e in outcomes.extras)],
-        group_column=getattr(job.options.labels, "group_column", None),
+        group_column=job.options.labels.group_column,
     )
     manifest = with_inherited(manifest, job.inputs, job.original, copied=job.encoding.copies_records)
     manifest.notices.extend(look_at_embeddings(job, manifest))

@@ -75,7 +75,7 @@ def _keep_only_work_on(listing: str, job: Job) -> None:
     with contextlib.suppress(FileNotFoundError):
         if storage.read(path).decode() == listing:
             return
-    if job.work.has_runs() and not job.options.run.overwrite:
+    if job.work.has_runs() and not job.options.run.replaces:
         raise UsageError(
             f"{job.work.output} holds the unfinished work of another job: the input has changed. "
             "Add --overwrite to discard it."

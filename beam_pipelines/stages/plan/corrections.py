@@ -60,7 +60,9 @@ def relabel(
             ids[label] = len(names)
             names.append(label)
     if new := names[len(classes.names) :]:
-        notices.append(f"--relabel added {counted(len(new), 'class', 'classes')}: {printable(first_of(new))}.")
+        notices.append(
+            f"--relabel added {counted(len(new), 'class', 'classes')}: {printable(first_of(new))}."
+        )
     count = max(count, len(names), max(ids.values(), default=0) + 1)
     if len(names) == classes.count and count <= 2 * len(keys) + len(names):
         names += map(str, range(len(names), count))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -91,6 +91,7 @@ def decide(
     splits = source_splits(census, [found.split for found in inputs], listed.splits)
     classes = _classes(census, listed, splits, inputs, options)
     notices = [notice for found in inputs for notice in found.source.notices] + listed.notices
+    notices += classes.notices
     closed = bool(options.labels.class_file)
     if changes.earlier and not closed:
         classes = changes.earlier.with_class_ids(classes)
@@ -108,7 +109,9 @@ def decide(
     if changes.drops:  # After --dedupe, or a copy would take the place of what is dropped.
         pool.drop("--drop", match_keys("--drop", changes.drops, keys.final, notices) >= 0)
     select(pool, splits.codes, options.selection)
-    ties = Ties(listed.groups, listed.object_labels, changes.earlier and changes.earlier.splits_of(keys.final))
+    ties = Ties(
+        listed.groups, listed.object_labels, changes.earlier and changes.earlier.splits_of(keys.final)
+    )
     splits = make_splits(pool, splits, options.selection, ties)
     thin_training(pool, splits, options.selection.train_fraction)
     if classes.count:

@@ -52,8 +52,13 @@ def look_at_plan(
     planned[plan.rows] = True
     yield from _idle_flags(job)
     yield from _odd_classes(plan, given.labels[planned])
-    if any(found.source.labels_are_folders for found in job.inputs) and 1 < plan.num_classes <= _FEW_CLASSES:
+    from_folders = (
+        any(found.source.labels_are_folders for found in job.inputs) and not job.options.labels.label_file
+    )
+    if from_folders and 1 < plan.num_classes <= _FEW_CLASSES:
         yield from _shared_stems(plan, itertools.compress(zip(keys(), given.labels, strict=True), planned))
+    if from_folders and plan.num_classes == 1 and len(census) >= 2 * _ENOUGH:
+        yield "All images are in one folder, which became the only class. If it is none, give --no_labels."
     if job.options.selection.split_by != "class":
         yield from _unshared_classes(plan, given.labels)
     for name, codes in id_columns.items():
@@ -176,7 +181,7 @@ def _straddling(job: Job, plan: Plan, name: str, codes: np.ndarray) -> Iterator[
         found = f"The column {printable(name)} has {counted(shared, 'value')} in more than one split"
         anew = "pool the samples with --input train=PATH, and give --split or --folds"
         selection = job.options.selection
-        if name == getattr(job.options.labels, "group_column", None):
+        if name == job.options.labels.group_column:
             yield f"{found}, as the input itself divides them. To keep each in one, {anew}."
         elif selection.split or selection.folds:
             yield f"{found}. If its samples belong together, add --group_column {printable(name)}."

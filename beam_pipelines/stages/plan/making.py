@@ -30,9 +30,9 @@ def make_plan(census: Census, listed: Listed, job: Job, pages: Sequence[str]) ->
         save_reusable(job, earlier, census, plan, keys, object_ids)
         plan.notices.extend(unknowns(earlier))
     save(known_path(job), {"key": keys.final, "stamp": census.stamps, "label": given.labels})
-    ids = dict(getattr(listed, "id_columns", {}))
-    if listed.groups is not None:
-        ids[getattr(options.labels, "group_column", "")] = listed.groups
+    ids = dict(listed.id_columns)
+    if options.labels.group_column and listed.groups is not None:
+        ids[options.labels.group_column] = listed.groups
     plan.notices.extend(look_at_plan(job, census, plan, given, ids, keys.own))
     return plan, given
 
