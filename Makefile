@@ -45,10 +45,10 @@ $(VENV)/.dev: $(VENV)/.base
 	$(INSTALL) --editable ".[dev]"
 	touch $@
 
-# The last two ask for `tensorflow` by name, which would overwrite `tensorflow-cpu`.
+# The last three would bring a second TensorFlow or OpenCV, over the one that is installed.
 $(FRAMEWORKS)/.installed: pyproject.toml
 	$(INSTALL) --editable ".[dev,dev-frameworks]"
-	$(@D)/bin/python -m pip install --quiet --no-deps tf-keras tf-models-official
+	$(@D)/bin/python -m pip install --quiet --no-deps tf-keras tf-models-official insightface
 	touch $@
 
 $(CLUSTERS)/.installed: pyproject.toml
