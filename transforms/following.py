@@ -70,7 +70,8 @@ def _composed(trail: Trail) -> tuple[np.ndarray, np.ndarray]:
 
     A source point (x, y, 1) survives if its product with each edge is 0 or more.
     """
-    forth, edges = np.eye(3), []
+    forth: np.ndarray = np.eye(3)
+    edges = []
     for back, (width, height) in trail.moves:
         forth = np.linalg.solve([back[:3], back[3:], (0, 0, 1)], forth)
         x, y, one = forth

@@ -99,7 +99,7 @@ class Column:
         """Its name in a `tf.train.Example`."""
         return feature_name(self.name)
 
-    def items(self, value: Any) -> Sequence[Any]:
+    def items(self, value: Any) -> Any:
         """A value as a flat sequence."""
         if not self.shape:
             return [value]
@@ -210,10 +210,10 @@ def _cells(columns: Mapping[str, Any]) -> Iterator[tuple[str, Column | None, Any
         if isinstance(value, np.ndarray):
             column = _column(name, value.dtype.type, (-1, *value.shape[1:]))
         elif isinstance(value, list):
-            item = type(value[0]) if value else bytes if name == "objects/mask" else None
+            item: Any = type(value[0]) if value else bytes if name == "objects/mask" else None
             column = _column(name, item, (-1,)) if item else None
         else:
-            column = _column(name, type(value), ())
+            column = _column(name, value.__class__, ())
         if column and (fault := KINDS[column.kind].fault(value)):
             raise _unfit(name, f"{fault}. Store it as text")
         yield name, column, value
@@ -250,7 +250,7 @@ def _unfit(name: str, what: str) -> UsageError:
 
 
 @functools.lru_cache(maxsize=4096)
-def _column(name: str, item: type, shape: tuple[int, ...]) -> Column:
+def _column(name: str, item: Any, shape: tuple[int, ...]) -> Column:
     if not isinstance(name, str) or not name:
         raise UsageError(f"A column is named {name!r}. Name it with some text.")
     for kind_name, kind in KINDS.items():

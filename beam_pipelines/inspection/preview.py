@@ -64,7 +64,8 @@ def _card(item: Record | Sample, classes: list[str], tiles: list[Tile]) -> Card:
         for name, value in item.columns.items()
         if isinstance(value, int | float | str)
     )
-    title, *notes = [*filter(None, facts)] or ["mask" if "mask" in item.columns else None]
+    known = [fact for fact in facts if fact]
+    title, notes = next(iter(known), "mask" if "mask" in item.columns else None), known[1:]
     return Card(title, item.key, tiles, [*notes, *values][:_MOST_NOTES])
 
 

@@ -141,7 +141,8 @@ def _features(manifest: Manifest) -> dict[str, Any]:
     """What `datasets` cannot tell from Arrow's types: which columns are images, and the names of classes."""
     ids = range(max(map(int, manifest.object_classes), default=-1) + 1)[: _MOST_NAMES + 1]
     object_classes = [manifest.object_classes.get(str(label), f"unused {label}") for label in ids]
-    meanings = {"image": _IMAGE} | {column.feature: _IMAGE for column in manifest.schema if column in _MASKS}
+    meanings: dict[str, Any] = {"image": _IMAGE}
+    meanings |= {column.feature: _IMAGE for column in manifest.schema if column in _MASKS}
     for name, names, count in (
         ("label", manifest.classes, manifest.num_classes),
         ("objects/label", object_classes, min(len(ids), _MOST_NAMES)),

@@ -98,6 +98,6 @@ def _keeping_numbers(options: Options) -> Options:
     for (name, _, value), (*_, default) in zip(options.flags(), type(options)().flags(), strict=True):
         if name in _FOR_PIXELS and value != default:
             raise UsageError(
-                f"--{name} works on pixels, and --encoding float32 stores numbers unchanged. Leave out one of them."
+                f"--{name} works on pixels, and --encoding float32 stores numbers unchanged. Give only one."
             )
     return dataclasses.replace(options, source=dataclasses.replace(options.source, keep_numbers=True))

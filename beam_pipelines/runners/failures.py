@@ -80,6 +80,7 @@ def _has_step_note(error: BaseException) -> bool:
 
 def _family(kind: type) -> Iterator[type]:
     yield kind
+    child: type
     for child in kind.__subclasses__():
         yield from _family(child)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import io
 import re
@@ -24,7 +23,7 @@ def beam_flag_names() -> set[str]:
     import_beam()
     from apache_beam.options.pipeline_options import PipelineOptions, _BeamArgumentParser
 
-    parser: argparse.ArgumentParser = _BeamArgumentParser(add_help=False, conflict_handler="resolve")
+    parser = _BeamArgumentParser(add_help=False, conflict_handler="resolve")
     for group in PipelineOptions.__subclasses__():
         group._add_argparse_args(parser)
     return _JAVA_FLAGS | set(parser._option_string_actions)

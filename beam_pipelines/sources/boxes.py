@@ -46,7 +46,7 @@ def box_field(boxes: np.ndarray, format: str) -> dict[str, np.ndarray]:
 
 def are_relative(boxes: np.ndarray) -> bool:
     """Whether coordinates go from 0 to 1. No set of real boxes is two pixels wide."""
-    return bool(boxes.size) and np.mean(abs(boxes) <= 2) > 1 - _MOST_MISFITS
+    return bool(boxes.size and np.mean(abs(boxes) <= 2) > 1 - _MOST_MISFITS)
 
 
 def possible_formats(boxes: np.ndarray, sizes: np.ndarray, areas: np.ndarray | None) -> list[str]:

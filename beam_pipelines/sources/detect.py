@@ -8,8 +8,9 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
@@ -205,6 +206,9 @@ def _open_each(
 
 
 def _open_packed(tree: Tree, format: str, nodes: Sequence[Node], options: SourceOptions) -> Source:
+    if FORMATS[format].together:
+        paths = {node.path: _checked(tree.locate(node.path)) for node in nodes}
+        return _found(_opener(format)(paths, options), tree, format)
     members, strays = {}, {}
     compressed_copies = {f"{node.path}.gz" for node in nodes}
     for node in sorted(node for node in nodes if node.path not in compressed_copies):
@@ -240,13 +244,22 @@ def _may_be_classes(archives: Sequence[Source]) -> bool:
 
 
 def _open_file(format: str, path: str, options: SourceOptions) -> Source:
+    given = {storage.basename(path): _checked(path)} if FORMATS[format].together else _checked(path)
+    return _opener(format)(given, options)
+
+
+def _opener(format: str) -> Callable[[Any, SourceOptions], Source]:
+    module, _, name = FORMATS[format].source.rpartition(".")
+    return getattr(importlib.import_module(f"{__package__}.{module}"), name)
+
+
+def _checked(path: str) -> str:
     if not storage.exists(path):
         raise UsageError(f"{path} is a broken link. Repair or remove it.")
     if not storage.stat(path).size:
         raise UsageError(f"{path} is empty. Copy or download it again.")
     _refuse_pointer(path)
-    module, _, name = FORMATS[format].source.rpartition(".")
-    return getattr(importlib.import_module(f"{__package__}.{module}"), name)(path, options)
+    return path
 
 
 def _refuse_pointer(path: str) -> None:

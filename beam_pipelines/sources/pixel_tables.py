@@ -92,8 +92,9 @@ class PixelTableSource(Source):
                 if len(row) != self.width:
                     yield entry._replace(fault=f"the row has {len(row)} cells, and not {self.width}")
                     continue
-                label = None if self.label is None else _value(row[self.label])
-                if isinstance(label, float) and (label := as_class(label)) is None:
+                value = None if self.label is None else _value(row[self.label])
+                label = as_class(value) if isinstance(value, float) else value
+                if label is None and value is not None:
                     entry = entry._replace(fault=NOT_A_CLASS.partition(" (")[0])
                 if self.usage is not None:
                     if (usage := row[self.usage].strip()) not in _USAGES:

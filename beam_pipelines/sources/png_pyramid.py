@@ -27,7 +27,7 @@ _FILES_A_PARTITION = 1024
 
 
 def pyramid_sides(folder: str, nodes: Sequence[Node]) -> list[int]:
-    """None unless each folder among `nodes` is named for the size of its image 0: classes can be numbers too."""
+    """Empty unless each folder is named for the size of its image 0: classes can be numbers too."""
     names = [node.path for node in nodes if node.is_dir]
     has_labels = any(node.path == _LABELS for node in nodes)
     if len(names) + has_labels < 2 or not set(names) <= set(_SIDES):

@@ -59,7 +59,9 @@ def assemble(assembly: Assembly, job: Job) -> Iterator[Receipt]:
             return
     storage.remove(path)
     # Fetched here, or every element of the graph would carry them.
-    named = dataclasses.replace(shard, dataset=assembly.draft.load() if job.layout.rules.needs_names else None)
+    named = dataclasses.replace(
+        shard, dataset=assembly.draft.load() if job.layout.rules.needs_names else None
+    )
     staging = dataclasses.replace(job.work.staging, file_bytes=assembly.size)
     info = job.layout.write(named, _payloads(assembly, job.work), staging)
     save(path, (shard, info), durable=True)

@@ -24,7 +24,7 @@ def try_samples(job: Job, saved: SavedPlan) -> tuple[int | None, list[str]]:
     rows = np.unique(np.sort(plan.rows)[spaced(len(plan.rows), _SAMPLES)])
     steps = image_steps(job.recipe, job.decoding, job.encoding, job.options.run.seed)
     samples = read_chosen(job, saved.keys, rows)
-    sizes, records = [], []
+    sizes, records = [], list[Record]()
     for view in (view for sample in samples for view in run_steps(steps, sample)):
         sizes.append(_record_size(view))
         if view.data and view.format and len(records) < RECORDS:

@@ -53,7 +53,7 @@ def write_repairs(
 
 
 def _is_of_ops(reason: str) -> bool:
-    """Such a repair is of one view. Those made as a sample is read are in all its views, and in every update."""
+    """Such a repair is of one view. Those made at reading are in all views, and in every update."""
     return "--min_visible" in reason
 
 

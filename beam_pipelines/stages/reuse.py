@@ -161,7 +161,7 @@ class _Update:
         return sorted(kept, key=lambda record: record.view or 0)
 
     def _seems(self, sample: Sample, record: Record, line: np.void) -> bool:
-        """Whether a record without a fingerprint is the sample's. Bytes that the job keeps can be compared."""
+        """Whether a record without a fingerprint is the sample's. Kept bytes can be compared."""
         if has_annotations(sample.columns) or sample.view not in (None, record.view):
             return False
         if self._prints.is_opaque:

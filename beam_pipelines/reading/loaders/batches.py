@@ -110,7 +110,7 @@ def _transformed(result: Any, arrays: Arrays) -> Any:
     if isinstance(result, list | tuple):
         return tuple(_transformed(crop, arrays) for crop in result)
     if isinstance(result, Image.Image):
-        return arrays.mapped(None, np.atleast_3d(result))
+        return arrays.mapped(None, np.atleast_3d(np.asarray(result)))
     if not hasattr(result, "shape"):
         raise UsageError(f"transform must give an image or a list of them, not a {type(result).__name__}.")
     return arrays.array(result)

@@ -19,7 +19,8 @@ from typing import IO, NoReturn
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.sources.archives import tar_members, zip_members
+from beam_pipelines.sources import zip_members
+from beam_pipelines.sources.archives import tar_members
 from beam_pipelines.sources.archives.members import SCHEME, top_of
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES
 from beam_pipelines.sources.formats import Probe, format_of
@@ -74,8 +75,8 @@ class ArchiveStore(Store):
         with refusing_damage(url, "a member of its archive"):
             return archive.read(path, min(offset + size, found.size))[offset : offset + size]
 
-    def publish(self, url: str, *_: object) -> NoReturn:
-        raise UsageError(f"{url} is inside an archive, and cannot be written.")
+    def publish(self, *urls: object, **_: object) -> NoReturn:
+        raise UsageError(f"{urls[0]} is inside an archive, and cannot be written.")
 
     move = remove = remove_tree = publish
 

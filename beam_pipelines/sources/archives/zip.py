@@ -15,22 +15,17 @@ from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources import folder_rules, sidecars
 from beam_pipelines.sources.account import Account
 from beam_pipelines.sources.archives.members import find_contents, no_images, top_of
-from beam_pipelines.sources.archives.zip_members import (
-    Member,
-    list_members,
-    list_zip,
-    read_member,
-    seek_member,
-    unicode_name,
-    why_unreadable,
-)
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.contents import Contents, TreeSource
 from beam_pipelines.sources.labels import DATASET_JSON, stylegan_labels
 from beam_pipelines.sources.streams import BrokenStreamError, check_expansion, refusing_damage
+from beam_pipelines.sources.zip_members import (
+    Member,
+    list_members,
+    read_member,
+    unicode_name,
+)
 from transforms.sample import Origin, Sample
-
-__all__ = ["ZipSource", "list_zip", "seek_member", "why_unreadable"]
 
 _IMAGES_A_PARTITION = 1024
 

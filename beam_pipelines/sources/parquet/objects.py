@@ -20,8 +20,10 @@ from transforms.errors import BadImage
 
 BOX_NAMES = ("bbox", "bboxes", "box", "boxes")
 _MEMBERS = {
-    LABEL: ("category", "category_id", "label", "labels", "class", "class_id", "categories", "classes")
-    + ("category_ids", "class_labels", "category_name", "class_name", "name"),
+    LABEL: (
+        *("category", "category_id", "label", "labels", "class", "class_id", "categories", "classes"),
+        *("category_ids", "class_labels", "category_name", "class_name", "name"),
+    ),
     CROWD: ("iscrowd", "is_crowd"),
     DIFFICULT: ("difficult", "is_difficult"),
     AREA: ("area", "areas"),
@@ -64,7 +66,7 @@ class Objects:
 
     def settled(self, file: File, image: Leaf, format: str | None) -> Objects:
         """With the convention, which the first rows have to prove unless it is given. Raises UsageError."""
-        found, sizes, areas = [np.empty((0, 4))], [], []
+        found, sizes, areas = [np.empty((0, 4))], [], list[float]()
         leaves = self.leaves if format or self.size else [*self.leaves, image]
         for row in itertools.islice(file.first_rows(leaves), _PROBED_ROWS):
             with contextlib.suppress(BadImage, DamageError):

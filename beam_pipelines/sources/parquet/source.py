@@ -137,7 +137,7 @@ class ParquetSource(Source):
                 )
 
     def _describe(self, found: Sequence[Roles]) -> None:
-        """What the files have in common. A test split may lack columns, but may not name classes otherwise."""
+        """What the files have in common. A test split may lack columns, but not rename classes."""
 
         def shared(lists: Sequence[Any]) -> Any:
             first, *rest = [*filter(None, lists)] or [None]
@@ -244,6 +244,6 @@ def _refuse_configurations(splits: Mapping[str, str | None]) -> None:
             folders[split].add(name.rpartition("/")[0])
     if several := next((sorted(found) for found in folders.values() if len(found) > 1), None):
         raise UsageError(
-            f"The input holds several datasets in Parquet files, in the folders {first_of(several)}. Give one "
-            "of those as --input, or give each to join them."
+            f"The input holds several datasets in Parquet files, in the folders {first_of(several)}. "
+            "Give one of those as --input, or give each to join them."
         )

@@ -65,8 +65,8 @@ class RecordIOSource(Source):
             size > 0 and abs(label) >= 2**24 for _, _, size, _, label, _ in probed + tail
         ):
             self.notices.append(
-                f"{path} has labels of 16,777,216 or more. RecordIO stores them as float32, which cannot tell "
-                "such neighbours apart, so classes may have merged. --label_file can give the true ones."
+                f"{path} has labels of 16,777,216 or more. RecordIO stores them as float32, which cannot "
+                "tell such neighbours apart, so classes may have merged. --label_file can give the true ones."
             )
 
     def partitions(self) -> range:

@@ -12,6 +12,7 @@ from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.digests import key_hash
 from beam_pipelines.format.manifest import MANIFEST, Manifest, read_manifest
 from beam_pipelines.format.record import FIELDS, Record
+from beam_pipelines.format.schema import Column, ObjectNames
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.layouts.base import Placed, ShardReader
 from beam_pipelines.reading.records import Records
@@ -41,6 +42,8 @@ class ShardContext(NamedTuple):
     attribute_names: Sequence[str]
     embedding_dtype: str | None
     notices: Sequence[str]
+    schema: Sequence[Column]
+    object_names: ObjectNames | None
 
 
 class DatasetSource(Source):
@@ -155,6 +158,8 @@ def _context(folder: str, manifest_state: storage.Stat) -> ShardContext | None:
         manifest.attribute_names,
         embedding.dtype if embedding else None,
         [parted] if Records(folder, manifest, manifest.splits).paired else [],
+        manifest.schema,
+        manifest.object_names(),
     )
 
 

@@ -157,7 +157,7 @@ def read_label_map(path: str) -> tuple[dict[int, str], dict[str, int]]:
             key = token[0]
         elif token.lastindex and depth == 1 and key:
             items[-1][key], key = token[token.lastindex], None
-    shown, ids = {}, {}
+    shown, ids = {}, dict[str, int]()
     try:
         for item in items:
             texts = (item[key] for key in (b"name", b"display_name") if key in item)

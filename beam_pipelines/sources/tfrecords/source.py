@@ -20,7 +20,7 @@ from beam_pipelines.sources.base import Entry, NoImagesError, Source
 from beam_pipelines.sources.fields import left_out
 from beam_pipelines.sources.labels import as_text
 from beam_pipelines.sources.splits import is_split
-from beam_pipelines.sources.tfrecords.dataset import dataset_holding, object_names_of
+from beam_pipelines.sources.tfrecords.dataset import dataset_holding
 from beam_pipelines.sources.tfrecords.framing import RecordFile
 from beam_pipelines.sources.tfrecords.images import Features, first
 from beam_pipelines.sources.tfrecords.objects import Objects, find_label_map, read_label_map
@@ -108,10 +108,10 @@ class TFRecordSource(ExampleSource):
     def __init__(self, path: str, options: SourceOptions) -> None:
         member, ours = RecordFile.at(path), dataset_holding(path)
         records = first_records(member)
-        known = (ours.embedding_dtype, ours.manifest.schema) if ours else (None, ())
+        known = (ours.embedding_dtype, ours.schema) if ours else (None, ())
         super().__init__([member], find_roles(path, records, options, *known))
         if ours and self.roles.stored:
-            self.object_names = object_names_of(ours.manifest)
+            self.object_names = ours.object_names
         elif self.roles.objects and (label_map := find_label_map(path)):
             self._take_label_map(label_map, self.roles.objects, records)
         if options.label_feature is not None and options.label_feature not in ("label", "image/class/label"):

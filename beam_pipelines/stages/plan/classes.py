@@ -19,6 +19,7 @@ from beam_pipelines.stages.plan.census import Coded
 from beam_pipelines.stages.plan.folder_labels import (
     Label,
     refuse_splits_as_classes,
+    stray_classes,
     tidy_folders,
     without_wrapper,
 )

@@ -109,9 +109,8 @@ def decide(
     if changes.drops:  # After --dedupe, or a copy would take the place of what is dropped.
         pool.drop("--drop", match_keys("--drop", changes.drops, keys.final, notices) >= 0)
     select(pool, splits.codes, options.selection)
-    ties = Ties(
-        listed.groups, listed.object_labels, changes.earlier and changes.earlier.splits_of(keys.final)
-    )
+    old_splits = changes.earlier.splits_of(keys.final) if changes.earlier else None
+    ties = Ties(listed.groups, listed.object_labels, old_splits)
     splits = make_splits(pool, splits, options.selection, ties)
     thin_training(pool, splits, options.selection.train_fraction)
     if classes.count:

@@ -54,7 +54,7 @@ class Faces:
         is_further = np.diff(at, prepend=-1) == 0
         return dataclasses.replace(
             page,
-            columns=Columns(*([column[row] for row in at.tolist()] for column in page.columns)),
+            columns=Columns._make([column[row] for row in at.tolist()] for column in page.columns),
             key_hashes=page.key_hashes[at],
             may_start=page.may_start[at] & ~is_further,
             # To --dedupe, two faces are not copies, but the second faces of two copies are.

@@ -117,7 +117,7 @@ def refuse_splits_as_classes(values: list[Label], inputs: Sequence[Input]) -> No
 
 
 def stray_classes(values: list[Label], labels: Coded, inputs: Sequence[Input]) -> list[str]:
-    """A notice if one folder holds nearly all classes and images, as `data` does beside a project's `docs`."""
+    """A notice if one folder holds nearly all classes and images, as `data` does beside `docs`."""
     if len(inputs) > 1 or inputs[0].source.has_splits or not inputs[0].source.labels_are_folders:
         return []
     classes: dict[str, set[object]] = defaultdict(set)
@@ -133,7 +133,8 @@ def stray_classes(values: list[Label], labels: Coded, inputs: Sequence[Input]) -
         return []
     return [
         f"Nearly all images are in the folder {main}, but {first_of([name for name, _ in others], 3)} gave "
-        f"classes too. If that is not meant, give {main} as --input, or add --exclude {shlex.quote(others[0][0])}."
+        f"classes too. If that is not meant, give {main} as --input, or add "
+        f"--exclude {shlex.quote(others[0][0])}."
     ]
 
 

@@ -65,8 +65,8 @@ def label_by_folders(
         if labelled[inside].any() or not known & _among(own, inside) or (chooses and name not in named):
             continue
         listed.labels = _filled(listed.labels, own, inside)
-        for rule in {listed.label_rule} & listed.unlisted.keys():
-            listed.unlisted[rule] &= ~inside
+        if listed.label_rule and listed.label_rule in listed.unlisted:
+            listed.unlisted[listed.label_rule] &= ~inside
         listed.notices.append(f"No table labels the split {name}, so it keeps the classes of its folders.")
 
 

@@ -88,8 +88,8 @@ def read_boxes(found: Found, box_format: str | None = None) -> Parsed:
         of |= object_columns([box for box, _ in objects[name]], [label for _, label in objects[name]])
         of |= {RELATIVE: 1} if relative else {}
     parsed.notices.append(
-        f"{file}: a box is {', '.join(titles[places[role]] for role in shape)}, taken as {', '.join(meaning)}, "
-        f"{'from 0 to 1' if relative else 'in pixels'}. "
+        f"{file}: a box is {', '.join(titles[places[role]] for role in shape)}, "
+        f"taken as {', '.join(meaning)}, {'from 0 to 1' if relative else 'in pixels'}. "
         "--box_format changes that."
     )
     if others := [title for at, title in enumerate(titles) if title and at not in places.values()]:

@@ -97,7 +97,7 @@ def _objects(
     if AREA in columns and frame.scale != (1, 1) and not private.get(RELATIVE):
         columns[AREA] = (np.asarray(columns[AREA]) * np.prod(frame.scale)).astype(np.float32)
 
-    sound = np.isfinite(boxes).all(axis=1)
+    sound = np.all(np.isfinite(boxes), axis=1).ravel()
     boxes = np.where(sound[:, None], boxes, 0).clip(-1e12, 1e12)
     shortest = (boxes[:, 2:] - boxes[:, :2]).min(axis=1)
     if not frame.is_upright_image:

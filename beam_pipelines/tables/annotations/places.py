@@ -21,8 +21,10 @@ _IMAGES = re.compile(r"(?i)(jpeg|png|.+[_ -])?(images?|imgs?)(_dir)?|data")
 _NOTES = re.compile(r"(?i)(.+[_ -])?(annotations?|annots?|anns?|labels?|xmls?)(_dir)?")
 _MASKS = re.compile(r"(?i).*masks?|SegmentationClass")
 _SPLIT = re.compile(rf"(?i)({'|'.join(SPLIT_NAMES)})[_ -]?(\d+|images?|set|data|masks?|labels?)?")
-_LIKELY = ("_annotations.coco.json", "_annotations.csv", "annotations.json", "annotations.csv", "data.yaml")
-_LIKELY += ("annotations", "labels", "masks", *yolo.CLASS_FILES)
+_LIKELY = (
+    *("_annotations.coco.json", "_annotations.csv", "annotations.json", "annotations.csv", "data.yaml"),
+    *("annotations", "labels", "masks", *yolo.CLASS_FILES),
+)
 _LISTED = 2000
 _MOST_FOLDERS = 48
 _FEW = 8

@@ -71,7 +71,7 @@ def _scales_its_input(path: Path, image: str) -> bool:
     value, applied = image.encode(), set()
     graphs = _fields(np.memmap(path, mode="r").data, _GRAPH)
     for node in itertools.islice((node for graph in graphs for node in _fields(graph, _NODE)), 8):
-        if value in _fields(node, _INPUT):
+        if value in map(bytes, _fields(node, _INPUT)):
             op_type = bytes(next(_fields(node, _OP_TYPE)))
             if op_type not in (b"Sub", b"Mul", b"Identity", b"Cast", b"Transpose"):
                 break
