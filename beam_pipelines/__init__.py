@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from beam_pipelines.errors import DamageError, JobError, UsageError
 
 if TYPE_CHECKING:
+    from beam_pipelines.format.forecast import Forecast
     from beam_pipelines.format.manifest import Manifest
     from beam_pipelines.format.record import Record
     from beam_pipelines.pipeline.api import convert_dataset, open_job
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
         HardTriplets,
         PartialFCBatches,
         PKBatches,
+        SizeBatches,
         ViewBatches,
     )
     from beam_pipelines.runners.local import LocalRunner
@@ -33,6 +35,7 @@ __all__ = [
     "DamageError",
     "Dataset",
     "Entry",
+    "Forecast",
     "HardTriplets",
     "JobError",
     "LocalRunner",
@@ -41,6 +44,7 @@ __all__ = [
     "PartialFCBatches",
     "ReadSamples",
     "Record",
+    "SizeBatches",
     "Source",
     "UsageError",
     "ViewBatches",
@@ -57,6 +61,7 @@ __all__ = [
 # Loaded on first use, so that training code which only reads imports neither Beam nor `transforms`.
 _READING = {
     "Dataset": "reading.dataset",
+    "Forecast": "format.forecast",
     "Manifest": "format.manifest",
     "Record": "format.record",
     "open_dataset": "reading.dataset",
@@ -65,6 +70,7 @@ _READING = {
     "HardTriplets": "reading.samplers",
     "PKBatches": "reading.samplers",
     "PartialFCBatches": "reading.samplers",
+    "SizeBatches": "reading.samplers",
     "ViewBatches": "reading.samplers",
 }
 _CONVERTING = {

@@ -10,8 +10,11 @@ ONE_PROCESS = ["--direct_num_workers=1"]
 
 
 def convert(input, output, **flags):
-    """Converts in this process, which is quicker than starting workers once TensorFlow is loaded."""
-    return convert_dataset(input, output, beam_args=ONE_PROCESS, **flags)
+    """Converts in this process, which is quicker than starting workers once TensorFlow is loaded.
+
+    Errors keep the words of the command line.
+    """
+    return convert_dataset.__wrapped__(input, output, beam_args=ONE_PROCESS, **flags)
 
 
 def command_line(*arguments):

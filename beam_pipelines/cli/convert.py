@@ -10,6 +10,7 @@ from beam_pipelines import storage
 from beam_pipelines.cli.running import run_aloud
 from beam_pipelines.options import Options
 from beam_pipelines.options.command_line import Parser
+from beam_pipelines.options.config import with_config
 from beam_pipelines.own_transforms import import_own_transforms
 from beam_pipelines.sources.formats import FORMATS
 
@@ -40,7 +41,8 @@ the number of local processes (default: one for each CPU)."""
 def run(arguments: Sequence[str]) -> int:
     parser = _parser()
     parsed, beam_args = parser.parse_with_beam(arguments)
-    options = Options.from_flags(**parser.flags(parsed))
+    flags, beam_args = with_config(parsed.config, parser.flags(parsed), beam_args)
+    options = Options.from_flags(**flags)
     import_own_transforms()
     with storage.beam_settings(beam_args):
         run_aloud(options, beam_args)
@@ -56,5 +58,6 @@ def _parser() -> Parser:
         usage="%(prog)s --input PATH --output DIR [flags]",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    parser.add_config()
     parser.add_flags(Options.groups().values(), COMMON_FLAGS)
     return parser

@@ -14,6 +14,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import read_manifest
 from beam_pipelines.options import Options
 from beam_pipelines.options.command_line import Parser
+from beam_pipelines.options.config import with_config
 from beam_pipelines.options.run import GivenInput, RunOptions
 from beam_pipelines.options.teacher import TeacherOptions
 from beam_pipelines.own_transforms import import_own_transforms
@@ -25,14 +26,20 @@ def run(arguments: Sequence[str]) -> int:
     usage = "%(prog)s --input DIR --output DIR --teacher MODEL [flags] [Beam options]"
     parser = Parser("embed", __doc__, usage=usage)
     parser.add_argument("--input", metavar="DIR", help="A dataset that beam-pipelines wrote.")
+    parser.add_config()
     parser.add_flags([_only(RunOptions, _RUN_FLAGS), TeacherOptions])
     parser.add_argument("--name", dest="teacher_column", metavar="NAME", help="The same as --teacher_column.")
     parsed, beam_args = parser.parse_with_beam(arguments)
-    if not (parsed.input and parsed.output and parsed.teacher):
+    given = parser.flags(parsed) | {"input": parsed.input and [parsed.input]}
+    flags, beam_args = with_config(parsed.config, given, beam_args)
+    if others := flags.keys() - given.keys():
+        parser.error(f"{parsed.config} has {min(others)}, which embed does not take")
+    inputs = flags.pop("input") or []
+    if not (len(inputs) == 1 and flags["output"] and flags["teacher"]):
         parser.error("Give --input DIR, --output DIR and --teacher MODEL")
     import_own_transforms()
     with storage.beam_settings(beam_args):
-        run_aloud(_options(parsed.input, parser.flags(parsed)), beam_args)
+        run_aloud(_options(inputs[0], flags), beam_args)
     return 0
 
 

@@ -5,19 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from beam_pipelines import storage
-from beam_pipelines.cli.summary import summarise
+from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import read_manifest, to_json
+from beam_pipelines.format.summary import summarise
 from beam_pipelines.options.command_line import Parser
+from beam_pipelines.options.config import config_text
 
 
 def run(arguments: Sequence[str]) -> int:
     parser = Parser("info", __doc__)
     parser.add_argument("dataset", metavar="DIR", help="The folder that convert wrote.")
-    parser.add_argument("--json", action="store_true", help="Print the whole manifest.")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="Print the whole manifest.")
+    form.add_argument("--config", action="store_true", help="Print the job that made it, for --config.")
     parsed = parser.parse(arguments)
     manifest = read_manifest(storage.absolute(parsed.dataset))
     if parsed.json:
         print(to_json(manifest).decode(), end="")
+        return 0
+    if parsed.config:
+        if not manifest.config:
+            raise UsageError(f"{parsed.dataset} is from release 0.1.0, which did not record its whole job.")
+        print(f"# beam-pipelines {manifest.job.flags.get('command', 'convert')} --config FILE --output DIR")
+        print(config_text(manifest.config), end="")
         return 0
     print(summarise(manifest))
     print(f"Recipe: {manifest.recipe or 'none'}")

@@ -17,18 +17,19 @@ _MAKE_ROOM = "Make room on the disk of the output or --work_dir, and the same co
 
 def run_aloud(options: Options, beam_args: Sequence[str]) -> None:
     """Shows the progress, and then a summary or how to resume."""
-    from beam_pipelines.cli.summary import summarise, summarise_plan
+    from beam_pipelines.format.summary import summarise, summarise_plan
     from beam_pipelines.job.job import make_job
+    from beam_pipelines.job.steps import load_steps
     from beam_pipelines.pipeline.api import plan_job, run_job
 
     started = time.monotonic()
-    job = make_job(options, steps=())
+    steps = load_steps(options)
+    job = make_job(options, steps)
     if options.run.plan_only:
-        plan, size = plan_job(job, progress=True)
-        print(summarise_plan(plan, str(job.recipe), size))
+        print(summarise_plan(plan_job(job, progress=True)))
         return
     try:
-        manifest, worked = run_job(job, (), beam_args, progress=True)
+        manifest, worked = run_job(job, steps, beam_args, progress=True)
     except DryRun as report:
         print(report, file=sys.stderr)
         return

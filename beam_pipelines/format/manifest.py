@@ -166,6 +166,8 @@ class Manifest:
     """Those of `text` and `attributes` that some record has. Empty in datasets from before this field."""
     column_teachers: dict[str, TeacherInfo] = field(default_factory=dict)
     """The teacher of each column that `embed --name` made."""
+    config: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The flags that made it, as --config takes them. Empty in datasets from before this field."""
 
     def object_names(self) -> ObjectNames | None:
         """None for a dataset that names neither classes of objects nor keypoints."""
@@ -196,6 +198,8 @@ def to_json(value: Any) -> bytes:
 def from_json(kind: Any, value: Any) -> Any:
     """Parsed JSON as the annotated type `kind`. Unknown fields are ignored. Raises TypeError, ValueError."""
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if kind is Any:
+        return value
     if origin is types.UnionType:
         return None if value is None else from_json(parts[0], value)
     if origin is tuple:

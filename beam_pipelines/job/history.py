@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from beam_pipelines.errors import UsageError
@@ -34,21 +34,23 @@ def refuse_views_of_views(inputs: Sequence[Input], options: Options) -> None:
             raise UsageError(f"{dataset.root} has views already. Leave out --views, or convert its source.")
 
 
-def refuse_mixed_teachers(inputs: Sequence[Input]) -> None:
-    """Distances between the embeddings of two teachers mean nothing."""
-    taught = [
-        (dataset.root, teacher) for dataset in datasets(inputs) if (teacher := dataset.manifest.teacher)
-    ]
-    for other in taught[1:]:
-        if _space(other[1]) != _space(taught[0][1]):
-            both = "".join(
-                f"\n  {root}: {teacher.name} ({teacher.sha256[:12]}), {teacher.settings}"
-                for root, teacher in (taught[0], other)
-            )
-            raise UsageError(
-                f"The inputs have embeddings from different teachers or settings:{both}\n"
-                "Give --teacher to compute all of them anew, or convert the inputs apart."
-            )
+def refuse_mixed_teachers(inputs: Sequence[Input], replaced: Container[str | None]) -> None:
+    """Distances between the outputs of two teachers mean nothing. None stands for the embedding."""
+    firsts: dict[str | None, tuple[str, TeacherInfo]] = {}
+    for dataset in datasets(inputs):
+        for column, teacher in [(None, dataset.manifest.teacher), *dataset.manifest.column_teachers.items()]:
+            if not teacher or column in replaced:
+                continue
+            first = firsts.setdefault(column, (dataset.root, teacher))
+            if _space(teacher) != _space(first[1]):
+                both = "".join(
+                    f"\n  {root}: {its.name} ({its.sha256[:12]}), {its.settings}"
+                    for root, its in (first, (dataset.root, teacher))
+                )
+                raise UsageError(
+                    f"The inputs have {column or 'embeddings'} from different teachers or settings:{both}\n"
+                    "Give --teacher to compute all of them anew, or convert the inputs apart."
+                )
 
 
 def inherited_views(inputs: Sequence[Input]) -> list[int]:
@@ -68,6 +70,8 @@ def with_inherited(
     inherited["unused"] = list(
         dict.fromkeys([*manifest.unused, *(u for each in earlier for u in each.unused)])
     )
+    taught = {name: teacher for each in earlier for name, teacher in each.column_teachers.items()}
+    inherited["column_teachers"] = taught | manifest.column_teachers
     if len(earlier) == len(inputs):
         for name in ("recipe", "group_column", *(["channels"] if copied else [])):
             if not getattr(manifest, name) and len({getattr(each, name) for each in earlier}) == 1:

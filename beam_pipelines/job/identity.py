@@ -11,6 +11,7 @@ from beam_pipelines import storage
 from beam_pipelines.format.digests import describe_code, digest
 from beam_pipelines.format.manifest import Identity
 from beam_pipelines.job.inputs import Input
+from beam_pipelines.job.steps import step_files
 from beam_pipelines.job.teacher import FoundTeacher
 from beam_pipelines.options import Options
 
@@ -35,7 +36,7 @@ def identify(
     if options.run.input[0].is_original:
         flags["command"] = "embed"
     if steps:
-        flags["steps"] = digest(map(describe_code, steps))
+        flags["steps"] = digest([*map(describe_code, steps), *map(storage.read, step_files(options))])
     return Identity(flags, digest(map(_input_state, inputs)), _versions())
 
 

@@ -24,6 +24,8 @@ from beam_pipelines.layouts.base import Layout
 from beam_pipelines.layouts.rules import settle_flags
 from beam_pipelines.layouts.shapes import usual_size
 from beam_pipelines.options import Options
+from beam_pipelines.options.config import config_of
+from beam_pipelines.options.run import FROM_PYTHON
 from beam_pipelines.sources.tfrecords.dataset import DatasetSource
 from beam_pipelines.work.folder import STATE_FOLDER, Work, state_path
 from transforms.decoding import Decoding
@@ -49,6 +51,8 @@ class Job:
     """No step or pipeline of the user's own takes part, so the flags say all that happens to a sample."""
     fatal: frozenset[int] = frozenset()
     """The positions of samples that crash a worker."""
+    config: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """For the manifest."""
 
     @property
     def teacher(self) -> Teacher | None:
@@ -73,7 +77,7 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
         raise UsageError("Give --input PATH and --output DIR. See beam-pipelines convert --help.")
     layout = find_layout(options.shards.layout)
     rules = layout.rules_for(options)
-    options = settle_flags(options, rules)
+    given, options = options, settle_flags(options, rules)
     recipe, decoding, encoding = image_settings(options)
     read_drops(options), read_relabels(options)  # Refuses an unusable list before the scan.
     inputs = open_inputs(options)
@@ -84,8 +88,8 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     if not steps and keeps_images(inputs, options):
         encoding = dataclasses.replace(encoding, copies_records=True)
     only_flags = steps is not None and not steps
-    if only_flags and rules.holds_embeddings and not found_teacher:
-        refuse_mixed_teachers(inputs)
+    if only_flags and rules.holds_embeddings:
+        refuse_mixed_teachers(inputs, [found_teacher.teacher.column] if found_teacher else [])
     # The user's own steps may change the size.
     sizes = output_sizes(recipe, [found.source for found in inputs]) if rules.one_size and only_flags else []
     layout.prepare(options, usual_size(options.shards.layout, rules, sizes))
@@ -99,4 +103,22 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
         folder = state_path(run.output, f"work-{digest([identity, *kind])}")
     work = Work(run.output, folder, uuid.uuid4().hex, identity)
     files = files_digest(inputs)
-    return Job(options, inputs, recipe, decoding, encoding, layout, work, found_teacher, files, only_flags)
+    job = Job(options, inputs, recipe, decoding, encoding, layout, work, found_teacher, files, only_flags)
+    return dataclasses.replace(job, config=_config(given, job, steps))
+
+
+def _config(given: Options, job: Job, steps: Sequence[Any] | None) -> dict[str, Any]:
+    """With the teacher as it was found: by its whole path, or its commit on the Hub."""
+    if teacher := job.teacher:
+        settings = teacher.shaping_settings() | {"kind": teacher.kind, "import": teacher.imports}
+        flags: dict[str, Any] = {
+            f"teacher_{name}": value for name, value in (settings | {"trusted": teacher.trusted}).items()
+        }
+        given = dataclasses.replace(
+            given, teacher=dataclasses.replace(given.teacher, teacher=teacher.model, **flags)
+        )
+    config = config_of(given)
+    if steps is None or len(steps) > len(given.run.step):
+        config["step"] = [*given.run.step, FROM_PYTHON]
+    of_original = ("layout", "header", "compression", "order") if job.original else ()
+    return {name: value for name, value in config.items() if name not in of_original}

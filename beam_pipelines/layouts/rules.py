@@ -12,7 +12,7 @@ from beam_pipelines.errors import UsageError
 if TYPE_CHECKING:
     from beam_pipelines.options import Options
 
-_ASK_FOR_COLUMNS = ("text_column", "keep_columns", "annotations", "masks", "instance_masks")
+_ASK_FOR_COLUMNS = ("text_column", "keep_columns", "annotations", "masks", "instance_masks", "teacher_column")
 _NOT_ASKED = (None, False, (), "none", ("none",), ((None, "none"),))
 _FOR_PIXELS = ("ops", "size", "channels", "views", "teacher", "pixel_range")
 
@@ -70,7 +70,7 @@ def settle_flags(options: Options, rules: Rules) -> Options:
         raise refusal(flag, "its reader takes a split in one piece")
     if rules.needs_labels and options.labels.no_labels:
         raise refusal("--no_labels", "its reader needs a label for each image")
-    if options.teacher.teacher and not rules.holds_embeddings:
+    if options.teacher.teacher and not (options.teacher.teacher_column or rules.holds_embeddings):
         raise refusal("--teacher", "it has no place for embeddings", "Leave out one of them")
     for name, _, value in () if rules.holds_columns else options.flags():
         if name in _ASK_FOR_COLUMNS and value not in _NOT_ASKED:

@@ -13,7 +13,7 @@ from beam_pipelines.options.annotations import AnnotationOptions
 from beam_pipelines.options.flags import Flag, unknown_flag
 from beam_pipelines.options.images import ImageOptions
 from beam_pipelines.options.labels import LabelOptions
-from beam_pipelines.options.run import RunOptions
+from beam_pipelines.options.run import FROM_PYTHON, RunOptions
 from beam_pipelines.options.selection import SelectionOptions
 from beam_pipelines.options.shards import ShardOptions
 from beam_pipelines.options.source import SourceOptions
@@ -75,6 +75,8 @@ def _build(group: type, flags: dict[str, Any]) -> Any:
 
 
 def _parse(name: str, flag: Flag, given: Any) -> Any:
+    if isinstance(given, str) and given.endswith(FROM_PYTHON):
+        raise UsageError(f"--{name} was given from Python, so only that program can make the dataset again.")
     try:
         value = flag.parse(given)
     except (TypeError, ValueError, OverflowError) as error:

@@ -39,6 +39,7 @@ class AnnotationOptions:
         "A folder of masks of class ids, named like their images, or none. Repeatable "
         "(default: those in the input's usual places).",
         parse=_masks,
+        spell=lambda masks: "=".join(filter(None, masks)),
         metavar="[SPLIT=]DIR",
         repeat=True,
     )

@@ -28,6 +28,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(f"beam-pipelines {command}", description=description, allow_abbrev=False, **details)
         self.register("action", None, _StoreLast)
         self._flag_names: list[str] = []
+        self._switches: list[str] = []
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See {self.prog} --help.")
@@ -39,6 +40,15 @@ class Parser(argparse.ArgumentParser):
             for setting in settings:
                 section.add_argument(f"--{setting.name}", default=None, **_argument(setting))
                 self._flag_names.append(setting.name)
+                self._switches += [setting.name] if setting.default is False else []
+
+    def add_config(self) -> None:
+        self.add_argument(
+            "--config",
+            metavar="FILE.yaml",
+            help="A file of flags, as in `size: 256`. The command line overrides it, and --SWITCH=false "
+            "turns one of its switches off.",
+        )
 
     def flags(self, parsed: argparse.Namespace) -> dict[str, Any]:
         return {name: getattr(parsed, name) for name in self._flag_names}
@@ -51,7 +61,10 @@ class Parser(argparse.ArgumentParser):
         return self._parse(arguments, beam=True)
 
     def _parse(self, arguments: Sequence[str], *, beam: bool) -> tuple[argparse.Namespace, list[str]]:
-        parsed, rest = self.parse_known_args([_with_underscores(argument) for argument in arguments])
+        arguments = [_with_underscores(argument) for argument in arguments]
+        off = {f"--{name}=false": name for name in self._switches}
+        parsed, rest = self.parse_known_args([argument for argument in arguments if argument not in off])
+        vars(parsed).update((off[argument], False) for argument in arguments if argument in off)
         beam_flags = beam_flag_names() if beam and rest else set()
         takes_value = False
         for argument in rest:

@@ -36,6 +36,8 @@ class Flag:
     """False for what may change between two attempts at one job."""
     names_file: bool = False
     """The value is the path of a file whose change makes the job a different one."""
+    spell: Callable[[Any], Any] = lambda value: value
+    """The reverse of `parse`, where the value is not a plain one or a tuple of them."""
 
 
 def flag(default: Any, help: str, **details: Any) -> Any:

@@ -11,6 +11,9 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.flags import flag, whole_number
 
+FROM_PYTHON = "<given from Python>"
+"""Stands in a recorded job for what no flag can name. A job that is given this text is refused."""
+
 
 @dataclass(frozen=True)
 class GivenInput:
@@ -33,6 +36,11 @@ class GivenInput:
             return cls(parse_path(named[2]), named[1])
         return cls(parse_path(text))
 
+    def __str__(self) -> str:
+        return (f"{self.split}=" if self.split else "") + (
+            self.source if isinstance(self.source, str) else FROM_PYTHON
+        )
+
 
 @dataclass(frozen=True)
 class RejectLimit:
@@ -50,6 +58,9 @@ class RejectLimit:
             return cls(percent=float(text[:-1]))
         raise ValueError("expected a count such as 500 or a percentage such as 2%")
 
+    def spelled(self) -> int | str:
+        return f"{self.percent:f}".rstrip("0").rstrip(".") + "%" if self.percent else self.count
+
     def of(self, samples: int) -> int:
         return max(self.count, int(samples * self.percent / 100))
 
@@ -58,6 +69,12 @@ def parse_path(value: Any) -> str:
     if not os.fspath(value):
         raise ValueError("expected a path")
     return storage.absolute(value)
+
+
+def _step(value: Any) -> str:
+    if not isinstance(value, str) or not (found := re.fullmatch(r"(.+\.py):([^\W\d]\w*)", value)):
+        raise ValueError("expected FILE.py:FUNCTION, such as steps.py:not_dark")
+    return f"{parse_path(found[1])}:{found[2]}"
 
 
 @dataclass(frozen=True)
@@ -70,6 +87,7 @@ class RunOptions:
         parse=GivenInput.parse,
         metavar="[SPLIT=]PATH",
         repeat=True,
+        spell=str,
         shapes_output=False,  # Inputs are fingerprinted by what they hold.
     )
     output: str = flag("", "The folder to write.", parse=parse_path, metavar="DIR", shapes_output=False)
@@ -80,6 +98,7 @@ class RunOptions:
         "whichever is more).",
         parse=RejectLimit.parse,
         metavar="N|P%",
+        spell=RejectLimit.spelled,
         shapes_output=False,
     )
     plan_only: bool = flag(False, "Print what would be written, and write nothing.", shapes_output=False)
@@ -110,6 +129,15 @@ class RunOptions:
         "Bring an earlier output up to date, converting only images that are new or have changed. Old "
         "samples keep their class ids and splits.",
         shapes_output=False,
+    )
+    step: tuple[str, ...] = flag(
+        (),
+        "A function of your own that takes each Sample after the recipe, and returns it, changed or not, or "
+        "None to filter it. Repeatable.",
+        parse=_step,
+        metavar="FILE.py:FUNCTION",
+        repeat=True,
+        shapes_output=False,  # Steps are fingerprinted by their code.
     )
 
     def __post_init__(self) -> None:

@@ -62,6 +62,7 @@ class SelectionOptions:
         "Divide the training samples by shares or counts, as in validation=0.1,test=5000. Unless named, "
         "train gets the rest.",
         parse=_shares,
+        spell=dict,
         metavar="NAME=SHARE,...",
     )
     folds: int | None = flag(

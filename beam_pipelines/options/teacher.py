@@ -8,6 +8,7 @@ from typing import Any
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.flags import flag, listed, whole_number
+from beam_pipelines.options.run import FROM_PYTHON
 
 
 def _setting(default: Any, help: str, **details: Any) -> Any:
@@ -42,6 +43,7 @@ class TeacherOptions:
         "SavedModel folder, MXNet's PREFIX,EPOCH, timm/NAME, a transformers model's OWNER/NAME or folder, "
         "or MODULE:FUNCTION.",
         parse=_model,
+        spell=lambda model: model if isinstance(model, str) else FROM_PYTHON,
         metavar="MODEL",
     )
     embedding_dtype: str | None = flag(
@@ -60,6 +62,7 @@ class TeacherOptions:
         "Images are resized to this for the teacher only (default: the model's own, else as stored).",
         parse=_size,
         metavar="N|WxH",
+        spell=lambda size: "x".join(map(str, size)),
     )
     teacher_channels: int | None = _setting(
         None, "Whether the teacher takes grey or colour.", parse=whole_number(1), choices=(1, 3)

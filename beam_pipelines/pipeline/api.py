@@ -11,10 +11,14 @@ from typing import Any
 
 from beam_pipelines import storage
 from beam_pipelines.errors import JobError, UsageError
+from beam_pipelines.format.forecast import Forecast
 from beam_pipelines.format.manifest import MANIFEST, Manifest, read_manifest
 from beam_pipelines.job.job import Job, make_job
+from beam_pipelines.job.steps import load_steps
 from beam_pipelines.job.updating import require_updatable
 from beam_pipelines.options import Options
+from beam_pipelines.options.config import with_config
+from beam_pipelines.options.keywords import naming_keywords
 from beam_pipelines.options.run import GivenInput
 from beam_pipelines.pipeline.graph import build_graph
 from beam_pipelines.pipeline.launch import Launcher, launch, worker_errors
@@ -22,29 +26,31 @@ from beam_pipelines.pipeline.output_claim import claim_output
 from beam_pipelines.runners.flags import runner_kind
 from beam_pipelines.runners.quiet import import_beam
 from beam_pipelines.stages.commit import pending_names
-from beam_pipelines.stages.estimate import try_samples
-from beam_pipelines.stages.origins import foreseen_notices
-from beam_pipelines.stages.plan import load_plan
-from beam_pipelines.stages.plan.decide import Plan
+from beam_pipelines.stages.estimate import forecast
 from beam_pipelines.work.crashes import survive_crashes
 
 
+@naming_keywords()
 def convert_dataset(
-    input: Any,
-    output: str | os.PathLike[str],
+    input: Any = None,
+    output: str | os.PathLike[str] | None = None,
     *,
     steps: Sequence[Any] = (),
     beam_args: Sequence[str] = (),
     progress: bool = False,
     **flags: Any,
-) -> Manifest:
-    """Runs or resumes the whole job, and returns the dataset's manifest.
+) -> Any:
+    """Runs or resumes the whole job, and returns the dataset's Manifest; with `plan_only`, a Forecast.
 
     Each of `steps` is a function from Sample to Sample or None, or a DoFn; they run after the recipe and
     before encoding. `beam_args` are Beam's own flags. Raises UsageError or JobError.
     """
+    options, beam_args = _options(input, output, flags, beam_args)
     with storage.beam_settings(beam_args):
-        job = make_job(_options(input, output, flags), steps)
+        steps = [*load_steps(options), *steps]
+        job = make_job(options, steps)
+        if options.run.plan_only:
+            return plan_job(job, progress=progress)
         return run_job(job, steps, beam_args, progress=progress)[0]
 
 
@@ -54,12 +60,16 @@ def open_job(input: Any, output: str | os.PathLike[str], **flags: Any) -> Iterat
 
     If the same job has finished there already, the pipeline gets no samples and changes nothing.
     """
-    job = make_job(_options(input, output, flags))
-    import_beam()
-    from beam_pipelines.runners.patches import patched_beam
+    with naming_keywords():
+        options, _ = _options(input, output, flags, ())
+        if options.run.plan_only or options.run.step:
+            raise UsageError("plan_only and step are for convert_dataset, which builds the pipeline itself.")
+        job = make_job(options)
+        import_beam()
+        from beam_pipelines.runners.patches import patched_beam
 
-    with claim_output(job), patched_beam(), worker_errors():
-        yield job
+        with claim_output(job), patched_beam(), worker_errors():
+            yield job
 
 
 def run_job(
@@ -84,8 +94,8 @@ def run_job(
         return read_manifest(job.work.output), True
 
 
-def plan_job(job: Job, *, progress: bool) -> tuple[Plan, int | None]:
-    """Scans and plans on this machine, in a temporary folder. Also estimates the bytes of the output."""
+def plan_job(job: Job, *, progress: bool) -> Forecast:
+    """Scans and plans on this machine, in a temporary folder."""
 
     def build(pipeline: Any) -> None:
         from beam_pipelines.pipeline.ptransforms import ForeseeSamples
@@ -102,10 +112,7 @@ def plan_job(job: Job, *, progress: bool) -> tuple[Plan, int | None]:
         job = dataclasses.replace(job, work=dataclasses.replace(job.work, output=folder, folder=folder))
         job.work.claim()
         launch(build, job.work, (), progress=progress)
-        saved = load_plan(job)
-        size, notices = try_samples(job, saved)
-        saved.plan.notices[:] = [*foreseen_notices(job, saved.plan), *saved.plan.notices, *notices]
-        return saved.plan, size
+        return forecast(job)
 
 
 def _launcher(beam_args: Sequence[str], progress: bool) -> Launcher:
@@ -117,11 +124,12 @@ def _launcher(beam_args: Sequence[str], progress: bool) -> Launcher:
     return DataflowLauncher(beam_args, progress=progress)
 
 
-def _options(input: Any, output: str | os.PathLike[str], flags: dict[str, Any]) -> Options:
+def _options(
+    input: Any, output: str | os.PathLike[str] | None, flags: dict[str, Any], beam_args: Sequence[str]
+) -> tuple[Options, list[str]]:
     if isinstance(input, Mapping):
         sources = Options.from_flags(input=list(input.values())).run.input
         input = [GivenInput(given.source, split) for split, given in zip(input, sources, strict=True)]
-    options = Options.from_flags(input=input, output=output, **flags)
-    if options.run.plan_only:
-        raise UsageError("plan_only is for the command line: this call always writes.")
-    return options
+    config = flags.pop("config", None)
+    flags, beam_args = with_config(config, {"input": input, "output": output, **flags}, beam_args)
+    return Options.from_flags(**flags), beam_args

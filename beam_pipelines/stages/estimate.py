@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from beam_pipelines.format.forecast import Forecast
 from beam_pipelines.format.record import Record
+from beam_pipelines.format.schema import ObjectNames
 from beam_pipelines.format.shuffling import spaced
 from beam_pipelines.job.job import Job
-from beam_pipelines.stages.plan import SavedPlan
+from beam_pipelines.stages.origins import foreseen_notices
+from beam_pipelines.stages.plan import SavedPlan, load_plan
 from beam_pipelines.stages.plan.look import RECORDS, look_at_records
 from beam_pipelines.stages.read import read_chosen
 from transforms.sample import Sample
@@ -18,7 +21,33 @@ _SAMPLES = 64
 _RECORD_OVERHEAD = 140
 
 
-def try_samples(job: Job, saved: SavedPlan) -> tuple[int | None, list[str]]:
+def forecast(job: Job) -> Forecast:
+    """Of a job that has been planned."""
+    saved = load_plan(job)
+    plan, (size, looks) = saved.plan, _try_samples(job, saved)
+    objects = plan.object_names or ObjectNames({})
+    notices = [*foreseen_notices(job, plan), *plan.notices, *looks]
+    if not job.only_flags:
+        notices.append("Your own steps were not run, so what they would filter is still counted.")
+    return Forecast(
+        samples=plan.samples,
+        records={name: len(positions) for name, positions in plan.splits.items()},
+        filtered_by=plan.filtered_by,
+        missing=plan.missing,
+        bytes=size,
+        recipe=str(job.recipe),
+        num_classes=plan.num_classes,
+        classes=plan.classes,
+        attribute_names=plan.attribute_names,
+        object_classes={str(id): name for id, name in sorted(objects.classes.items())},
+        keypoint_names=list(objects.keypoints),
+        schema=plan.schema,
+        unused=plan.unused,
+        notices=notices,
+    )
+
+
+def _try_samples(job: Job, saved: SavedPlan) -> tuple[int | None, list[str]]:
     """The bytes in the default layout without embeddings, or None if no sample gave a record; and notices."""
     plan = saved.plan
     rows = np.unique(np.sort(plan.rows)[spaced(len(plan.rows), _SAMPLES)])

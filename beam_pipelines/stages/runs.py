@@ -35,8 +35,9 @@ ENTRY_HEAD = struct.Struct("<IQH")
 ENTRY_HEADS = np.dtype([("crc", "<u4"), ("offset", "<u8"), ("path_size", "<u2")])
 """The same, for reading many at once."""
 
-Extras = tuple[int, str, int, bool]
-"""What a record has beside its image: the embedding's size and type, how many attributes, and text."""
+Extras = tuple[int, str, int, bool, *tuple[int, ...]]
+"""What a record has beside its image: the embedding's size and type, how many attributes, whether text, and
+the sides of an embedding that is not flat."""
 
 _ROW = struct.Struct("<qIIiIII?")  # Of TABLE.
 _FOOTER = struct.Struct("<QQI8s")

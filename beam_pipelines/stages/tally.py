@@ -93,6 +93,10 @@ def tally(job: Job) -> Iterator[Assembly]:
     lost = [
         f"The input's embeddings were left out: --layout {job.options.shards.layout} has no place for them."
     ]
+    teacher, column = job.found_teacher, job.teacher.column if job.teacher else None
+    shape = teacher and teacher.probe and teacher.probe.shape
+    taught = [Column(column, "float", shape)] if column and shape else []
+    declared = [*(each for each in plan.schema if each.name != column), *taught]
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         layout=job.options.shards.layout,
@@ -102,7 +106,9 @@ def tally(job: Job) -> Iterator[Assembly]:
         seed=job.options.run.seed,
         views=job.options.views.views,
         embedding=_embedding(outcomes.extras) if rules.holds_embeddings else None,
-        teacher=job.found_teacher.info if job.found_teacher else None,
+        teacher=teacher.info if teacher and not column else None,
+        column_teachers={column: teacher.info} if teacher and column else {},
+        config=job.config,
         order=plan.order,
         batch_size=plan.batch_size,
         channels=job.options.images.channels,
@@ -124,7 +130,7 @@ def tally(job: Job) -> Iterator[Assembly]:
         num_classes=plan.num_classes,
         classes=plan.classes,
         attribute_names=plan.attribute_names,
-        schema=merge_schemas(plan.schema, outcomes.columns),
+        schema=merge_schemas(declared, outcomes.columns),
         unused=plan.unused,
         object_classes={str(id): name for id, name in sorted(objects.classes.items())},
         keypoint_names=list(objects.keypoints),
@@ -217,9 +223,12 @@ def _drop_whole_units(outcomes: _Outcomes, plan: Plan) -> _Outcomes:
 
 
 def _embedding(extras: set[Extras]) -> EmbeddingInfo | None:
-    kinds = sorted({extra[:2] for extra in extras})
+    kinds = sorted({(*extra[:2], extra[4:]) for extra in extras})
     if len(kinds) > 1:
-        listed = " and ".join(f"{size} {dtype}" if size else "none" for size, dtype in kinds)
+        listed = " and ".join(
+            f"{' x '.join(map(str, shape)) or size} {dtype}" if size else "none"
+            for size, dtype, shape in kinds
+        )
         raise UsageError(
             f"The samples have different embeddings ({listed}). Give all the same ones with --teacher and "
             "--embedding_dtype, or convert the inputs apart."

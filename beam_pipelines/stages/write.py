@@ -7,6 +7,7 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.schema import cells_of
+from beam_pipelines.job.history import datasets
 from beam_pipelines.job.job import Job
 from beam_pipelines.layouts.base import UnfitImage
 from beam_pipelines.stages.runs import Extras, RunWriter
@@ -15,7 +16,9 @@ from transforms.sample import Sample
 
 def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int]:
     """Returns what became of the sample (`records`, `rejected` or `filtered`) and at how many positions."""
+    shape: tuple[int, ...] = ()
     if sample.drop is None and sample.embedding is not None:
+        shape = _kept_shape(sample.embedding, job)
         sample = _with_stored_embedding(
             sample, np.ravel(sample.embedding), job.options.teacher.embedding_dtype
         )
@@ -25,7 +28,9 @@ def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int
         return "rejected" if sample.drop.rejected else "filtered", len(sample.positions)
     if sample.data is None or sample.format is None:
         raise UsageError(f"The sample {sample.key!r} is not encoded: put Encode before WriteShards.")
-    if job.found_teacher and sample.embedding is None:
+    if (teacher := job.teacher) and (
+        sample.columns.get(teacher.column) if teacher.column else sample.embedding
+    ) is None:
         raise UsageError("The job has a teacher: put Embed(job.teacher) before WriteShards.")
     if len(sample.positions) > 1:
         raise UsageError("The job has several views of each sample: put Augment before WriteShards.")
@@ -40,7 +45,7 @@ def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int
         writer.add_columns(column for column, _ in cells_of(sample.columns))
     if sample.repairs:
         writer.add_repairs(sample.positions[0], sample.repairs)
-    writer.add_record(sample.positions[0], payload, pointer, _extras(sample), sample.fingerprint)
+    writer.add_record(sample.positions[0], payload, pointer, _extras(sample, shape), sample.fingerprint)
     return "records", 1
 
 
@@ -54,11 +59,20 @@ def _with_stored_embedding(sample: Sample, embedding: np.ndarray, dtype: str | N
     return sample.rejected(f"its embedding is {f'too large for {dtype}' if too_large else 'not finite'}")
 
 
-def _extras(sample: Sample) -> Extras:
+def _kept_shape(embedding: np.ndarray, job: Job) -> tuple[int, ...]:
+    """A teacher's output keeps its shape, also through later jobs. Any other embedding is flattened."""
+    if np.ndim(embedding) < 2:
+        return ()
+    earlier = (dataset.manifest.embedding for dataset in datasets(job.inputs))
+    return embedding.shape if job.teacher or any(each and each.shape for each in earlier) else ()
+
+
+def _extras(sample: Sample, shape: tuple[int, ...]) -> Extras:
     embedding, attributes = sample.embedding, sample.attributes
     return (
         0 if embedding is None else len(embedding),
         "" if embedding is None else embedding.dtype.name,
         0 if attributes is None else len(attributes),
         sample.text is not None,
+        *shape,
     )

@@ -180,6 +180,12 @@ def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
+def visible_path(name: str) -> str | None:
+    """The name of an archive's member as a plain relative path; None if a folder would hide it."""
+    parts = [part for part in name.split("/") if part not in ("", ".", "..")]
+    return None if any(map(is_hidden, parts)) else "/".join(parts)
+
+
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_FOLDERS
 

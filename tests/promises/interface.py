@@ -24,13 +24,13 @@ from transforms.presets import PRESETS
 
 PROMISED = Path(__file__).with_name("interface.txt")
 
-WITH_FIELDS = ("Manifest", "Record", "Sample")
+WITH_FIELDS = ("Forecast", "Manifest", "Record", "Sample")
 
 # Methods that only Beam and the job call, and that no page describes.
 FOR_THE_JOB = {
     *("expand", "is_fnapi_compatible", "run_pipeline", "worker_count", "prepare", "of"),
     *("needs_survey", "resolved", "with_picture", "instance_key", "shaping_settings"),
-    *("all_files", "all_shards"),
+    *("all_files", "all_shards", "object_names", "trail_so_far"),
 }
 
 
@@ -51,7 +51,7 @@ def python_names():
             if inspect.isfunction(value):
                 yield from parameters(name, value)
             elif not issubclass(value, Exception):
-                if value is not beam_pipelines.Manifest:  # Which only a job makes.
+                if short not in ("Forecast", "Manifest"):  # Which only a job makes.
                     yield from parameters(name, value)
                 yield from members(name, value)
 

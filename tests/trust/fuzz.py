@@ -22,10 +22,10 @@ import numpy as np
 from PIL import Image
 
 from beam_pipelines import DamageError, UsageError, open_dataset
-from beam_pipelines.cli.summary import summarise
 from beam_pipelines.format import tfrecord
 from beam_pipelines.format.example import bytes_feature, example, int_feature
 from beam_pipelines.format.manifest import read_manifest
+from beam_pipelines.format.summary import summarise
 from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.reading.verify import find_damage
 from beam_pipelines.tables.table import open_tables

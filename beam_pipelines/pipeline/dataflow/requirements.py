@@ -14,20 +14,24 @@ import types
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from apache_beam.internal.cloudpickle.cloudpickle import CloudPickler
+from apache_beam.internal.cloudpickle.cloudpickle import CloudPickler, list_registry_pickle_by_value
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.shared_paths import places
+from beam_pipelines.job.steps import step_files
 from beam_pipelines.pipeline.dataflow.wheel import DISTRIBUTION, PACKAGES
 from transforms.teachers.files import locate
 from transforms.teachers.teacher import KINDS
 
 _CLIENTS = {"gs": "google-cloud-storage>=3", "s3": "boto3"}
+_FOR_INPUTS = ("openpyxl", "pillow_heif", "pycocotools", "scipy")
+"""Of our extras. Only a scan would tell whether the input needs one, so workers get those that are here."""
 _COMPANIONS = {"tensorflow": "keras", "timm": "torchvision"}
 """Frameworks that would otherwise bring the newest release of these, which may not read the model."""
 _CUDA_BUILDS = {"onnxruntime": "onnxruntime-gpu[cuda,cudnn]", "tensorflow": "tensorflow[and-cuda]"}
@@ -62,7 +66,11 @@ def worker_needs(job: Job, steps: Sequence[Any]) -> Needs:
     providers = importlib.metadata.packages_distributions()
     pinned, own_modules = {"apache-beam", *job.work.identity.versions} - {DISTRIBUTION}, []
     certain = _pickled_modules((job, steps)) | set(_teacher_modules(job))
-    possible = {*_teacher_imports(job), *(_COMPANIONS[name] for name in certain if name in _COMPANIONS)}
+    certain |= {"array_record"} if job.options.shards.layout == "array_record" else set()
+    possible = {*_named_imports(job), *(_COMPANIONS[name] for name in certain if name in _COMPANIONS)}
+    possible = (
+        possible | {name for name in _FOR_INPUTS if name in providers}
+    ) - list_registry_pickle_by_value()
     on_gpu = job.teacher is not None and job.teacher.device.startswith("cuda")
     notices = []
     for module in sorted((certain | possible) - {*PACKAGES, *sys.stdlib_module_names, "__main__"}):
@@ -121,17 +129,16 @@ def _teacher_modules(job: Job) -> Iterator[str]:
             yield model.partition(":")[0].partition(".")[0]
 
 
-def _teacher_imports(job: Job) -> Iterator[str]:
-    """The modules that a teacher given as a Python file names."""
-    found = job.found_teacher
-    if not (found and isinstance(found.teacher.model, str)):
-        return
-    if found.kind == "function" and (source := locate(found.teacher).paths[0]).suffix == ".py":
-        for node in ast.walk(ast.parse(source.read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.partition(".")[0] for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield node.module.partition(".")[0]
+def _named_imports(job: Job) -> Iterator[str]:
+    """The modules that the Python files of the teacher and the steps name."""
+    found, sources = job.found_teacher, list(map(storage.read, step_files(job.options)))
+    if found and isinstance(found.teacher.model, str):
+        sources += [path.read_bytes() for path in locate(found.teacher).paths if path.suffix == ".py"]
+    for node in (node for source in sources for node in ast.walk(ast.parse(source))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
 
 
 def _pickled_modules(value: Any) -> set[str]:
@@ -152,7 +159,7 @@ def _pickled_modules(value: Any) -> set[str]:
             f"The job's steps, source or teacher cannot be pickled for the workers: {error}. "
             "Open files and load models in a DoFn's setup."
         ) from None
-    return {name.partition(".")[0] for name in modules}
+    return {name.partition(".")[0] for name in modules} - list_registry_pickle_by_value()
 
 
 def _goes_by_name(part: Any) -> bool:

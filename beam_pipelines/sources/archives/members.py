@@ -10,7 +10,6 @@ from beam_pipelines.sources import folder_rules, sidecars
 from beam_pipelines.sources.base import NoImagesError
 from beam_pipelines.sources.contents import Contents
 from beam_pipelines.sources.splits import is_split
-from beam_pipelines.storage.tree import is_hidden
 
 SCHEME = "archive://"
 
@@ -18,12 +17,6 @@ SCHEME = "archive://"
 def top_of(archive: str) -> str:
     """The path under which `storage` shows the archive as a folder."""
     return f"{SCHEME}{archive.replace('%', '%25').replace('!', '%21')}!"
-
-
-def visible_path(name: str) -> str | None:
-    """A member's name as a plain relative path; None if a folder would hide it."""
-    parts = [part for part in name.split("/") if part not in ("", ".", "..")]
-    return None if any(map(is_hidden, parts)) else "/".join(parts)
 
 
 def find_contents(

@@ -13,7 +13,6 @@ from typing import IO, NamedTuple
 
 from beam_pipelines import storage
 from beam_pipelines.sources import folder_rules, sidecars
-from beam_pipelines.sources.archives.members import visible_path
 from beam_pipelines.sources.streams import (
     CutShortError,
     check_expansion,
@@ -22,6 +21,7 @@ from beam_pipelines.sources.streams import (
     read_exactly,
     refusing_damage,
 )
+from beam_pipelines.storage.tree import visible_path
 
 _BLOCK = tarfile.BLOCKSIZE
 _EXTENSIONS = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE)

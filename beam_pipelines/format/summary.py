@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
+from beam_pipelines.format.forecast import Forecast
 from beam_pipelines.format.manifest import REJECTS, Manifest
-from beam_pipelines.format.schema import ObjectNames
 from beam_pipelines.wording import byte_size, counted, first_of, printable
-
-if TYPE_CHECKING:
-    from beam_pipelines.stages.plan.decide import Plan
 
 _MOST_LINES = 12
 
@@ -27,8 +23,7 @@ def summarise(manifest: Manifest) -> str:
         size = sum(shard.total_bytes for shard in split.shards)
         shards = counted(len(split.shards), "shard")
         lines.append(f"{name}: {counted(split.records, 'record')} in {shards}, {byte_size(size)}")
-    objects = list(manifest.object_classes.values())
-    lines += _contents(manifest, objects, manifest.keypoint_names)
+    lines += _contents(manifest)
     if manifest.group_column:
         lines.append(f"Grouped by: {manifest.group_column}")
     if manifest.embedding:
@@ -41,19 +36,18 @@ def summarise(manifest: Manifest) -> str:
     return _with_remarks(lines, manifest)
 
 
-def summarise_plan(plan: Plan, recipe: str, size: int | None) -> str:
+def summarise_plan(plan: Forecast) -> str:
     lines = [f"{counted(plan.samples, 'sample')}. Before any is rejected, the job would write:"]
-    lines += [f"{name}: {counted(len(positions), 'record')}" for name, positions in plan.splits.items()]
+    lines += [f"{name}: {counted(count, 'record')}" for name, count in plan.records.items()]
     lines += [f"{count:,} filtered by {rule}" for rule, count in plan.filtered_by.items()]
     if plan.missing:
         lines.append(f"{plan.missing:,} rejected: listed in a label file, but not in the input")
-    names = plan.object_names or ObjectNames({})
-    lines += _contents(plan, [name for _, name in sorted(names.classes.items())], names.keypoints)
-    lines.append(f"Recipe: {recipe or 'none'}")
-    if size is None:
+    lines += _contents(plan)
+    lines.append(f"Recipe: {plan.recipe or 'none'}")
+    if plan.bytes is None:
         lines.append("Size: unknown, since none of the samples that were tried gave a record")
     else:
-        lines.append(f"Size: about {byte_size(size)} in the default layout, without a teacher's embeddings")
+        lines.append(f"Size: about {byte_size(plan.bytes)} in the default layout, without embeddings")
     return _with_remarks(lines, plan)
 
 
@@ -64,12 +58,13 @@ def describe_classes(count: int, names: list[str]) -> str:
     return counted(count, "class", "classes") + (f": {shown}" if shown else "")
 
 
-def _contents(result: Manifest | Plan, objects: Sequence[str], keypoints: Sequence[str]) -> Iterator[str]:
+def _contents(result: Manifest | Forecast) -> Iterator[str]:
+    objects = list(result.object_classes.values())
     if result.num_classes or not objects:
         yield describe_classes(result.num_classes, result.classes)
     for names, one, many in (
         (objects, "object class", "object classes"),
-        (keypoints, "keypoint", None),
+        (result.keypoint_names, "keypoint", None),
         (result.attribute_names, "attribute", None),
         ([f"{column.name} ({column})" for column in result.schema], "column", None),
     ):
@@ -77,7 +72,7 @@ def _contents(result: Manifest | Plan, objects: Sequence[str], keypoints: Sequen
             yield f"{counted(len(names), one, many)}: {first_of(names)}"
 
 
-def _with_remarks(lines: list[str], result: Manifest | Plan) -> str:
+def _with_remarks(lines: list[str], result: Manifest | Forecast) -> str:
     for unused in result.unused[:_MOST_LINES]:
         # The noun of "column of train.csv" is its first word.
         many = re.sub(

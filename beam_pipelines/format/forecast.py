@@ -1,0 +1,31 @@
+"""What a job would write."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from beam_pipelines.format.manifest import Unused
+from beam_pipelines.format.schema import Column
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The result of `plan_only`. Fields are as in the manifest, before any image is rejected."""
+
+    samples: int
+    records: dict[str, int]
+    """In each split."""
+    filtered_by: dict[str, int]
+    missing: int
+    """Files that a table lists and the input lacks."""
+    bytes: int | None
+    """Estimated for the default layout, without embeddings. None if no sample tried gave a record."""
+    recipe: str
+    num_classes: int
+    classes: list[str] = field(repr=False)
+    attribute_names: list[str]
+    object_classes: dict[str, str] = field(repr=False)
+    keypoint_names: list[str]
+    schema: list[Column]
+    unused: list[Unused]
+    notices: list[str]
