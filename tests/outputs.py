@@ -49,6 +49,12 @@ def rejects(folder):
     return {entry["key"]: entry["reason"] for entry in map(json.loads, lines)}
 
 
+def data_files(files):
+    """Less those that name the input and the times of its files."""
+    assert "manifest.json" in files
+    return {name: data for name, data in files.items() if name not in ("manifest.json", "index/origins.bin")}
+
+
 def contents(folder):
     """The bytes of every file below `folder`, hidden ones too."""
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from beam_pipelines.format.column import Column
 from beam_pipelines.format.manifest import Unused
-from beam_pipelines.format.schema import Column
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.schema import Column, ObjectNames
+from beam_pipelines.format.column import Column, ObjectNames
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

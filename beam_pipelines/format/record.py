@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.schema import Column
+from beam_pipelines.format.column import Column
 
 FIELDS = (
     *(Column(name, "text") for name in ("key", "format")),

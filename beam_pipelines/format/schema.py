@@ -10,12 +10,12 @@ from __future__ import annotations
 import base64
 import functools
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.column import Column, feature_name
 from beam_pipelines.format.example import (
     bytes_list_feature,
     empty_feature,
@@ -23,13 +23,6 @@ from beam_pipelines.format.example import (
     int_list_feature,
     utf8,
 )
-
-TAKEN = frozenset(
-    {"key", "image", "format", "height", "width", "channels", "label", "view", "text", "attributes"}
-    | {"embedding", "header", "total", "classes", "emb_shape", "use_fp16"}
-    | {"image_raw", "image_names", "image_classes", "embeddings", "encoded"}
-)
-"""The features that records and headers have of their own, in any layout."""
 
 
 class Kind(NamedTuple):
@@ -84,64 +77,34 @@ KINDS = {
 }
 
 
-@dataclass(frozen=True, order=True)
-class Column:
-    """What one column holds in every record that has it."""
-
-    name: str
-    kind: str
-    """`int64`, `float`, `text` or `bytes`."""
-    shape: tuple[int, ...] = ()
-    """Empty for one item. -1 is a length that differs between records."""
-
-    @property
-    def feature(self) -> str:
-        """Its name in a `tf.train.Example`."""
-        return feature_name(self.name)
-
-    def items(self, value: Any) -> Any:
-        """A value as a flat sequence."""
-        if not self.shape:
-            return [value]
-        dtype = KINDS[self.kind].dtype
-        return np.asarray(value, dtype).ravel() if dtype else value
-
-    def value(self, items: Sequence[Any]) -> Any:
-        """The reverse of `items`. Numbers get the precision in which they are stored."""
-        if dtype := KINDS[self.kind].dtype:
-            array = np.array(items, dtype).reshape(self.shape)
-            return array if self.shape else array.item()
-        return list(items) if self.shape else items[0]
-
-    def to_json(self, value: Any) -> Any:
-        kind = KINDS[self.kind]
-        if kind.dtype:
-            return np.asarray(value, kind.dtype).tolist()
-        return list(map(kind.to_json, value)) if self.shape else kind.to_json(value)
-
-    def from_json(self, value: Any) -> Any:
-        return self.value(list(map(KINDS[self.kind].from_json, value if self.shape else [value])))
-
-    def __str__(self) -> str:
-        return f"{self.kind}[{', '.join('n' if n < 0 else str(n) for n in self.shape)}]".removesuffix("[]")
+def items_of(column: Column, value: Any) -> Any:
+    """A value as a flat sequence."""
+    if not column.shape:
+        return [value]
+    dtype = KINDS[column.kind].dtype
+    return np.asarray(value, dtype).ravel() if dtype else value
 
 
-@dataclass(frozen=True)
-class ObjectNames:
-    """What the numbers in the columns `objects/label` and `objects/keypoints` stand for."""
+def value_of(column: Column, items: Sequence[Any]) -> Any:
+    """The reverse of `items_of`. Numbers get the precision in which they are stored."""
+    if dtype := KINDS[column.kind].dtype:
+        array = np.array(items, dtype).reshape(column.shape)
+        return array if column.shape else array.item()
+    return list(items) if column.shape else items[0]
 
-    classes: Mapping[int, str]
-    keypoints: tuple[str, ...] = ()
-    flips: tuple[int, ...] = ()
-    """For each keypoint, the one that it becomes in a mirror."""
+
+def json_of(column: Column, value: Any) -> Any:
+    kind = KINDS[column.kind]
+    if kind.dtype:
+        return np.asarray(value, kind.dtype).tolist()
+    return list(map(kind.to_json, value)) if column.shape else kind.to_json(value)
+
+
+def value_of_json(column: Column, value: Any) -> Any:
+    return value_of(column, list(map(KINDS[column.kind].from_json, value if column.shape else [value])))
 
 
 Cell = tuple[Column, Any]
-
-
-def feature_name(name: str, taken: Container[str] = ()) -> str:
-    """A column's name among the fields of a record, where a layout has also `taken` some for itself."""
-    return f"column/{name}" if name in TAKEN or name in taken or name.startswith("column/") else name
 
 
 def cells_of(columns: Mapping[str, Any]) -> list[Cell]:
@@ -150,13 +113,13 @@ def cells_of(columns: Mapping[str, Any]) -> list[Cell]:
 
 
 def features_of(cells: Iterable[Cell]) -> list[bytes]:
-    return [KINDS[column.kind].feature(column.feature, column.items(value)) for column, value in cells]
+    return [KINDS[column.kind].feature(column.feature, items_of(column, value)) for column, value in cells]
 
 
 def to_features(columns: Mapping[str, Any], taken: Container[str] = ()) -> list[bytes]:
     """The features of a sample's columns, empty lists included."""
     return [
-        KINDS[column.kind].feature(feature_name(name, taken), column.items(value))
+        KINDS[column.kind].feature(feature_name(name, taken), items_of(column, value))
         if column
         else empty_feature(feature_name(name, taken))
         for name, column, value in _cells(columns)
@@ -165,7 +128,7 @@ def to_features(columns: Mapping[str, Any], taken: Container[str] = ()) -> list[
 
 def from_features(schema: Iterable[Column], features: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
     return {
-        column.name: column.value(list(map(KINDS[column.kind].from_feature, items)))
+        column.name: value_of(column, list(map(KINDS[column.kind].from_feature, items)))
         for column in schema
         if (items := features.get(column.feature)) is not None and (column.shape or len(items))
     }
@@ -173,12 +136,12 @@ def from_features(schema: Iterable[Column], features: Mapping[str, Sequence[Any]
 
 def to_plain(columns: Mapping[str, Any]) -> dict[str, Any]:
     """A sample's columns in JSON's types."""
-    return {name: column.to_json(value) if column else [] for name, column, value in _cells(columns)}
+    return {name: json_of(column, value) if column else [] for name, column, value in _cells(columns)}
 
 
 def from_plain(schema: Iterable[Column], plain: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        column.name: column.from_json(plain[column.name])
+        column.name: value_of_json(column, plain[column.name])
         for column in schema
         if column.name in plain and (column.shape or plain[column.name] != [])
     }

@@ -14,8 +14,9 @@ from typing import IO, Any
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.format.column import Column
 from beam_pipelines.format.record import Record, class_name
-from beam_pipelines.format.schema import Column
+from beam_pipelines.format.schema import json_of
 from beam_pipelines.inspection.coco import COCO_FILE, CocoWriter
 from beam_pipelines.inspection.names import Names
 from beam_pipelines.inspection.pictures import decoded
@@ -135,7 +136,7 @@ def _line(fields: dict[str, Any], record: Record, schema: dict[str, Column]) -> 
     line = fields | {"view": record.view, "text": record.text, "attributes": attributes}
     for name, value in record.columns.items():
         if name != "mask" and not name.startswith("objects/"):
-            line[f"column/{name}" if name in line else schema[name].feature] = schema[name].to_json(value)
+            line[f"column/{name}" if name in line else schema[name].feature] = json_of(schema[name], value)
     return (
         json.dumps({name: _finite(value) for name, value in line.items() if value is not None}).encode()
         + b"\n"

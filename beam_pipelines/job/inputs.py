@@ -101,7 +101,7 @@ def annotation_tables(
     tables, outlines = [], options.annotations.instance_masks
     for number, found in enumerate(inputs):
         for one in found.annotations:
-            parsed = parse(one, keys, outlines=outlines, box_format=None)
+            parsed = parse(one, keys, outlines=outlines, box_format=options.source.box_format)
             table = AnnotationTable(one, parsed, _key_maker(found.source, one))
             table.input = number if one.images and len(inputs) > 1 else None
             table.strict &= not options.source.exclude

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.format.column import Column
 from beam_pipelines.format.manifest import EmbeddingInfo, FileInfo, Manifest, ShardInfo
 from beam_pipelines.format.record import Record
-from beam_pipelines.format.schema import Column
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.rules import Rules
 from beam_pipelines.layouts.shapes import Size, size_fault
@@ -132,7 +132,7 @@ class Layout(abc.ABC):
             )
         if rules.one_size and (needed := size_fault(rules, (sample.width, sample.height), self.size)):
             raise UnfitImage(f"{sample.width}x{sample.height}, where the layout needs {needed} (add --size)")
-        if sample.channels not in rules.channels and len(rules.channels) > 1:
+        if sample.channels not in rules.channels and len(rules.channels) > 1 and sample.format != "float32":
             raise UnfitImage(f"{sample.channels} channels, which the layout cannot hold (add --channels 3)")
 
     def check_schema(self, schema: Sequence[Column]) -> None:

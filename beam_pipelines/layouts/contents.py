@@ -11,7 +11,16 @@ import numpy as np
 from beam_pipelines.format.example import bytes_feature, example, float_feature, int_feature, text_feature
 from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.format.record import FIELDS, Record
-from beam_pipelines.format.schema import KINDS, from_features, from_plain, to_features, to_plain
+from beam_pipelines.format.schema import (
+    KINDS,
+    from_features,
+    from_plain,
+    items_of,
+    json_of,
+    to_features,
+    to_plain,
+    value_of,
+)
 
 if TYPE_CHECKING:
     from transforms.sample import Sample
@@ -55,7 +64,7 @@ def record_of_example(features: Features, manifest: Manifest) -> Record:
     fields = {name: read(features[name][0]) for name, read in _SCALARS if name in features}
     for field in _VECTORS:
         if field.name in features:
-            fields[field.name] = field.value(features[field.name])
+            fields[field.name] = value_of(field, features[field.name])
     return Record(
         image=features["image"][0],
         embedding=embedding_from(features["embedding"][0], manifest) if manifest.embedding else None,
@@ -67,7 +76,7 @@ def record_of_example(features: Features, manifest: Manifest) -> Record:
 def with_line(sample: Sample, body: bytes, **more: Any) -> bytes:
     """A payload: the sample's line, then `body`."""
     line = {
-        field.name: field.to_json(field.items(value)) if field.shape else value
+        field.name: json_of(field, items_of(field, value)) if field.shape else value
         for field in FIELDS
         if (value := getattr(sample, field.name)) is not None
     }
@@ -84,7 +93,7 @@ def split_line(payload: bytes) -> tuple[Line, bytes]:
 def record_of_line(line: Line, manifest: Manifest, image: bytes = b"") -> Record:
     """Without its embedding."""
     fields = {
-        field.name: field.value(line[field.name]) if field.shape else line[field.name]
+        field.name: value_of(field, line[field.name]) if field.shape else line[field.name]
         for field in FIELDS
         if field.name in line
     }

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from beam_pipelines.format.column import Column
 from beam_pipelines.format.manifest import EmbeddingInfo, Manifest, ShardInfo
 from beam_pipelines.format.record import FIELDS
-from beam_pipelines.format.schema import KINDS, Column
+from beam_pipelines.format.schema import KINDS
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard
 from beam_pipelines.layouts.catalogue import create_catalogue

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from beam_pipelines.format.column import feature_name
 from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.format.record import FIELDS, Record
-from beam_pipelines.format.schema import feature_name
 from beam_pipelines.format.staging import checksum_of
 from beam_pipelines.layouts.catalogue import CataloguedLayout, Fetch
 from beam_pipelines.layouts.contents import Line, embedding_from, split_line, with_line

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
+from beam_pipelines.format.column import feature_name
 from beam_pipelines.format.manifest import FileInfo, Manifest, to_json
 from beam_pipelines.format.record import FIELDS, Record
-from beam_pipelines.format.schema import KINDS, feature_name
+from beam_pipelines.format.schema import KINDS
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard
 from beam_pipelines.layouts.catalogue import catalogue_of, read_lines

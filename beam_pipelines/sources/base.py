@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.column import Column, ObjectNames
 from beam_pipelines.format.manifest import Unused
-from beam_pipelines.format.schema import Column, ObjectNames
 from beam_pipelines.sources.account import Account
 from beam_pipelines.storage.tree import Tree
 from transforms.sample import Sample
@@ -125,9 +125,14 @@ class Source(abc.ABC):
         """The tables in `tree` that describe its images, and name them from the table's own folder."""
         return ()
 
+    @property
+    def key_wrapper(self) -> str:
+        """The folders at the top of `tree` that are no part of a key. Empty, or with a closing slash."""
+        return ""
+
     def key_of(self, path: str) -> str:
         """The key of the image at a path of `tree`."""
-        return path
+        return path.removeprefix(self.key_wrapper)
 
     def narrowed(self, roles: Roles) -> Source:
         """A source that reads `tree` by these roles. Keys stay as they are."""

@@ -102,7 +102,7 @@ class Contents:
                 files[path] = data
             else:
                 self.leave(path, account)
-        entry, unused = sidecars.with_sidecars(entry, files)
+        entry, unused = sidecars.with_sidecars(entry, files, account.notices)
         for path in unused:
             self.leave(path, account)
         return entry
@@ -145,8 +145,9 @@ class TreeSource(Source):
     def tree(self) -> Tree | None:
         return Tree(self.contents.root)
 
-    def key_of(self, path: str) -> str:
-        return path.removeprefix(self.whole_contents().key_wrapper)
+    @property
+    def key_wrapper(self) -> str:
+        return self.whole_contents().key_wrapper
 
     def narrowed(self, roles: Roles) -> Source:
         source = copy.copy(self)

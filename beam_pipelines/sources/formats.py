@@ -12,7 +12,6 @@ from typing import NamedTuple
 from beam_pipelines import storage
 from beam_pipelines.format import tfrecord
 from beam_pipelines.sources.streams import BrokenStreamError, is_compressed, noticing_damage, open_unpacked
-from beam_pipelines.sources.zip_members import list_zip
 
 _HEAD_BYTES = 4096
 
@@ -45,6 +44,8 @@ class Probe:
         """The names in a zip file that holds nothing but NumPy arrays."""
         if not self.head.startswith(b"PK\x03\x04") or b".npy" not in self.head:
             return []
+
+        from beam_pipelines.sources.zip_members import list_zip
 
         with contextlib.suppress(BrokenStreamError), storage.open_read(self.path) as file:
             names = [info.filename for info in list_zip(file)]

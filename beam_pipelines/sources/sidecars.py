@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import re
 from collections.abc import Collection, Container, Iterable, Mapping
 from typing import Any
 
+from beam_pipelines.format.text import GUESSED_ENCODING, as_text, encoding_of
 from beam_pipelines.sources.base import Entry
 
 ENDINGS = (".json", ".caption", ".txt", ".cls")
 MOST_BYTES = 64 << 10
 """A larger file is no sidecar."""
 
+_GUESSED = "Some captions are not UTF-8, and were read as Windows-1252. If that is wrong, save them as UTF-8."
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 
 
@@ -36,7 +37,7 @@ def has_class_files(images: Iterable[str], others: Collection[str]) -> bool:
     return bool(classes) and any(sidecars_of(image, classes) for image in images)
 
 
-def with_sidecars(entry: Entry, files: Mapping[str, bytes]) -> tuple[Entry, list[str]]:
+def with_sidecars(entry: Entry, files: Mapping[str, bytes], notices: list[str]) -> tuple[Entry, list[str]]:
     """`entry` with what the files say, and those of them that say nothing about it."""
     fields: dict[str, Any] = {}
     unused = []
@@ -49,6 +50,8 @@ def with_sidecars(entry: Entry, files: Mapping[str, bytes]) -> tuple[Entry, list
             unused.append(path)
         elif text:
             fields["text"] = text
+            if _GUESSED not in notices and not text.isascii() and encoding_of(data) == GUESSED_ENCODING:
+                notices.append(_GUESSED)
     return entry._replace(fields=fields or None), unused
 
 
@@ -70,12 +73,8 @@ def _fields(data: bytes) -> dict[str, Any] | None:
 
 
 def _text(data: bytes) -> str | None:
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        return None
-    return None if "\0" in text else text.replace("\r\n", "\n").strip()
+    text = as_text(data)
+    return None if "\0" in text or "\ufffd" in text else text.replace("\r\n", "\n").strip()
 
 
 def _is_table(text: str) -> bool:

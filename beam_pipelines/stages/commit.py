@@ -41,7 +41,7 @@ def commit(receipts: Iterable[Receipt], job: Job) -> None:
         manifest = _with_shards(list(receipts), job.work)
         staging = job.work.staging
         manifest.files.extend(job.layout.describe(manifest, staging))
-        manifest.notices.extend(look_at_records(_first_records(staging.folder, manifest)))
+        manifest.notices.extend(look_at_records(_first_records(staging.folder, manifest), manifest.notices))
         old = earlier_names(output)
         new = {*(file.file for file in manifest.all_files()), *_loose_names(staging.folder, manifest)}
         refuse_foreign_files(output, new, ours=old)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from beam_pipelines.format.column import ObjectNames
 from beam_pipelines.format.forecast import Forecast
 from beam_pipelines.format.record import Record
-from beam_pipelines.format.schema import ObjectNames
 from beam_pipelines.format.shuffling import spaced
 from beam_pipelines.job.job import Job
+from beam_pipelines.stages.losses import look_at_files
 from beam_pipelines.stages.origins import foreseen_notices
 from beam_pipelines.stages.plan import SavedPlan, load_plan
 from beam_pipelines.stages.plan.look import RECORDS, look_at_records
@@ -26,7 +27,7 @@ def forecast(job: Job) -> Forecast:
     saved = load_plan(job)
     plan, (size, looks) = saved.plan, _try_samples(job, saved)
     objects = plan.object_names or ObjectNames({})
-    notices = [*foreseen_notices(job, plan), *plan.notices, *looks]
+    notices = [*foreseen_notices(job, plan), *plan.notices, *look_at_files(job, saved, plan.rows), *looks]
     if not job.only_flags:
         notices.append("Your own steps were not run, so what they would filter is still counted.")
     return Forecast(

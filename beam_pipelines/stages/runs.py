@@ -21,7 +21,7 @@ from google_crc32c import value as crc32c
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
-from beam_pipelines.format.schema import Column
+from beam_pipelines.format.column import Column
 from beam_pipelines.work.folder import Work
 from transforms.sample import Drop, Origin
 

@@ -15,6 +15,7 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import JobError, UsageError
 from beam_pipelines.format import tfrecord
+from beam_pipelines.format.column import Column, ObjectNames
 from beam_pipelines.format.manifest import (
     FORMAT_VERSION,
     REJECTS,
@@ -22,7 +23,7 @@ from beam_pipelines.format.manifest import (
     Manifest,
     SplitInfo,
 )
-from beam_pipelines.format.schema import Column, ObjectNames, merge_schemas
+from beam_pipelines.format.schema import merge_schemas
 from beam_pipelines.job.history import stored_batch_size, with_inherited
 from beam_pipelines.job.identity import files_digest
 from beam_pipelines.job.job import Job
@@ -31,6 +32,7 @@ from beam_pipelines.options.shards import BATCH_ORDERS, ShardOptions
 from beam_pipelines.stages.assemble import Assembly
 from beam_pipelines.stages.gather import SLOT, locate
 from beam_pipelines.stages.lists import write_list, write_repairs
+from beam_pipelines.stages.losses import look_at_files
 from beam_pipelines.stages.origins import update_notices, write_origins
 from beam_pipelines.stages.plan import SavedPlan, load_plan
 from beam_pipelines.stages.plan.decide import Plan
@@ -121,6 +123,7 @@ def tally(job: Job) -> Iterator[Assembly]:
         notices=[
             *update_notices(job, plan, outcomes.made, written),
             *plan.notices,
+            *look_at_files(job, saved, plan.rows[written]),
             *_uneven_features(outcomes.extras),
             *(lost if left_out else ()),
         ],

@@ -6,8 +6,8 @@ import abc
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from beam_pipelines.format.column import Column, ObjectNames
 from beam_pipelines.format.manifest import Unused
-from beam_pipelines.format.schema import Column, ObjectNames
 
 
 class Row(NamedTuple):

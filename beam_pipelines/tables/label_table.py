@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.column import Column
 from beam_pipelines.format.manifest import Unused
-from beam_pipelines.format.schema import Column
 from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.sources.splits import is_split
 from beam_pipelines.tables import typed

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from beam_pipelines.format.schema import Column, ObjectNames, cells_of, merge_schemas
+from beam_pipelines.format.column import Column, ObjectNames
+from beam_pipelines.format.schema import cells_of, merge_schemas
 from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.tables.columns import find_own_columns
 from beam_pipelines.tables.joined import Joined, Row

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.text import GUESSED_ENCODING
 from beam_pipelines.options.labels import ALL, ROLE_FLAGS, LabelOptions
 from beam_pipelines.sources.labels import DATASET_JSON, stylegan_labels
 from beam_pipelines.sources.splits import split_in
@@ -161,7 +162,7 @@ def _reader(
         return structured.document_lines(content, path, spreads), [], True
     encoding = text.find_encoding(path, options.label_encoding)
     notices = []
-    if encoding == text.GUESSED_ENCODING and not options.label_encoding:
+    if encoding == GUESSED_ENCODING and not options.label_encoding:
         notices.append(f"{path} is not UTF-8, and was read as Windows-1252. --label_encoding changes that.")
     if name.endswith((".json", ".jsonl", ".ndjson")):
         return structured.json_lines(path, encoding, spreads), notices, True

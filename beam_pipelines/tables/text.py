@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import csv
 import gzip
@@ -16,6 +15,7 @@ from typing import IO
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.text import encoding_of
 from beam_pipelines.sources.splits import is_split
 from beam_pipelines.tables.cells import IMAGE_EXTENSION, as_number, counts_up
 
@@ -23,12 +23,9 @@ Line = tuple[int, list[str]]
 """A line's number and its cells."""
 Lines = Callable[[], Iterator[Line]]
 
-GUESSED_ENCODING = "cp1252"
 GLANCE = 1000
 """How many rows decide what a file's columns are."""
 
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", GUESSED_ENCODING)
-"""Among more code pages than one, a few accents are too little to choose by."""
 _DETECTED_BYTES = 8 << 20
 _STRAY_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 _PADDING = "\0 \t\r\n\xa0\ufeff\u200b\u3000\x1a"
@@ -38,21 +35,19 @@ _WORD = re.compile(r'"([^"]*)"|(\S+)')
 
 def find_encoding(path: str, given: str | None) -> str:
     """The encoding in which all of the file can be read."""
-    import chardet
-
     data = _telling_bytes(path)
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise UsageError(f"{path} is a workbook or an archive. Save the table as CSV or .xlsx.")
     if data.count(0) * 8 <= len(data):  # Not UTF-16. One control in a hundred would pass for binary data.
         data = data.translate(None, _STRAY_CONTROLS)
-    found = given or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    found = given or encoding_of(data)
     if not found:
         raise UsageError(
             f"{path} is not text. A label file is a text table, JSON, Parquet, .xlsx, .mat or .npy. "
             "If it is one, name its encoding with --label_encoding."
         )
     try:
-        with open_text(path, encoding := codecs.lookup(found).name.replace("ascii", "utf-8")) as file:
+        with open_text(path, encoding := found.replace("ascii", "utf-8")) as file:
             while file.read(1 << 20):
                 pass
     except UnicodeError:
@@ -142,7 +137,7 @@ def _delimited(lines: Iterable[str], delimiter: str, path: str) -> Iterator[Line
 def _spaced(lines: Iterator[str]) -> Iterator[Line]:
     """A number before a path is part of it, unless such numbers count the rows."""
     first = list(itertools.islice(lines, GLANCE))
-    filled = [line.split(None, 1) for line in first if line.strip(_PADDING)]
+    filled = [line.split(None, 1) for line in first if line.strip(_PADDING).strip()]
     counted = counts_up([words[0] for words in filled]) and all("/" in words[-1] for words in filled)
     for number, line in enumerate(itertools.chain(first, lines), 1):
         words = line.split(None, 1) if counted else []

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.schema import Column, cells_of
+from beam_pipelines.format.column import Column
+from beam_pipelines.format.schema import cells_of
 from beam_pipelines.tables.cells import as_label, as_number, is_blank
 
 _EXACT_IN_FLOATS = 2**24
@@ -62,7 +63,7 @@ def sign_of(cell: str) -> Sign | None:
     """None for a blank."""
     if isinstance(cell, Typed) and not isinstance(cell.value, int | float):
         try:
-            return next(((column.kind, column.shape) for column, _ in cells_of({"": cell.value})), None)
+            return next(((column.kind, column.shape) for column, _ in cells_of({"cell": cell.value})), None)
         except UsageError:  # A date, or something nested.
             return "text", ()
     if is_blank(cell):

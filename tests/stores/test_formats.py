@@ -20,7 +20,7 @@ from benchmarks import requests
 from benchmarks.emulators import upload
 from tests.beam_pipelines.stages.by_hand import job_for, run_stages
 from tests.inputs import class_folders, image_bytes, write_files
-from tests.outputs import ONE_PROCESS, contents
+from tests.outputs import ONE_PROCESS, contents, data_files
 from tests.stores.fixtures import only_gs
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 32, 32, 3), np.uint8)
@@ -75,7 +75,7 @@ def converted(input, output, **flags):
     job = job_for(input, output, **flags)
     with claim_output(job):
         run_stages(job)
-    return {name: data for name, data in contents(output).items() if name != "manifest.json"}
+    return data_files(contents(output))
 
 
 def fail_each_read_in_turn(store, look, monkeypatch):

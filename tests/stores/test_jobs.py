@@ -12,6 +12,7 @@ import pytest
 
 from beam_pipelines import JobError, UsageError, cli, open_dataset, open_job, storage
 from beam_pipelines.pipeline.output_claim import claim_output
+from beam_pipelines.pipeline.sent_job import SentJob
 from beam_pipelines.stages import merge
 from beam_pipelines.work import lock
 from beam_pipelines.work.progress import count_progress
@@ -25,7 +26,7 @@ from tests.beam_pipelines.stages.by_hand import (
     write_runs,
 )
 from tests.inputs import class_folders
-from tests.outputs import contents, convert, run_command
+from tests.outputs import contents, convert, data_files, run_command
 from tests.stores.fixtures import only_gs, only_s3, remote_contents
 
 
@@ -33,12 +34,6 @@ def by_hand(input, output, **flags):
     job = job_for(input, output, **flags)
     with claim_output(job):
         run_stages(job)
-
-
-def data_files(files):
-    """The manifest names the input, so it differs."""
-    assert "manifest.json" in files
-    return {name: data for name, data in files.items() if name != "manifest.json"}
 
 
 @pytest.fixture
@@ -158,17 +153,17 @@ def test_an_unusable_output_is_refused_in_a_line(store, images, capsys):
 
 @only_s3
 def test_a_job_takes_the_endpoint_but_no_secret_to_a_worker_elsewhere(store, images):
-    work = job_for(images, f"{store.url}/out").work
+    job = job_for(images, f"{store.url}/out")
     script = """
 import os, pickle, sys
 del os.environ["AWS_ENDPOINT_URL"]
-pickle.load(sys.stdin.buffer)
-print(os.environ["AWS_ENDPOINT_URL"])
+print(pickle.load(sys.stdin.buffer).receive().options.run.output, "AWS_ENDPOINT_URL" in os.environ)
 """
-    sent = pickle.dumps(work)
-    printed = subprocess.run([sys.executable, "-c", script], input=sent, capture_output=True).stdout
-    assert printed.decode().strip() == store.proxy.url
-    assert b"dummy" not in sent and pickle.loads(sent) == work
+    with claim_output(job):
+        sent = pickle.dumps(SentJob(job))
+        printed = subprocess.run([sys.executable, "-c", script], input=sent, capture_output=True).stdout
+    assert printed.decode().split() == [f"{store.url}/out", "False"]
+    assert b"dummy" not in sent
 
 
 @only_gs

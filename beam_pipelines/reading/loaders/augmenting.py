@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.column import Column
 from beam_pipelines.format.record import Record
-from beam_pipelines.format.schema import Column
 from beam_pipelines.own_transforms import private_transforms
 from beam_pipelines.reading.loaders.columns import BOX
 from beam_pipelines.reading.loaders.settings import LoaderSettings

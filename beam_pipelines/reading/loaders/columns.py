@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.column import Column
 from beam_pipelines.format.record import Record
-from beam_pipelines.format.schema import KINDS, Column
+from beam_pipelines.format.schema import KINDS
 from beam_pipelines.own_transforms import private_transforms
 from beam_pipelines.reading.loaders.settings import SAMPLER_FIELDS, UNEQUAL_SIZES, LoaderSettings
 

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.schema import Column
+from beam_pipelines.format.column import Column
 from beam_pipelines.reading.loaders.loader import MIXED_FIELDS, Loader
 from beam_pipelines.reading.loaders.tf_images import decode_batch, image_spec
 from beam_pipelines.reading.loaders.tf_records import (

@@ -13,8 +13,8 @@ import tensorflow as tf
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.column import Column
 from beam_pipelines.format.record import Record
-from beam_pipelines.format.schema import Column
 from beam_pipelines.layouts.indexed import IndexedReader
 from beam_pipelines.reading.joined import JoinedRecords
 from beam_pipelines.reading.loaders.batches import in_threads

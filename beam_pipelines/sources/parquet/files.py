@@ -138,6 +138,9 @@ class _Ranges(io.RawIOBase):
     def __init__(self, path: str, size: int) -> None:
         self._path, self._size, self._position = path, size, 0
 
+    def readable(self) -> bool:
+        return True
+
     def tell(self) -> int:
         return self._position
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from beam_pipelines.errors import DamageError, UsageError
-from beam_pipelines.format.schema import ObjectNames
+from beam_pipelines.format.column import ObjectNames
 from beam_pipelines.sources import boxes
 from beam_pipelines.sources.parquet.files import File, Leaf
 from transforms.annotations import AREA, CROWD, DIFFICULT, LABEL

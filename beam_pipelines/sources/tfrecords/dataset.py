@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.format.column import Column, ObjectNames
 from beam_pipelines.format.digests import key_hash
 from beam_pipelines.format.manifest import MANIFEST, Manifest, read_manifest
 from beam_pipelines.format.record import FIELDS, Record
-from beam_pipelines.format.schema import Column, ObjectNames
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.layouts.base import Placed, ShardReader
 from beam_pipelines.reading.records import Records

@@ -13,7 +13,7 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
-from beam_pipelines.format.schema import Column
+from beam_pipelines.format.column import Column
 from beam_pipelines.sources import boxes
 from beam_pipelines.sources.labels import as_text
 from beam_pipelines.sources.splits import is_split

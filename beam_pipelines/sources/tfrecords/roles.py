@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.format.column import Column
 from beam_pipelines.format.digests import key_hash
-from beam_pipelines.format.schema import Column, from_features
+from beam_pipelines.format.schema import from_features, value_of
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry, NoImagesError
 from beam_pipelines.sources.image_paths import ImagePaths
@@ -78,7 +79,7 @@ class Roles:
             sample.columns = from_features(self.stored, features)
             for column, name in self.masks.items():
                 if first(features, name, bytes) is not None or column.shape:
-                    sample.columns[column.name] = column.value(features.get(name, ()))
+                    sample.columns[column.name] = value_of(column, features.get(name, ()))
             if self.attributes:
                 sample.attributes = np.array(features[self.attributes], np.float32)
             if self.embedding:

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format import tfrecord
+from beam_pipelines.format.column import ObjectNames
 from beam_pipelines.format.example import parse_example
-from beam_pipelines.format.schema import ObjectNames
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
 from beam_pipelines.sources.fields import left_out

@@ -10,7 +10,7 @@ from typing import Any
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format import tfrecord
-from beam_pipelines.format.schema import ObjectNames
+from beam_pipelines.format.column import ObjectNames
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.tfrecords.framing import RecordFile

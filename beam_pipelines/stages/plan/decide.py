@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.column import Column, ObjectNames
 from beam_pipelines.format.manifest import Unused
-from beam_pipelines.format.schema import Column, ObjectNames, merge_schemas
+from beam_pipelines.format.schema import merge_schemas
 from beam_pipelines.job.inputs import Input
 from beam_pipelines.options import Options
 from beam_pipelines.options.shards import BATCH_ORDERS

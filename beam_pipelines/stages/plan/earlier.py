@@ -9,8 +9,8 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
+from beam_pipelines.format.column import ObjectNames
 from beam_pipelines.format.manifest import MANIFEST, Manifest, read_manifest
-from beam_pipelines.format.schema import ObjectNames
 from beam_pipelines.format.staging import checksum_of
 from beam_pipelines.reading.records import Records
 from beam_pipelines.stages.plan.census import Coded

@@ -9,6 +9,7 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.stages.plan.census import Coded
+from beam_pipelines.tables.annotations.choice import plain_path
 from beam_pipelines.tables.joined import Joined
 from beam_pipelines.tables.label_table import Table
 from beam_pipelines.tables.matching import (
@@ -74,7 +75,7 @@ def _match(table: Joined, names: Names, keys: Keys, at_home: np.ndarray, notices
     try:
         found, spelling = match_names(table.path, names, keys, samples)
     except AmbiguousNameError as error:
-        nearer = _among(keys, at_home) if at_home.any() else _beside(keys, table.path)
+        nearer = _among(keys, at_home) if at_home.any() else _right_beside(keys, table.path)
         try:
             found, spelling = match_names(table.path, names, nearer, samples)
         except NoMatchError:
@@ -101,13 +102,17 @@ def _beside(keys: Keys, path: str) -> Keys:
     return nearer
 
 
+def _right_beside(keys: Keys, path: str) -> Keys:
+    """Those in the table's own folder or its `images`. Further down may be masks that share their names."""
+    below = _beside(keys, path)
+    return lambda: (_NOBODY if "/" in key[1].removeprefix("images/") else key for key in below())
+
+
 def _folder_within(path: str, root: str) -> str:
     """Empty, or with a closing slash. No key starts with what a table outside the root gives."""
-    folder, root = storage.absolute(storage.parent(path) or ".") + "/", storage.absolute(root).rstrip("/")
-    for top in (f"{root}!/", f"{root}/"):
-        if top in folder:
-            return folder.partition(top)[2].lstrip("/")
-    return "\0"
+    folder = plain_path(storage.absolute(storage.parent(path) or ".") + "/")
+    top = storage.absolute(root).rstrip("/") + "/"
+    return folder.removeprefix(top) if folder.startswith(top) else "\0"
 
 
 def _in_order(table: Table, keys: Keys, own_splits: Coded, notices: list[str]) -> np.ndarray:

@@ -141,8 +141,9 @@ class Labelling:
         return storage.concurrently(load, self.pages, at=self.job.work.folder)
 
     def _keys(self) -> Iterator[tuple[str, str]]:
+        roots = [f"{found.path}/{found.source.key_wrapper}".rstrip("/") for found in self.job.inputs]
         for page in self._loaded():
-            yield from zip(itertools.repeat(self.job.inputs[page.input].path), page.columns.keys)
+            yield from zip(itertools.repeat(roots[page.input]), page.columns.keys)
 
     def _fields(self) -> Iterator[Mapping[str, Any] | None]:
         return itertools.chain.from_iterable(page.columns.fields for page in self._loaded())

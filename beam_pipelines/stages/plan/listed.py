@@ -12,8 +12,8 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.column import Column, ObjectNames
 from beam_pipelines.format.manifest import Unused
-from beam_pipelines.format.schema import Column, ObjectNames
 from beam_pipelines.stages.plan.census import Coded
 from beam_pipelines.tables.matching import Keys
 

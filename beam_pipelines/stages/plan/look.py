@@ -66,9 +66,10 @@ def look_at_plan(
     yield from _odd_views(job, census, plan)
 
 
-def look_at_records(records: Sequence[Record]) -> Iterator[str]:
-    """A few converted samples, from anywhere in the dataset."""
-    if len({record.key for record in records}) < _ENOUGH:
+def look_at_records(records: Sequence[Record], said: Sequence[str] = ()) -> Iterator[str]:
+    """A few converted samples, from anywhere in the dataset. Silent if the notices `said` have the cause."""
+    has_cause = any(flag in notice for notice in said for flag in ("--pixel_range 0,", "--teacher_mean"))
+    if has_cause or len({record.key for record in records}) < _ENOUGH:
         return
     ranges = map(_level_range, records)  # Lazily: the first ordinary image ends the check.
     if all(high <= 16 or low >= 250 for low, high in ranges):
@@ -107,7 +108,9 @@ def look_at_embeddings(job: Job, manifest: Manifest) -> Iterator[str]:
 
 def _idle_flags(job: Job) -> Iterator[str]:
     sources, options = [found.source for found in job.inputs], job.options
-    heeded = {"input_format", *(flag for source in sources for flag in source.heeded_flags)}
+    heeded = {"input_format", "pixel_range", *(flag for source in sources for flag in source.heeded_flags)}
+    if any(one.format == "boxes" for found in job.inputs for one in found.annotations):
+        heeded.add("box_format")
     defaults = vars(SourceOptions())
     for name, value in vars(options.source).items():
         if value != defaults[name] and name not in heeded:

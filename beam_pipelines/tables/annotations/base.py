@@ -13,6 +13,7 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import Unused
+from beam_pipelines.format.text import as_text
 from beam_pipelines.sources.folder_rules import names_an_image
 from beam_pipelines.storage.tree import Node, Tree
 from transforms.annotations import BOX, LABEL
@@ -119,14 +120,6 @@ def stated_size(width: Any, height: Any) -> tuple[int, int]:
     except (TypeError, ValueError, OverflowError):
         return 0, 0
     return size if 0 < min(size) <= max(size) < 1 << 31 else (0, 0)
-
-
-def as_text(data: bytes) -> str:
-    """A small file as an editor saved it."""
-    try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeError:
-        return data.decode("cp1252", "replace")
 
 
 def read_text(path: str, limit: int = MAX_SMALL_FILE) -> str:

@@ -54,7 +54,10 @@ def shown(found: Found) -> str:
 
 def plain_path(path: str) -> str:
     """A member of an archive as a user writes it."""
-    return path.removeprefix("archive://").replace("!/", "/", 1) if path.startswith("archive://") else path
+    if not path.startswith("archive://"):
+        return path
+    archive, _, member = path.removeprefix("archive://").partition("!")
+    return archive.replace("%21", "!").replace("%25", "%") + member
 
 
 def _undoubted(seen: Sequence[Found]) -> list[Found]:

@@ -10,7 +10,8 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.schema import Column, ObjectNames, cells_of
+from beam_pipelines.format.column import Column, ObjectNames
+from beam_pipelines.format.schema import cells_of
 from beam_pipelines.tables.annotations.base import Found, Parsed, read_lines
 from beam_pipelines.tables.annotations.boxes import read_boxes
 from beam_pipelines.tables.annotations.check import INSTANCES_FILE, MASK_FILE, OUTLINES

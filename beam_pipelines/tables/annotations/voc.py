@@ -9,10 +9,10 @@ from xml.etree.ElementTree import Element, ParseError
 import numpy as np
 
 from beam_pipelines import storage
+from beam_pipelines.format.text import as_text
 from beam_pipelines.tables.annotations.base import (
     Found,
     Parsed,
-    as_text,
     object_columns,
     stated_size,
 )

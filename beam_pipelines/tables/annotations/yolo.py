@@ -12,10 +12,10 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.text import as_text
 from beam_pipelines.tables.annotations.base import (
     Found,
     Parsed,
-    as_text,
     box_around,
     floats,
     object_columns,

@@ -122,8 +122,8 @@ def test_help_mistakes_and_info_do_not_wait_for_heavy_imports(arguments):
     assert not imported & {"apache_beam", "numpy", "tensorflow"}
 
 
-def test_we_reuse_none_of_beams_flags():
-    assert not beam_flag_names() & {f"--{name}" for name, _, _ in Options().flags()}
+def test_we_reuse_none_of_beams_flags_but_one_of_streaming_jobs():
+    assert beam_flag_names() & {f"--{name}" for name, _, _ in Options().flags()} == {"--update"}
 
 
 def test_ops_spells_a_recipe_out_beside_another_transforms_module(here):

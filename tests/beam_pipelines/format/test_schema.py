@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.column import Column
 from beam_pipelines.format.example import example, parse_example
 from beam_pipelines.format.schema import (
-    Column,
     cells_of,
     from_features,
     from_plain,

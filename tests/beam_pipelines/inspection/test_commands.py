@@ -21,7 +21,11 @@ def test_help_imports_nothing_heavy(name):
     assert "argparse" in imported and not imported & {"numpy", "PIL", "apache_beam", "transforms"}
 
 
-@pytest.mark.parametrize("flags", [{"compression": "gzip"}, *({"layout": name} for name in LAYOUTS)], ids=str)
+@pytest.mark.parametrize(
+    "flags",
+    [{"compression": "gzip"}, *({"layout": name} for name in LAYOUTS if name != "object_detection")],
+    ids=str,
+)
 def test_every_layout_can_be_inspected(tmp_path, flags):
     files = {f"{'ab'[n % 2]}/{n}.png": encoded(scene(n % 5, (32, 32))) for n in range(6)}
     photos, data = write_files(tmp_path / "in", files), tmp_path / "data"

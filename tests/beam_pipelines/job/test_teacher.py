@@ -66,7 +66,7 @@ def test_header_and_manifest_describe_the_embeddings(tf, photos, tmp_path, dtype
     image = np.asarray(Image.open(io.BytesIO(first["image"])))
     assert np.frombuffer(first["embedding"], code).tolist() == [*image[0, 0] / 2, *image[-1, -1] / 2]
     text = (tmp_path / "out/manifest.json").read_text()
-    assert json.loads(text)["embedding"] == {"size": 6, "dtype": dtype or "float32"}
+    assert json.loads(text)["embedding"] == {"size": 6, "dtype": dtype or "float32", "shape": []}
     assert json.loads(text)["teacher"] == {
         "name": f"{MODELS}:corners",
         "kind": "function",
@@ -160,7 +160,7 @@ def test_workers_divide_the_cpus(photos, tmp_path, monkeypatch, processes, threa
         (["--teacher", f"{MODELS}:corners", "--teacher_mean", "1,2"], "one number or three"),
         (["--teacher", f"{MODELS}:corners", "--teacher_scale", "0"], "cannot be 0"),
         (["--teacher", f"{MODELS}:corners", "--teacher_device", "tpu"], "auto, cpu, cuda or cuda:N"),
-        (["--teacher", f"{MODELS}:corners", "--teacher_half"], "Only PyTorch and timm"),
+        (["--teacher", f"{MODELS}:corners", "--teacher_half"], "Only PyTorch teachers"),
         (["--teacher", f"{MODELS}:red_is_nan", "--teacher_scale", "0.5"], "values that are not finite"),
         (["--teacher_l2"], "--teacher_l2 has no effect without --teacher"),
     ],

@@ -5,7 +5,8 @@ import io
 import numpy as np
 from PIL import Image
 
-from beam_pipelines.format.schema import ObjectNames, cells_of, merge_schemas
+from beam_pipelines.format.column import ObjectNames
+from beam_pipelines.format.schema import cells_of, merge_schemas
 from beam_pipelines.job.job import make_job
 from beam_pipelines.options import Options
 from beam_pipelines.pipeline.output_claim import claim_output

@@ -169,7 +169,7 @@ def test_sizes_from_a_step_of_ones_own_are_checked_too(tmp_path):
         return sample.with_pixels(sample.pixels[:8, :8]) if sample.key == "k1" else sample
 
     with pytest.raises(UsageError, match="k0 is 16x16x3 and k1 is 8x8x3"):
-        convert(SOURCE, tmp_path, layout="stylegan_zip", order="source", steps=[shrink])
+        convert(Packed(), tmp_path, layout="stylegan_zip", order="source", steps=[shrink])
     assert not (tmp_path / "manifest.json").exists()
 
 

@@ -9,7 +9,7 @@ import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
 from beam_pipelines import open_dataset
-from beam_pipelines.format.schema import ObjectNames
+from beam_pipelines.format.column import ObjectNames
 from tests.beam_pipelines.layouts.datasets import TRAIN, Annotated, columns_of, object_mask, pixels, write
 
 LABEL_MAP = """

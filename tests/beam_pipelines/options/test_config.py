@@ -133,7 +133,8 @@ def test_a_dataset_is_made_again_from_its_manifest_in_another_folder(tmp_path, m
         "embed": ["--input=plain"],
     }[command]
     assert (
-        cli.run([command, *flags, "--teacher=mine.py:mean", "--teacher_l2", "--output=out", *ONE_PROCESS]) == 0
+        cli.run([command, *flags, "--teacher=mine.py:mean", "--teacher_l2", "--output=out", *ONE_PROCESS])
+        == 0
     )
     capsys.readouterr()
     assert cli.run(["info", "out", "--config"]) == 0

@@ -45,7 +45,7 @@ def test_the_output_holds_the_documented_files_and_nothing_else(photos, out):
     convert(photos, out, num_shards=2)
     names = ["train-00000-of-00002", "train-00001-of-00002"]
     expected = {*(f"{name}.tfrecord" for name in names), *(f"index/{name}.idx" for name in names)}
-    assert set(contents(out)) == expected | {"manifest.json", "rejects.jsonl"}
+    assert set(contents(out)) == expected | {"manifest.json", "rejects.jsonl", "index/origins.bin"}
     assert sorted(path.name for path in out.iterdir() if path.is_dir()) == ["index"]
     assert not any(str(photos).encode() in data for data in contents(out).values())
 
@@ -145,7 +145,7 @@ def test_shards_are_the_same_bytes_with_one_worker_or_two_and_without_pointers(t
         assert run_command("convert", *arguments, "--direct_num_workers", *flags).returncode == 0
         results.append(contents(tmp_path / name))
     assert results[0] == results[1] == results[2]
-    assert len(results[0]) == 14
+    assert len(results[0]) == 15
 
 
 def test_splits_share_one_class_list_and_a_split_without_labels_gets_minus_one(tf, tmp_path, out):
@@ -195,7 +195,7 @@ def test_an_output_inside_the_input_is_not_read_and_the_input_itself_is_refused(
     convert(photos, photos / "out")
     write_files(photos, {"out/preview.jpg": image_bytes(0)})
     assert convert(photos, photos / "out", overwrite=True).classes == ["cat", "dog"]
-    with pytest.raises(UsageError, match="holds images of the input"):
+    with pytest.raises(UsageError, match="holds files of the input"):
         convert(photos, photos / "cat")
     with pytest.raises(UsageError, match="is an input"):
         convert(photos, photos)

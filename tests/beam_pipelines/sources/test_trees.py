@@ -218,7 +218,7 @@ def test_a_pattern_that_matches_nothing_is_named(scan, form):
         (b"0 0.5 0.5 0.25 1e-2\n1 .1 .2 .3 .4\n", None),
         (b"Car 0.00 0 -1.58 587.01 173.33 614.12 200.12", None),
         (b"377,117,463,117,465,130,378,130,Two words", None),
-        (b"caf\xe9", None),
+        (b"un caf\xe9 au lait", "un café au lait"),
         (b"a " * 40_000, None),
     ],
     ids=["bom", "utf16", "numbers", "yolo", "kitti", "icdar", "latin1", "large"],
@@ -227,7 +227,8 @@ def test_a_text_file_beside_an_image_is_its_caption_or_unused(scan, content, tex
     for form in FORMS[:3]:
         found = scan(form, {"a.png": PNG, "a.txt": content})
         assert found.samples["a.png"][2] == (text and {"text": text})
-        assert found.counts == ({} if text else {".txt file": 1})
+        is_yolo = content.startswith(b"0 0.5")  # And so used, as annotations.
+        assert found.counts == ({} if text or is_yolo else {".txt file": 1})
 
 
 def test_captions_follow_their_images_across_partitions(tmp_path):

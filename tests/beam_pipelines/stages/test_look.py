@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from beam_pipelines import UsageError
+from beam_pipelines.format.column import ObjectNames
 from beam_pipelines.format.manifest import Unused, read_manifest
 from beam_pipelines.format.record import Record
-from beam_pipelines.format.schema import ObjectNames
 from beam_pipelines.format.summary import summarise, summarise_plan
 from beam_pipelines.stages import merge
 from beam_pipelines.stages.commit import commit

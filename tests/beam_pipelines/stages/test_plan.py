@@ -160,8 +160,8 @@ def test_tasks_cover_each_entry_once_and_start_only_where_the_source_allows(job_
     ("folders", "notice"),
     [
         (
-            ["seg_train/cat", "seg_train/dog", "seg_test/cat"],
-            "seg_test and seg_train became parts of class names",
+            ["my train set/cat", "my train set/dog", "held out test set/cat"],
+            "held out test set and my train set became parts of class names",
         ),
         (["train/cat", "val/0"], "train and val have no class in common"),
     ],

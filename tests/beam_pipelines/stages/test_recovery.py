@@ -12,7 +12,7 @@ from beam_pipelines.pipeline.output_claim import claim_output
 from beam_pipelines.stages import gather, merge
 from beam_pipelines.stages.commit import commit
 from beam_pipelines.stages.plan import plan_tasks
-from beam_pipelines.stages.read import read_samples
+from beam_pipelines.stages.reuse import samples_to_convert
 from beam_pipelines.stages.runs import list_runs, run_paths
 from beam_pipelines.stages.scan import list_parts, scan_part
 from tests.beam_pipelines.stages.by_hand import (
@@ -160,7 +160,7 @@ def test_files_that_were_out_of_reach_are_tried_again(job, photos, tmp_path, exp
     monkeypatch.setattr(merge, "LOCAL_FAN_IN", fan_in)
     tasks = list(plan_tasks([scan_part(part, job) for part in list_parts(job)], job))
     (photos / "b").rename(tmp_path / "away")
-    write_runs(job, [sample for task in tasks for sample in read_samples(task, job)], run_size=3)
+    write_runs(job, [sample for task in tasks for sample in samples_to_convert(task, job)], run_size=3)
     (tmp_path / "away").rename(photos / "b")
     assert {sample.key[0] for sample in planned_samples(job)} == {"b"}
     assert finish(photos, tmp_path / "out") == expected

@@ -120,7 +120,7 @@ def test_workers_get_this_machines_image_libraries_and_only_the_client_in_use(ph
     for name in ("apache-beam", "numpy", "pillow", "simplejpeg"):
         assert wanted[name] == f"=={importlib.metadata.version(name)}"
     assert {"google-cloud-storage", "fsspec", "h5py"} <= wanted.keys()
-    assert not {"boto3", "pytest", "tensorflow", "tensorflow-cpu", "torch", "pyyaml"} & wanted.keys()
+    assert not {"boto3", "pytest", "tensorflow", "tensorflow-cpu", "torch", "lmdb"} & wanted.keys()
 
 
 @only_gs

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from beam_pipelines import open_dataset
-from beam_pipelines.format.schema import Column, ObjectNames
+from beam_pipelines.format.column import Column, ObjectNames
 from beam_pipelines.pipeline.output_claim import claim_output
 from beam_pipelines.sources.base import Entry, Source
 from tests.beam_pipelines.stages.by_hand import job_for, run_stages

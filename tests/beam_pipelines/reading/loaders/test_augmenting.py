@@ -42,7 +42,7 @@ def test_evaluation_data_is_augmented_only_when_asked(folder, dataset):
 def test_the_views_of_an_image_are_adjacent_and_differ(framework, dataset):
     fields = "key", "view", "label", "image"
     keys, views, labels, images = framework.whole(
-        dataset, fields=fields, ops="noise", views=3, clean_view=True
+        dataset, fields=fields, ops="noise(9)", views=3, clean_view=True
     )
     assert keys.tolist() == [record.key for record in dataset for _ in range(3)]
     assert views.tolist() == [0, 1, 2] * 50 and labels[2::3].tolist() == [record.label for record in dataset]
@@ -87,7 +87,7 @@ def test_batches_of_one_size_lose_no_sample(framework, tmp_path, ops, sizes):
 @pytest.mark.parametrize("order", [1, -1], ids=["imported before", "imported after"])
 def test_a_project_keeps_its_own_transforms_and_nothing_heavy_is_imported(folder, tmp_path, order):
     (tmp_path / "transforms.py").write_text("MINE = True")
-    ops = "rand_augment|affine(rotate=9)|jpeg|resize(4)"
+    ops = "rand_augment|affine(rotate=9)|jpeg(50)|resize(4)"
     steps = "import transforms", f"images = next(iter(dataset.numpy_dataset(fields='image', ops='{ops}')))"
     program = [
         f"import sys, beam_pipelines; dataset = beam_pipelines.open_dataset({str(folder)!r})",

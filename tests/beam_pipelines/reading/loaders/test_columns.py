@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from beam_pipelines import UsageError
-from beam_pipelines.layouts import LAYOUTS, find_layout
+from beam_pipelines.layouts import LAYOUTS
 from tests.beam_pipelines.reading.loaders.data import Scenes, Tabled, annotated_dataset
 
 NUMBERS = np.arange(1, 6)
@@ -41,11 +41,8 @@ def test_lists_are_padded_and_never_cut(framework, tabled):
     assert [np.asarray(row).tolist() for row in rows] == [[], [0], [0, 1]]
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_columns_come_from_every_layout(tmp_path, layout):
-    rules = find_layout(layout).rules
-    if rules.needs_embeddings or rules.needs_one_of:
-        pytest.skip("This layout needs more than these samples have.")
+@pytest.mark.parametrize("layout", sorted(set(LAYOUTS) - {"distill", "object_detection"}))
+def test_columns_come_from_every_layout_that_needs_no_more(tmp_path, layout):
     dataset = annotated_dataset(tmp_path, Tabled(), layout=layout, order="source")
     ((ids, tags),) = dataset.numpy_dataset(fields=("id", "tags"), shuffle=False, lists=True)
     assert ids.tolist() == [-1, *(2**60 + NUMBERS)] and tags == [list("abcde"[:n]) for n in range(6)]

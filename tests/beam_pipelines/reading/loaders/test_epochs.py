@@ -143,7 +143,8 @@ def test_workers_resume_with_the_batch_that_would_have_been_collected_next(reque
     schedule = Loader(request.getfixturevalue(place)._records, settings, None).schedule
 
     def collected(workers, done):
-        turns = itertools.zip_longest(*(schedule.read(0, each, workers, done) for each in range(workers)))
+        # One after the other, because the files of `memory://` have one position for all their readers.
+        turns = itertools.zip_longest(*(list(schedule.read(0, n, workers, done)) for n in range(workers)))
         return [[record.key for record in batch[1]] for turn in turns for batch in turn if batch]
 
     for workers in (3, 5):
@@ -259,7 +260,7 @@ def test_stored_folds_are_chosen_by_number(framework, tmp_path):
         ({"held_out": True}, "need fold"),
         ({"sampler": "pk"}, "PKBatches"),
         ({"step": 3}, "past the 2 steps"),
-        ({"ops": "flop"}, "Did you mean flip"),
+        ({"ops": "flop"}, "Did you mean .flip"),
         ({"ops": print}, "goes in transform"),
         ({"transform": "flip"}, "goes in ops"),
         ({"ops": "min_size(4)"}, "holes"),

@@ -5,9 +5,9 @@ import pytest
 
 from beam_pipelines import open_dataset
 from beam_pipelines.layouts import LAYOUTS
-from tests.beam_pipelines.layouts.datasets import TRAIN, Packed, pixels, write
+from tests.beam_pipelines.layouts.datasets import TRAIN, Annotated, pixels, write
 
-SOURCE = Packed(format="PNG")
+SOURCE = Annotated(format="PNG")
 
 
 @pytest.fixture(scope="module", params=LAYOUTS)

@@ -54,7 +54,7 @@ def test_resharding_keeps_every_feature_and_the_order(tf, original, tmp_path, mo
     assert records(tf, original)[0].keys() >= {"text", "attributes", "embedding", "label"}
 
     shard = opened(tmp_path / "in/val-00000-of-00003.tfrecord")
-    assert shard.class_names == manifest.classes
+    assert list(shard.class_names) == manifest.classes
     assert len(entries_of(shard)) == stored.splits["val"].shards[0].records
     for key, sample in samples_of(shard).items():
         number = int(key[1:])

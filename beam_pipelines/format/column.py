@@ -1,0 +1,47 @@
+"""What a manifest says about columns. It needs no NumPy, so that `info` starts at once."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+
+TAKEN = frozenset(
+    {"key", "image", "format", "height", "width", "channels", "label", "view", "text", "attributes"}
+    | {"embedding", "header", "total", "classes", "emb_shape", "use_fp16"}
+    | {"image_raw", "image_names", "image_classes", "embeddings", "encoded"}
+)
+"""The features that records and headers have of their own, in any layout."""
+
+
+@dataclass(frozen=True, order=True)
+class Column:
+    """What one column holds in every record that has it."""
+
+    name: str
+    kind: str
+    """`int64`, `float`, `text` or `bytes`."""
+    shape: tuple[int, ...] = ()
+    """Empty for one item. -1 is a length that differs between records."""
+
+    @property
+    def feature(self) -> str:
+        """Its name in a `tf.train.Example`."""
+        return feature_name(self.name)
+
+    def __str__(self) -> str:
+        return f"{self.kind}[{', '.join('n' if n < 0 else str(n) for n in self.shape)}]".removesuffix("[]")
+
+
+@dataclass(frozen=True)
+class ObjectNames:
+    """What the numbers in the columns `objects/label` and `objects/keypoints` stand for."""
+
+    classes: Mapping[int, str]
+    keypoints: tuple[str, ...] = ()
+    flips: tuple[int, ...] = ()
+    """For each keypoint, the one that it becomes in a mirror."""
+
+
+def feature_name(name: str, taken: Container[str] = ()) -> str:
+    """A column's name among the fields of a record, where a layout has also `taken` some for itself."""
+    return f"column/{name}" if name in TAKEN or name in taken or name.startswith("column/") else name
