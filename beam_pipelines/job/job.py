@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,7 +32,8 @@ from beam_pipelines.work.folder import STATE_FOLDER, Work, state_path
 from transforms.decoding import Decoding
 from transforms.encoding import Encoding
 from transforms.recipe import Recipe
-from transforms.teachers import Teacher
+from transforms.teachers.modules import module_source
+from transforms.teachers.teacher import KINDS, Teacher
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,14 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     return dataclasses.replace(job, config=_config(given, job, steps))
 
 
+def _from_anywhere(teacher: Teacher) -> Any:
+    """A module of the working folder is named by its file."""
+    module, _, function = teacher.model.rpartition(":") if isinstance(teacher.model, str) else ("", "", "")
+    is_module = all(map(str.isidentifier, module.split(".")))
+    source = module_source(module, [os.getcwd()]) if is_module and module not in KINDS else None
+    return f"{source}:{function}" if source else teacher.model
+
+
 def _config(given: Options, job: Job, steps: Sequence[Any] | None) -> dict[str, Any]:
     """With the teacher as it was found: by its whole path, or its commit on the Hub."""
     if teacher := job.teacher:
@@ -115,7 +125,7 @@ def _config(given: Options, job: Job, steps: Sequence[Any] | None) -> dict[str, 
             f"teacher_{name}": value for name, value in (settings | {"trusted": teacher.trusted}).items()
         }
         given = dataclasses.replace(
-            given, teacher=dataclasses.replace(given.teacher, teacher=teacher.model, **flags)
+            given, teacher=dataclasses.replace(given.teacher, teacher=_from_anywhere(teacher), **flags)
         )
     config = config_of(given)
     if steps is None or len(steps) > len(given.run.step):

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from beam_pipelines.errors import UsageError
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.survey import output_sizes
 from transforms.teachers.probe import USUAL_SIZES
@@ -24,6 +25,7 @@ def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) ->
     from beam_pipelines.runners.local import local_processes
     from transforms.dofns import image_dofns
 
+    _require_picklable(steps)
     announcement = None
     if job.found_teacher:
         sizes = output_sizes(job.recipe, sources=())
@@ -46,3 +48,16 @@ def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) ->
         samples |= "Embed" >> EmbedSamples(job)
     samples | "Write" >> WriteShards(job)
     return announcement
+
+
+def _require_picklable(steps: Sequence[Any]) -> None:
+    from apache_beam.internal import pickler
+
+    for step in steps:
+        try:
+            pickler.dumps(step)
+        except Exception as error:
+            raise UsageError(
+                f"The step {getattr(step, '__name__', type(step).__name__)} cannot be sent to the workers: "
+                f"{error}. Open files and load models inside it, or in a DoFn's setup."
+            ) from None

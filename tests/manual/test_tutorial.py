@@ -24,4 +24,6 @@ def test_the_tutorial_runs_from_start_to_end_and_prints_what_it_shows(tmp_path, 
     shown = "".join(re.findall(r"```text\n(.*?)```", text, re.DOTALL)).splitlines()
     assert shown
     assert [line for line in shown if line not in printed] == []
-    assert [len(open_dataset("augmented", split=split)) for split in ("train", "val")] == [900, 60]
+    assert [len(open_dataset("augmented", split=split)) for split in ("train", "val")] == [903, 60]
+    assert "circle/copy.jpg" not in str([record.key for record in open_dataset("cleaned")])
+    assert "val/circle/000.jpg" in open_dataset("cleaned", "val")

@@ -207,7 +207,7 @@ class TestOneJobAnOutput:
 
 
 def test_the_benchmark_finds_one_read_for_each_loose_file(capsys):
-    requests.main(["--store=gs", "--inputs", "folder", "--samples", "10", "60", "--workers=1"])
+    requests.main(["--store=gs", "--inputs", "folder", "--samples", "70", "120", "--workers=1"])
     head, _, _, marginal = (line.split("|") for line in capsys.readouterr().out.splitlines())
     assert float(marginal[head.index(" read ")]) == pytest.approx(1000, abs=300)
     assert requests.fit([10, 30], [105, 145]) == (85, 2)

@@ -85,7 +85,8 @@ def _objects(
         if name.startswith(OBJECTS) and name != BOX and len(value) != len(boxes):
             raise BadImage(f"it has {len(boxes)} boxes, but {len(value)} items in {name}")
     if not len(boxes):
-        return columns | {BOX: boxes.astype(np.float32)}
+        has_masks = private.keys() & {OUTLINES, INSTANCES_FILE}
+        return columns | {BOX: boxes.astype(np.float32)} | ({OBJECT_MASKS: []} if has_masks else {})
     frame = _frame(private, boxes, size, orientation, repairs)
     if OUTLINES in private:
         columns[OBJECT_MASKS] = drawn_outlines(private[OUTLINES], frame, repairs)

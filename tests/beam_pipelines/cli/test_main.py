@@ -104,7 +104,9 @@ def test_help_has_examples_then_formats_then_common_flags_and_each_flag_once(cap
     text = capsys.readouterr().out
     places = [text.index(part) for part in ("Examples:", "recordio", "\n  --size N", "\n  --max_rejects")]
     assert places == sorted(places)
-    assert sorted(re.findall(r"^  --(\w+)", text, re.M)) == sorted(name for name, _, _ in Options().flags())
+    assert sorted(re.findall(r"^  --(\w+)", text, re.M)) == sorted(
+        ["config", *(name for name, _, _ in Options().flags())]
+    )
 
 
 def test_an_input_without_images_is_unusable(here, capsys):

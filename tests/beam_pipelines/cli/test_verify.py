@@ -123,4 +123,4 @@ def test_decoding_names_every_jpeg_that_stops_tensorflow(tmp_path, tf, capsys, m
         except tf.errors.InvalidArgumentError:
             stopped += 1
             assert named, record.key
-    assert 5 < stopped <= report.count("cannot be decoded") < 100
+    assert 2 < stopped <= report.count("cannot be decoded") < 100

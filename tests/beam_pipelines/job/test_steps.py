@@ -31,6 +31,11 @@ class Counting(beam.DoFn):
     def process(self, sample):
         yield sample.with_columns(side=sample.columns["side"] + self.step)
 
+WORDS = (word for word in "ab")
+
+def stateful(sample):
+    return sample.replace(text=next(WORDS))
+
 def broken(sample):
     return 1 / 0
 """
@@ -95,6 +100,7 @@ def test_a_change_anywhere_in_the_file_makes_another_job(steps):
         ("code/other.py:early", UsageError, "no such file"),
         ("code/steps.py:erly", UsageError, "Did you mean early"),
         ("code/bad.py:early", UsageError, r"(?s)failed as it was loaded.*bad.py.*SyntaxError"),
+        ("code/steps.py:stateful", UsageError, "stateful cannot be sent to the workers"),
         ("code/steps.py:broken", JobError, r"(?s)broken failed on the sample.*return 1 / 0"),
     ],
 )

@@ -47,7 +47,7 @@ def test_the_output_holds_the_documented_files_and_nothing_else(photos, out):
     expected = {*(f"{name}.tfrecord" for name in names), *(f"index/{name}.idx" for name in names)}
     assert set(contents(out)) == expected | {"manifest.json", "rejects.jsonl", "index/origins.bin"}
     assert sorted(path.name for path in out.iterdir() if path.is_dir()) == ["index"]
-    assert not any(str(photos).encode() in data for data in contents(out).values())
+    assert [name for name, data in contents(out).items() if str(photos).encode() in data] == ["manifest.json"]
 
 
 def test_the_first_record_of_each_shard_is_a_sample_that_describes_the_shard(tf, photos, out):
@@ -104,7 +104,7 @@ def test_too_many_rejects_fail_the_job_and_a_higher_limit_finishes_it_from_the_r
     with pytest.raises(JobError, match="11 of 34 samples were rejected(?s:.*)--max_rejects 11"):
         convert(photos, out)
     assert not (out / "manifest.json").exists()
-    monkeypatch.setattr("beam_pipelines.sources.folder.FolderSource.read", None)
+    monkeypatch.setattr("beam_pipelines.stages.reuse.read_samples", None)
     assert convert(photos, out, max_rejects="33%").rejected == 11
 
 

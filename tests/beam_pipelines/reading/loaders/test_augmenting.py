@@ -87,7 +87,7 @@ def test_batches_of_one_size_lose_no_sample(framework, tmp_path, ops, sizes):
 @pytest.mark.parametrize("order", [1, -1], ids=["imported before", "imported after"])
 def test_a_project_keeps_its_own_transforms_and_nothing_heavy_is_imported(folder, tmp_path, order):
     (tmp_path / "transforms.py").write_text("MINE = True")
-    ops = "rand_augment|affine(rotate=9)|jpeg(50)|resize(4)"
+    ops = 'rand_augment("rand-m9")|affine(rotate=9)|jpeg(50)|resize(4)'
     steps = "import transforms", f"images = next(iter(dataset.numpy_dataset(fields='image', ops='{ops}')))"
     program = [
         f"import sys, beam_pipelines; dataset = beam_pipelines.open_dataset({str(folder)!r})",

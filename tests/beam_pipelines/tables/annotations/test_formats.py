@@ -1,0 +1,124 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from pycocotools import mask as coco_mask
+
+from beam_pipelines import UsageError, open_dataset
+from beam_pipelines.tables.annotations import coco
+from tests.beam_pipelines.tables.annotations.scenes import (
+    EXPECTED,
+    FORMATS,
+    PHOTO,
+    coco_json,
+    converted,
+    levels,
+    objects_of,
+    photos,
+    png,
+    save,
+)
+from tests.outputs import convert, rejects
+
+
+@pytest.mark.parametrize("archive", [None, "zip", "tar"])
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_format_gives_the_same_objects_without_a_flag(tmp_path, format, archive):
+    input = save(tmp_path / "in/wrapper", FORMATS[format])
+    input = shutil.make_archive(tmp_path / "packed", archive, input.parent) if archive else input
+    manifest = convert(input, tmp_path / "out")
+    assert objects_of(open_dataset(tmp_path / "out")) == EXPECTED
+    assert (manifest.num_classes, manifest.unused, manifest.repairs) == (0, [], {})
+    assert list(manifest.object_classes) == (["1", "6"] if format == "coco" else ["0", "1"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("format", FORMATS)
+def test_files_as_windows_saves_them_give_the_same(tmp_path, format, encoding):
+    convert(save(tmp_path / "in", FORMATS[format], encoding, "\r\n"), tmp_path / "out")
+    assert objects_of(open_dataset(tmp_path / "out")) == EXPECTED
+
+
+def test_a_large_coco_file_is_streamed_to_the_same_result(tmp_path, monkeypatch):
+    monkeypatch.setattr(coco, "STREAMED_FROM", 0)
+    assert objects_of(converted(tmp_path, FORMATS["coco"])) == EXPECTED
+
+
+def test_annotations_elsewhere_are_named_and_none_turns_them_off(tmp_path):
+    save(tmp_path, {"notes.json": coco_json()})
+    assert objects_of(converted(tmp_path, photos("."), annotations=tmp_path / "notes.json")) == EXPECTED
+    manifest = convert(save(tmp_path / "voc", FORMATS["voc"]), tmp_path / "plain", annotations="none")
+    assert (manifest.schema, [(each.kind, each.count) for each in manifest.unused]) == (
+        [],
+        [(".xml file", 3)],
+    )
+
+
+def test_two_sets_about_the_same_images_are_asked_about(tmp_path):
+    with pytest.raises(UsageError, match=r"several sets of annotations.*--annotations PATH"):
+        converted(tmp_path, FORMATS["coco"] | FORMATS["corners"])
+
+
+def test_box_format_says_what_the_numbers_of_a_table_are(tmp_path):
+    files = photos(".") | {"annotations.csv": 'filename,class,bbox\na.jpg,cat,"[4, 2, 20, 10]"'}
+    dataset = converted(tmp_path, files, box_format="xyxy")
+    assert objects_of(dataset)["a"] == [("cat", [4, 2, 20, 10])]
+    assert "no effect" not in str(dataset.manifest.notices)
+
+
+def test_outlines_are_drawn_as_pycocotools_draws_them(tmp_path):
+    polygon, blob = [[4.0, 2, 20, 3, 9, 10]], np.asfortranarray(np.eye(20, 40, dtype=np.uint8))
+    packed = coco_mask.encode(blob)
+    notes = json.loads(coco_json())
+    outlines = [
+        polygon,
+        packed | {"counts": packed["counts"].decode()},
+        {"size": [20, 40], "counts": [3, 5, 792]},
+    ]
+    for note, outline in zip(notes["annotations"], outlines, strict=True):
+        note["segmentation"] = outline
+    dataset = converted(tmp_path, photos(".") | {"annotations.json": json.dumps(notes)}, instance_masks=True)
+    masks = [levels(mask) for record in dataset for mask in record.columns["objects/mask"]]
+    expected = [coco_mask.frPyObjects(polygon, 20, 40)[0], packed, coco_mask.frPyObjects(outlines[2], 20, 40)]
+    np.testing.assert_array_equal(masks, [coco_mask.decode(each) for each in expected])
+
+
+def test_yolos_polygons_and_poses(tmp_path):
+    files = {"images/a.jpg": PHOTO, "labels/a.txt": "0 0.1 0.1 0.5 0.1 0.5 0.5 0.1 0.5", "classes.txt": "cat"}
+    [record] = converted(tmp_path / "polygon", files, instance_masks=True)
+    assert record.columns["objects/box"].round(3).tolist() == [[4, 2, 20, 10]]
+    assert levels(record.columns["objects/mask"][0]).sum() == 16 * 8
+    files = {
+        "images/a.jpg": PHOTO,
+        "labels/a.txt": "0 0.5 0.5 1 1 0.1 0.5 2 0.5 0.25 1",
+        "data.yaml": "train: images\nnames: [no]\nkpt_shape: [2, 3]\nflip_idx: [1, 0]",
+    }
+    dataset = converted(tmp_path / "pose", files, ops="flip(p=1)")
+    assert dataset.object_classes == {0: "no"}
+    assert dataset[0].columns["objects/keypoints"].round(3).tolist() == [[[20, 5, 1], [36, 10, 2]]]
+
+
+@pytest.mark.parametrize("kind", ["grey", "palette", "16 bits", "grey as RGB"])
+def test_masks_are_no_samples_and_keep_their_values(tmp_path, kind):
+    values = (np.arange(800).reshape(20, 40) % 7).astype(np.uint8)
+    values = values * np.uint16(1000) if kind == "16 bits" else values
+    mask = png(np.dstack([values] * 3) if "RGB" in kind else values, kind == "palette")
+    dataset = converted(tmp_path, photos("images") | {f"masks/{stem}_mask.png": mask for stem in "abc"})
+    assert (len(dataset), dataset.classes) == (3, [])
+    assert all(np.array_equal(levels(record.columns["mask"]), values) for record in dataset)
+
+
+@pytest.mark.parametrize(
+    ("format", "file", "content", "reason"),
+    [
+        ("voc", "Annotations/a.xml", "<annotation><object>", "a.xml cannot be read"),
+        ("voc", "Annotations/a.xml", '<!DOCTYPE a [<!ENTITY b "c">]><annotation/>', "XML entities"),
+        ("yolo", "labels/train/c.txt", "7 0.5 0.5 0.1 0.1", "there is no class 7"),
+        ("yolo", "labels/train/c.txt", "0 20 10 4 4", "from 0 to 1"),
+    ],
+)
+def test_one_bad_file_is_one_reject(tmp_path, format, file, content, reason):
+    assert len(converted(tmp_path, FORMATS[format] | {file: content})) == 2
+    [found] = rejects(tmp_path / "out").values()
+    assert reason in found
