@@ -42,7 +42,7 @@ def report(flags: argparse.Namespace, scratch: Path) -> str:
     for kind in set(kinds) - {"none"}:
         write_captions(flags.count, scratch / f"t.{kind}")
     jobs = {TABLES[kind]: functools.partial(job, kind) for kind in kinds}
-    return table(race(jobs, scratch / "out", flags.count, flags.rounds))
+    return table(race(jobs, scratch / "out", flags.count, flags.rounds, input.parent))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -16,6 +16,7 @@ from PIL import Image, ImageOps
 from benchmarks.race import BenchmarkError
 
 FACE_SIDE = 112
+_GRAIN = 3.0
 _MAGIC = b"\x0a\x23\xd7\xce"
 
 
@@ -43,6 +44,23 @@ def mosaics(photos: Sequence[Path], megapixels: float, folder: Path, count: int 
             mosaic.paste(next(tiles), corner)
         mosaic.save(folder / f"{number}.jpg", quality=92)
     return sorted(folder.iterdir())
+
+
+def like_imagenet(photos: Sequence[Path], folder: Path, count: int = 128, side: int = 500) -> list[Path]:
+    """Photos that cost what ImageNet's do: about 500 x 375 and 110 KB, three in four without subsampling.
+
+    Each is tiled from four, which packs more detail into it, and has grain.
+    """
+    chance, sizes = np.random.default_rng(0), [(500, 375), (500, 375), (375, 500), (500, 333), (500, 400)]
+    for number in range(count):
+        width, height = (length * side // 500 for length in sizes[number % len(sizes)])
+        tiles = [np.asarray(_square(photos[(4 * number + n) % len(photos)], side // 2)) for n in range(4)]
+        pixels = np.vstack([np.hstack(tiles[:2]), np.hstack(tiles[2:])])[:height, :width]
+        grainy = (pixels + chance.normal(0, _GRAIN, (height, width, 1))).clip(0, 255).astype(np.uint8)
+        path = folder / str(number % 8) / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(grainy).save(path, quality=96, subsampling=0 if number % 4 else 2)
+    return find_photos(folder)
 
 
 def faces(photos: Sequence[Path], side: int = FACE_SIDE) -> list[bytes]:

@@ -8,7 +8,18 @@ from pathlib import Path
 
 from beam_pipelines.runners.cpus import allotted_cpus
 from benchmarks import data
-from benchmarks.race import OURS, Contestant, convert, flag_parser, module, race, run_benchmark, table
+from benchmarks.race import (
+    OURS,
+    Contestant,
+    convert,
+    flag_parser,
+    median_cpu,
+    module,
+    race,
+    run_benchmark,
+    table,
+)
+from benchmarks.serial import serial_seconds
 
 
 def report(flags: argparse.Namespace, scratch: Path) -> str:
@@ -22,10 +33,14 @@ def report(flags: argparse.Namespace, scratch: Path) -> str:
     if flags.mxnet_python:
         script = [flags.mxnet_python, "-m", "benchmarks.baselines.mxnet_tensorflow", rec]
         contestants["MXNet and TensorFlow"] = lambda output: [*script, output]
-    results = race(contestants, scratch / "out", flags.count, flags.rounds)
+    results = race(contestants, scratch / "out", flags.count, flags.rounds, rec.parent)
+    alone = serial_seconds(rec, scratch / "out")
+    share = sum(alone.values()) / median_cpu(results[OURS])
     return (
         f"{flags.count:,} faces, {rec.stat().st_size / 1e9:.1f} GB. "
-        f"CPUs: {allotted_cpus()}. Rounds: {flags.rounds}.\n\n{table(results)}"
+        f"CPUs: {allotted_cpus()}. Rounds: {flags.rounds}.\n\n{table(results)}\n\n"
+        f"In one process: {', '.join(f'{name} {seconds:.2f} s' for name, seconds in alone.items())}. "
+        f"That is {share:.1%} of the job's CPU time."
     )
 
 

@@ -19,7 +19,7 @@ from PIL import Image, ImageOps
 import beam_pipelines
 from beam_pipelines.runners.cpus import allotted_cpus
 from benchmarks.baselines.pillow_pool import square
-from benchmarks.data import find_photos, mosaics
+from benchmarks.data import find_photos, like_imagenet, mosaics
 from benchmarks.race import OURS, Command, flag_parser, measure, median_seconds, race, run_benchmark, table
 from benchmarks.race import convert as any_convert
 
@@ -74,6 +74,8 @@ def report(flags: argparse.Namespace, scratch: Path) -> str:
     photos, count, rounds = find_photos(flags.folder), flags.count, flags.rounds
     if flags.megapixels:
         photos = mosaics(photos, flags.megapixels, scratch / "mosaics")
+    elif not flags.as_they_are:
+        photos = like_imagenet(photos, scratch / "made", min(count, 128))
     data = repeat(photos, min(len(photos), count, MOST_PHOTOS_COMPARED), scratch / "distinct")
     scores = psnr_against_pillow(data, scratch / "raw")
 
@@ -85,15 +87,19 @@ def report(flags: argparse.Namespace, scratch: Path) -> str:
         OURS: functools.partial(convert, data),
         "Pillow Lanczos pool": functools.partial(script, "pillow_pool", data),
         "OpenCV area pool": functools.partial(script, "opencv_pool", data),
-        "Decode alone": functools.partial(script, "decode_pool", data),
+        "Decode and encode alone": functools.partial(script, "decode_pool", data),
     }
+    if flags.datasets:
+        contestants["Hugging Face datasets"] = functools.partial(script, "hub_datasets", data)
     if flags.tf_data:
         contestants["tf.data Lanczos"] = functools.partial(script, "tf_data", data)
     if flags.mxnet_python:
         contestants["MXNet im2rec"] = functools.partial(script, "im2rec", data, python=flags.mxnet_python)
-    results = race(contestants, scratch / "out", count, rounds)
+    results = race(contestants, scratch / "out", count, rounds, data)
+    kilobytes = statistics.mean(photo.stat().st_size for photo in photos) / 1000
     return (
-        f"{count:,} photos ({min(count, len(photos)):,} distinct) to {SIZE} x {SIZE} JPEG. "
+        f"{count:,} photos ({min(count, len(photos)):,} distinct, {kilobytes:.0f} KB) "
+        f"to {SIZE} x {SIZE} JPEG. "
         f"CPUs: {allotted_cpus()}. Rounds: {rounds}.\n\n{table(results)}\n\n"
         f"PSNR against Pillow's Lanczos before encoding, over {len(scores)} photos: "
         f"median {statistics.median(scores):.1f} dB, lowest {min(scores):.1f} dB.\n"
@@ -104,6 +110,8 @@ def report(flags: argparse.Namespace, scratch: Path) -> str:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = flag_parser("photos", __doc__, count=30_000)
     parser.add_argument("--megapixels", type=float, help="tile the photos into ones of this size")
+    parser.add_argument("--as_they_are", action="store_true", help="do not make them like ImageNet's")
+    parser.add_argument("--datasets", action="store_true", help="race Hugging Face's datasets too")
     parser.add_argument("--tf_data", action="store_true", help="race a tf.data script too")
     parser.add_argument("--mxnet_python", help="race im2rec too, in this interpreter with MXNet and OpenCV")
     flags = parser.parse_args(arguments)

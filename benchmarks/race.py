@@ -32,6 +32,7 @@ class Lap:
 
     seconds: float
     peak_bytes: int
+    cpu_seconds: float
 
 
 def module(name: str, *arguments: str | int | Path) -> Command:
@@ -71,20 +72,26 @@ def measure(command: Command, status: int = 0) -> Lap:
     done = subprocess.run([*stopwatch, *words], cwd=CHECKOUT, capture_output=True, text=True)
     if done.returncode != status:
         raise BenchmarkError(f"{shlex.join(words)} failed:\n{done.stderr.strip()}")
-    seconds, peak_bytes = done.stdout.split()
-    return Lap(float(seconds), int(peak_bytes))
+    seconds, peak_bytes, cpu_seconds = done.stdout.split()
+    return Lap(float(seconds), int(peak_bytes), float(cpu_seconds))
 
 
 def race(
-    contestants: Mapping[str, Contestant], output: Path, records: int, rounds: int
+    contestants: Mapping[str, Contestant], output: Path, records: int, rounds: int, input: Path | None = None
 ) -> dict[str, list[Lap]]:
-    """Runs the contestants in turn, `rounds` times over. Each must write exactly `records` records."""
+    """Runs the contestants in turn, `rounds` times over. Each must write exactly `records` records.
+
+    Each finds `input` in the system's cache, as far as it fits, whatever the one before has pushed out.
+    """
     laps: dict[str, list[Lap]] = {name: [] for name in contestants}
     for _ in range(rounds):
         for name, contestant in contestants.items():
             os.sync()  # Nobody pays for writing out what came before.
+            if input:
+                warm(input)
             lap = measure(contestant(output))
             written = sum(map(count_records, output.glob("*.tfrecord")))
+            written += sum(map(count_rows, output.glob("*.parquet")))
             written += sum(len(index.read_text().splitlines()) for index in output.glob("*.idx"))  # im2rec's
             if written != records:
                 raise BenchmarkError(f"{name} wrote {written:,} records instead of {records:,}.")
@@ -92,6 +99,20 @@ def race(
             laps[name].append(lap)
             print(f"{name}: {records:,} records in {lap.seconds:.2f} s", file=sys.stderr)
     return laps
+
+
+def warm(folder: Path) -> None:
+    block = bytearray(1 << 20)
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(block):
+                pass
+
+
+def count_rows(shard: Path) -> int:
+    import pyarrow.parquet
+
+    return int(pyarrow.parquet.read_metadata(shard).num_rows)
 
 
 def count_records(shard: Path) -> int:
@@ -109,15 +130,21 @@ def median_seconds(laps: Sequence[Lap]) -> float:
     return statistics.median(lap.seconds for lap in laps)
 
 
+def median_cpu(laps: Sequence[Lap]) -> float:
+    return statistics.median(lap.cpu_seconds for lap in laps)
+
+
 def table(results: Mapping[str, Sequence[Lap]]) -> str:
     """A Markdown table, with times relative to the first contestant's."""
-    ours = median_seconds(next(iter(results.values())))
-    rows = [["", "Median s", "Range s", "Time / ours", "Largest process, MB"]]
+    first = next(iter(results.values()))
+    ours, our_cpu = median_seconds(first), median_cpu(first)
+    rows = [["", "Median s", "Range s", "Time / ours", "CPU s", "CPU / ours", "Largest process, MB"]]
     for name, laps in results.items():
         median, times = median_seconds(laps), [lap.seconds for lap in laps]
         spread = f"{min(times):.2f} to {max(times):.2f}"
         megabytes = max(lap.peak_bytes for lap in laps) / 1e6
-        rows.append([name, f"{median:.2f}", spread, f"{median / ours:.2f}", f"{megabytes:.0f}"])
+        cpu = [f"{median_cpu(laps):.2f}", f"{median_cpu(laps) / our_cpu:.2f}"]
+        rows.append([name, f"{median:.2f}", spread, f"{median / ours:.2f}", *cpu, f"{megabytes:.0f}"])
     return markdown(rows)
 
 

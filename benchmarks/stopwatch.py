@@ -1,4 +1,4 @@
-"""Runs a command and prints its seconds and the peak bytes of its largest process.
+"""Runs a command and prints its seconds, the peak bytes of its largest process, and its CPU seconds.
 
 It is a process of its own because a child's peak starts at its parent's, and this parent is small.
 """
@@ -13,5 +13,6 @@ if __name__ == "__main__":
     status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
     seconds = time.perf_counter() - start
     unit = 1 if sys.platform == "darwin" else 1024
-    print(seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit)
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(seconds, used.ru_maxrss * unit, used.ru_utime + used.ru_stime)
     sys.exit(status)

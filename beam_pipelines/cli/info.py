@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
 from beam_pipelines import storage
@@ -10,6 +11,11 @@ from beam_pipelines.format.manifest import read_manifest, to_json
 from beam_pipelines.format.summary import summarise
 from beam_pipelines.options.command_line import Parser
 from beam_pipelines.options.config import config_text
+
+_UPDATED = (
+    "This dataset was updated, so a fresh job may give other class ids and splits. To keep them, copy the "
+    "dataset, and run the job on the copy with --update."
+)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -27,6 +33,9 @@ def run(arguments: Sequence[str]) -> int:
         if not manifest.config:
             raise UsageError(f"{parsed.dataset} is from release 0.1.0, which did not record its whole job.")
         print(f"# beam-pipelines {manifest.job.flags.get('command', 'convert')} --config FILE --output DIR")
+        if manifest.updated:
+            print(f"# {_UPDATED}")
+            print(f"Note: {_UPDATED}", file=sys.stderr)
         print(config_text(manifest.config), end="")
         return 0
     print(summarise(manifest))

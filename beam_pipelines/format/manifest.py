@@ -168,6 +168,8 @@ class Manifest:
     """The teacher of each column that `embed --name` made."""
     config: dict[str, Any] = field(default_factory=dict, repr=False)
     """The flags that made it, as --config takes them. Empty in datasets from before this field."""
+    updated: bool = False
+    """An update made it, so its class ids and splits depend on its history as well as on `config`."""
 
     def object_names(self) -> ObjectNames | None:
         """None for a dataset that names neither classes of objects nor keypoints."""

@@ -4,21 +4,31 @@ from __future__ import annotations
 
 import dataclasses
 
+from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.manifest import Identity, Manifest
+from beam_pipelines.format.manifest import MANIFEST, Identity, Manifest, read_manifest
 from beam_pipelines.job.identity import difference
 from beam_pipelines.job.images import image_settings
 from beam_pipelines.job.job import Job
+from beam_pipelines.options import Options
 
 # Any other flag, a new one too, is taken to shape the stored images.
 _FREE_GROUPS = ("source", "labels", "selection", "shards")
-_FREE_FLAGS = {"--annotations", "--masks", "--instance_masks", "--view_order", "--check"}
+_FREE_FLAGS = {"--annotations", "--masks", "--instance_masks", "--view_order"}
 _BOUND_FLAGS = {"--layout", "--pixel_range"}
 
 
-def require_updatable(job: Job, manifest: Manifest) -> None:
-    """Raises UsageError."""
-    options = job.options
+def earlier_manifest(options: Options) -> Manifest | None:
+    """That of the dataset which the job updates, if it does."""
+    is_update = options.run.update and storage.exists(storage.join(options.run.output, MANIFEST))
+    return read_manifest(options.run.output) if is_update else None
+
+
+def require_updatable(job: Job) -> None:
+    """Raises UsageError. A teacher that has been tried is held to more."""
+    options, manifest = job.options, earlier_manifest(job.options)
+    if manifest is None:
+        return
     free = {
         f"--{field.name}" for group in _FREE_GROUPS for field in dataclasses.fields(getattr(options, group))
     }
@@ -30,6 +40,15 @@ def require_updatable(job: Job, manifest: Manifest) -> None:
     change = difference(before, now)
     if not change and image_settings(options)[0].needs_survey and manifest.recipe != str(job.recipe):
         change = f"the recipe was {manifest.recipe}, and the input's sizes now make it {job.recipe}"
+    if not change and (teacher := job.found_teacher) and teacher.probe:
+        earlier = manifest.column_teachers.get(teacher.teacher.column or "", manifest.teacher)
+        was, given = (
+            info.settings.partition("; output")[0] if info else "" for info in (earlier, teacher.info)
+        )
+        if was.startswith("input") and was != given:  # A later release may infer another scaling.
+            change = (
+                f"the teacher's {was.replace(':', ' was', 1)}, and is now {given.removeprefix('input: ')}"
+            )
     if change:
         raise UsageError(
             f"--update can keep no image of {options.run.output}: {change}. Give the flags that made it, or "

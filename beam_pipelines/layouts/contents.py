@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import operator
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +37,9 @@ _FEATURE: dict[str, Callable[[str, Any], bytes]] = {
     "float": float_feature,
 }
 _WRITERS = [(field.name, _FEATURE[field.kind]) for field in FIELDS]
+_FURTHER = [(name, write) for name, write in _WRITERS if name in ("text", "attributes")]
+_REPEATED = [(name, write) for name, write in _WRITERS if name not in ("key", "text", "attributes")]
+_get_repeated = operator.attrgetter(*(name for name, _ in _REPEATED))
 _SCALARS = [(field.name, KINDS[field.kind].from_feature) for field in FIELDS if not field.shape]
 _VECTORS = [field for field in FIELDS if field.shape]
 
@@ -42,11 +47,9 @@ _VECTORS = [field for field in FIELDS if field.shape]
 def default_example(sample: Sample) -> bytes:
     """Everything, with the image last."""
     assert sample.data is not None
-    features = [
-        write(name, value) for name, write in _WRITERS if (value := getattr(sample, name)) is not None
-    ]
-    if sample.columns:
-        features += to_features(sample.columns)
+    features = [text_feature("key", sample.key), _repeated_features(_get_repeated(sample))]
+    if sample.columns or sample.text is not None or sample.attributes is not None:
+        features.append(further_features(sample))
     if sample.embedding is not None:
         features.append(bytes_feature("embedding", sample.embedding.tobytes()))
     return example(*features, bytes_feature("image", sample.data))
@@ -54,9 +57,17 @@ def default_example(sample: Sample) -> bytes:
 
 def further_features(sample: Sample, taken: Container[str] = ()) -> bytes:
     """The text, attributes and columns, to go beside another project's features, which have `taken` names."""
-    further = ((name, write) for name, write in _WRITERS if name in ("text", "attributes"))
-    features = [write(name, value) for name, write in further if (value := getattr(sample, name)) is not None]
-    return b"".join(features + to_features(sample.columns, taken))
+    features = [
+        write(name, value) for name, write in _FURTHER if (value := getattr(sample, name)) is not None
+    ]
+    return b"".join(features + to_features(sample.columns, taken) if sample.columns else features)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _repeated_features(values: tuple[Any, ...]) -> bytes:
+    """The format, sizes, label and view, which neighbouring samples mostly share."""
+    pairs = zip(_REPEATED, values, strict=True)
+    return b"".join(write(name, value) for (name, write), value in pairs if value is not None)
 
 
 def record_of_example(features: Features, manifest: Manifest) -> Record:

@@ -66,7 +66,7 @@ class RejectLimit:
 
 
 def parse_path(value: Any) -> str:
-    if not os.fspath(value):
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise ValueError("expected a path")
     return storage.absolute(value)
 

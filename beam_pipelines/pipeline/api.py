@@ -12,7 +12,7 @@ from typing import Any
 from beam_pipelines import storage
 from beam_pipelines.errors import JobError, UsageError
 from beam_pipelines.format.forecast import Forecast
-from beam_pipelines.format.manifest import MANIFEST, Manifest, read_manifest
+from beam_pipelines.format.manifest import Manifest, read_manifest
 from beam_pipelines.job.job import Job, make_job
 from beam_pipelines.job.steps import load_steps
 from beam_pipelines.job.updating import require_updatable
@@ -32,8 +32,8 @@ from beam_pipelines.work.crashes import survive_crashes
 
 @naming_keywords()
 def convert_dataset(
-    input: Any = None,
-    output: str | os.PathLike[str] | None = None,
+    input: Any,
+    output: str | os.PathLike[str] | None,
     *,
     steps: Sequence[Any] = (),
     beam_args: Sequence[str] = (),
@@ -106,8 +106,7 @@ def plan_job(job: Job, *, progress: bool) -> Forecast:
         raise UsageError(
             f"A job was stopped as it replaced {job.work.output}. Run convert on it to finish that."
         )
-    if job.options.run.update and storage.exists(storage.join(job.work.output, MANIFEST)):
-        require_updatable(job, read_manifest(job.work.output))
+    require_updatable(job)
     with tempfile.TemporaryDirectory() as folder:
         job = dataclasses.replace(job, work=dataclasses.replace(job.work, output=folder, folder=folder))
         job.work.claim()

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from beam_pipelines.errors import UsageError
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.survey import output_sizes
+from beam_pipelines.job.updating import require_updatable
+from beam_pipelines.stages.keep import needs_no_samples
 from transforms.teachers.probe import USUAL_SIZES
 
 if TYPE_CHECKING:
@@ -21,10 +23,20 @@ def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) ->
     A teacher is tried out first, and what was learnt of it is returned.
     """
     # Imported here so that --help and a mistyped flag do not wait for Beam.
-    from beam_pipelines.pipeline.ptransforms import EmbedSamples, ReadSamples, TransformSamples, WriteShards
+    from beam_pipelines.pipeline.ptransforms import (
+        EmbedSamples,
+        PlanSamples,
+        ReadSamples,
+        TransformSamples,
+        WriteShards,
+        WriteTasks,
+    )
     from beam_pipelines.runners.local import local_processes
     from transforms.dofns import image_dofns
 
+    if needs_no_samples(job):
+        pipeline | "Read" >> PlanSamples(job) | "Write" >> WriteTasks(job)
+        return None
     _require_picklable(steps)
     announcement = None
     if job.found_teacher:
@@ -33,6 +45,7 @@ def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) ->
             sizes += USUAL_SIZES
         tried, announcement = job.found_teacher.tried(sizes, local_processes(pipeline))
         job = dataclasses.replace(job, found_teacher=tried)
+        require_updatable(job)
     seed, views = job.options.run.seed, job.options.views
     dofns = image_dofns(
         job.recipe,

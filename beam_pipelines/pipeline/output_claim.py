@@ -68,7 +68,7 @@ def _prepare(job: Job) -> Manifest | None:
                 return manifest
             if not job.options.run.update:
                 raise UsageError(reason)
-            require_updatable(job, manifest)
+            require_updatable(job)
     folders = [state_path(output), job.work.folder, *([earlier.folder] if earlier else [])]
     filled = [folder for folder in folders if Tree(folder).children(limit=1)]
     protect_reads(job, Removals(output, earlier_names(output), filled))

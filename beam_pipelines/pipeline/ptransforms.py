@@ -13,6 +13,7 @@ from beam_pipelines.job.job import Job
 from beam_pipelines.pipeline.sent_job import SentJob
 from beam_pipelines.stages.assemble import assemble
 from beam_pipelines.stages.commit import commit
+from beam_pipelines.stages.keep import encoded_samples
 from beam_pipelines.stages.merge import merge_runs, plan_merges
 from beam_pipelines.stages.plan import plan_tasks
 from beam_pipelines.stages.reuse import foresee, samples_to_convert
@@ -101,7 +102,7 @@ class WriteShards(_OfJob):
         sent = SentJob(self._job)
         return (
             samples
-            | "Write runs" >> beam.ParDo(_WriteRuns(sent))
+            | "Write runs" >> beam.ParDo(self._writer(sent))
             | "Group runs" >> _Once(sent, lambda _, job: plan_merges(job.work))
             | "Spread merges" >> beam.Reshuffle()
             | "Merge" >> beam.ParDo(_Each(sent, lambda merge, job: merge_runs(merge, job.work)))
@@ -110,6 +111,19 @@ class WriteShards(_OfJob):
             | "Assemble" >> beam.ParDo(_Each(sent, assemble))
             | "Commit" >> _Once(sent, commit)
         )
+
+    def _writer(self, sent: SentJob) -> beam.DoFn:
+        return _WriteRuns(sent)
+
+
+class WriteTasks(WriteShards):
+    """Takes the tasks of `PlanSamples` in place of samples, for a job that `needs_no_samples`."""
+
+    def expand(self, tasks: beam.PCollection) -> beam.PCollection:
+        return super().expand(tasks | "Spread" >> beam.Reshuffle())
+
+    def _writer(self, sent: SentJob) -> beam.DoFn:
+        return _ConvertTasks(sent)
 
 
 class _Each(beam.DoFn):
@@ -199,3 +213,14 @@ class _WriteRuns(beam.DoFn):
             if count:
                 Metrics.counter("beam_pipelines", kind).inc(count)
                 self._counts[kind] = 0
+
+
+class _ConvertTasks(_WriteRuns):
+    def process(self, task: Any) -> Iterable[None]:
+        if job := self._job:
+            for done, sample in enumerate(encoded_samples(task, job), 1):
+                self._counts[write_outcome(sample, self._writer, job)[0]] += 1
+                if not done % 256:
+                    self._report()
+            self._report()
+        return ()

@@ -80,6 +80,8 @@ def _changes(job: Job, earlier: Earlier, plan: Plan, made: np.ndarray, written: 
         f"removed {len(np.unique(old['key'])) - len(before):,}, and kept the images of {np.sum(kept):,}"
     )
     text += "".join(f"; {mask.sum():,} got {what}" for what, mask in also.items() if mask.any())
+    if np.any(~kept) and not all(found.source.tree or found.source.keys_are_names for found in job.inputs):
+        text += "; if keys are row numbers and rows have moved, images have changed splits with their keys"
     old_classes = set(earlier.manifest.classes)
     if new := [name for name in plan.classes if name not in old_classes]:
         text += f"; new classes: {printable(first_of(new))}"

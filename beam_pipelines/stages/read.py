@@ -83,6 +83,8 @@ def _read_rows(
     training, rows = [is_training(split) for split in file.splits], rows[wanted]
     # Beside an input with views, every record has one, so that one feature spec reads them all.
     only_view = 0 if max(inherited_views(job.inputs)) > 1 else None
+    # Our own sources make a new sample for each entry, which can be finished in place.
+    is_shared, naming, number = found.from_python or file.has_faces, file.naming, page.input
     columns = (rows[name].tolist() for name in ("label", "split", "repeat", "positions"))
     for entry, skip, listed, label, split, repeat, positions in zip(
         entries, skipped, _listed(rows), *columns, strict=True
@@ -91,6 +93,8 @@ def _read_rows(
             sample = Sample(entry.key) if skip else next(samples)
         else:
             sample = Sample(entry.key).rejected(entry.fault, may_pass=entry.fault == FATAL)
+        if is_shared or listed:
+            sample = sample.replace(**listed)
         if joined:
             sample = _with_values(sample, next(joined), file)
         if sample.columns and (
@@ -101,15 +105,14 @@ def _read_rows(
             label = None
             if file.labelled and sample.drop is None:
                 sample = sample.rejected(_STRAY)
-        yield sample.replace(
-            # Stored views of one image share its key.
-            key=file.naming.key(page.input, entry.split, entry.key, repeat if sample.view is None else 0),
-            label=label,
-            view=only_view if sample.view is None else sample.view,
-            training=training[split],
-            positions=tuple(positions if positions[-1] != NOWHERE else positions[:1]),
-            **listed,
-        )
+        if sample.view is None:
+            sample.view = only_view
+        else:
+            repeat = 0  # Stored views of one image share its key.
+        sample.key = naming.key(number, entry.split, entry.key, repeat)
+        sample.label, sample.training = label, training[split]
+        sample.positions = tuple(positions if positions[-1] != NOWHERE else positions[:1])
+        yield sample
 
 
 def _fetch(source: Source, page: Page, entries: list[Entry], file: RowFile) -> Iterator[Sample]:
@@ -124,15 +127,16 @@ def _fetch(source: Source, page: Page, entries: list[Entry], file: RowFile) -> I
 def _with_values(sample: Sample, values: Values, file: RowFile) -> Sample:
     sample = sample.replace(columns={**sample.columns, **values.columns}, text=values.text or sample.text)
     if file.columns and file.columns.tag_places is not None:
-        sample.attributes = np.zeros(len(file.columns.tag_places), np.float32)
+        sample.attributes = np.zeros(file.columns.attributes, np.float32)
         sample.attributes[file.columns.tag_places[list(values.tags)]] = 1
     return sample
 
 
 def _listed(rows: np.ndarray) -> list[dict[str, np.ndarray | None]]:
     """For each row, the fields of its sample that label files give."""
+    if not (names := {"attributes", "landmarks"}.intersection(rows.dtype.names or ())):
+        return [{}] * len(rows)
     fields: list[dict[str, np.ndarray | None]] = [{} for _ in range(len(rows))]
-    names = rows.dtype.names or ()
     if "attributes" in names:
         for given, attributes in zip(fields, rows["attributes"].copy(), strict=True):
             given["attributes"] = attributes

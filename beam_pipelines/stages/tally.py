@@ -27,6 +27,7 @@ from beam_pipelines.format.schema import merge_schemas
 from beam_pipelines.job.history import stored_batch_size, with_inherited
 from beam_pipelines.job.identity import files_digest
 from beam_pipelines.job.job import Job
+from beam_pipelines.job.updating import earlier_manifest
 from beam_pipelines.layouts.base import Shard
 from beam_pipelines.options.shards import BATCH_ORDERS, ShardOptions
 from beam_pipelines.stages.assemble import Assembly
@@ -111,6 +112,7 @@ def tally(job: Job) -> Iterator[Assembly]:
         teacher=teacher.info if teacher and not column else None,
         column_teachers={column: teacher.info} if teacher and column else {},
         config=job.config,
+        updated=earlier_manifest(job.options) is not None,
         order=plan.order,
         batch_size=plan.batch_size,
         channels=job.options.images.channels,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from beam_pipelines import storage
@@ -12,6 +14,8 @@ from beam_pipelines.job.job import Job
 from beam_pipelines.layouts.base import UnfitImage
 from beam_pipelines.stages.runs import Extras, RunWriter
 from transforms.sample import Sample
+
+_is_cheap = functools.lru_cache(maxsize=16)(storage.has_cheap_requests)
 
 
 def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int]:
@@ -28,9 +32,11 @@ def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int
         return "rejected" if sample.drop.rejected else "filtered", len(sample.positions)
     if sample.data is None or sample.format is None:
         raise UsageError(f"The sample {sample.key!r} is not encoded: put Encode before WriteShards.")
-    if (teacher := job.teacher) and (
-        sample.columns.get(teacher.column) if teacher.column else sample.embedding
-    ) is None:
+    if (
+        job.found_teacher
+        and (teacher := job.teacher)
+        and (sample.columns.get(teacher.column) if teacher.column else sample.embedding) is None
+    ):
         raise UsageError("The job has a teacher: put Embed(job.teacher) before WriteShards.")
     if len(sample.positions) > 1:
         raise UsageError("The job has several views of each sample: put Augment before WriteShards.")
@@ -39,7 +45,7 @@ def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int
         payload, origin = job.layout.pack(sample), sample.origin
     except UnfitImage as error:
         return write_outcome(sample.rejected(str(error)), writer, job)
-    can_point = origin and payload.endswith(origin.data) and storage.has_cheap_requests(origin.path)
+    can_point = origin and payload.endswith(origin.data) and _is_cheap(origin.path)
     pointer = origin if can_point and not job.options.run.no_pointers else None
     if sample.columns:
         writer.add_columns(column for column, _ in cells_of(sample.columns))

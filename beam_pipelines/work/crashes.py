@@ -9,6 +9,7 @@ import mmap
 import os
 import struct
 import tempfile
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -29,6 +30,7 @@ _MOST_FRUITLESS_ATTEMPTS = 5
 _MOST_KEYS_SHOWN = 16
 _NOTHING = -1
 _MARK = struct.Struct("<q")
+_marks: dict[object, Callable[[int], object]] = {}
 
 
 def survive_crashes(
@@ -64,16 +66,21 @@ def survive_crashes(
 def crash_mark(work: Work, batch: Sequence[str] = ()) -> Iterator[Callable[[int], object]]:
     """Gives a function with which this process marks the position it is converting, in case it dies of it.
 
-    A mark with the keys of a teacher's `batch` overrides one without.
+    A mark with the keys of a teacher's `batch` overrides one without. A thread has only one without.
     """
+    owner = work.launch, os.getpid(), threading.get_ident(), bool(batch)
+    if owner in _marks:
+        yield _marks[owner]
+        return
     # Mapped, as a system call for each sample shows in a job that keeps bytes. So it is not in the work
     # folder, which may be on a mount that cannot map files.
     descriptor, path = tempfile.mkstemp(prefix=f"{_mark_prefix(work)}{os.getpid()}-")
     try:
         os.write(descriptor, _MARK.pack(_NOTHING) + json.dumps(batch).encode())  # Or a full disk is a crash.
         with mmap.mmap(descriptor, _MARK.size) as mark:
-            yield functools.partial(_MARK.pack_into, mark, 0)
+            yield _marks.setdefault(owner, functools.partial(_MARK.pack_into, mark, 0))
     finally:
+        _marks.pop(owner, None)
         os.close(descriptor)
         Path(path).unlink(missing_ok=True)
 

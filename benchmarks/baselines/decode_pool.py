@@ -1,17 +1,18 @@
-"""The floor: read and decode every photo in full, and store nothing."""
+"""The floor: decode every photo in full and encode a corner of it, with no resizing."""
 
 from __future__ import annotations
 
+import numpy as np
 import simplejpeg
 
 from benchmarks.baselines import pool
 
 
-def decode(path: str, size: int) -> bytes:
+def recode(path: str, size: int) -> bytes:
     with open(path, "rb") as file:
-        simplejpeg.decode_jpeg(file.read())
-    return b""
+        corner = np.ascontiguousarray(simplejpeg.decode_jpeg(file.read())[:size, :size])
+    return bytes(simplejpeg.encode_jpeg(corner, pool.QUALITY, colorsubsampling="420", fastdct=True))
 
 
 if __name__ == "__main__":
-    pool.main(decode)
+    pool.main(recode)

@@ -25,7 +25,9 @@ def test_the_bare_script_writes_every_face_with_its_label(tf, photos, tmp_path):
 
 def test_the_face_race_reports_each_contestant(photos, capsys):
     faces.main([str(photos), "--count=50", "--rounds=1"])
-    assert re.findall(r"^\| (\w+)", capsys.readouterr().out, re.MULTILINE) == ["beam", "Bare"]
+    report = capsys.readouterr().out
+    assert re.findall(r"^\| (\w+)", report, re.MULTILINE) == ["beam", "Bare"]
+    assert re.search(r"launch .* plan .* tally .* commit .*% of the job", report)
 
 
 def test_jobs_of_more_classes_than_open_files_are_measured(photos, capsys):

@@ -46,10 +46,10 @@ def test_psnr_of_a_tenth_of_the_range_is_twenty_decibels():
 
 
 def test_one_command_builds_races_and_reports(folder, tmp_path, capsys):
-    photos.main([str(folder), "--count=6", "--rounds=1", f"--scratch={tmp_path}"])
+    photos.main([str(folder), "--count=6", "--rounds=1", "--datasets", f"--scratch={tmp_path}"])
     report = capsys.readouterr().out
     names = re.findall(r"^\| (\w+)", report, re.MULTILINE)
-    assert names == ["beam", "Pillow", "OpenCV", "Decode"]
+    assert names == ["beam", "Pillow", "OpenCV", "Decode", "Hugging"]
     assert float(re.search(r"median (\S+) dB", report)[1]) > 45
     assert list(tmp_path.iterdir()) == [folder]
 

@@ -43,8 +43,8 @@ def test_a_cut_record_is_not_counted(tmp_path):
 
 
 def test_the_table_has_median_times_ratios_and_the_highest_peak():
-    results = {"a": [Lap(2, 10**8), Lap(9, 3 * 10**8), Lap(1, 10**8)], "bb": [Lap(5, 4 * 10**7)]}
+    results = {"a": [Lap(2, 10**8, 4), Lap(9, 3 * 10**8, 5), Lap(1, 10**8, 2)], "bb": [Lap(5, 4 * 10**7, 3)]}
     assert table(results).splitlines()[2:] == [
-        "| a  | 2.00     | 1.00 to 9.00 | 1.00        | 300                 |",
-        "| bb | 5.00     | 5.00 to 5.00 | 2.50        | 40                  |",
+        "| a  | 2.00     | 1.00 to 9.00 | 1.00        | 4.00  | 1.00       | 300                 |",
+        "| bb | 5.00     | 5.00 to 5.00 | 2.50        | 3.00  | 0.75       | 40                  |",
     ]

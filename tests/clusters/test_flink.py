@@ -5,7 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from beam_pipelines import open_dataset
 from clusters.flink import CONVERTING, flink_cluster
+from examples.draw_scenes import draw_scenes
 from tests.clusters.jobs import BAD, GOOD, Conversion
 from tests.outputs import contents
 
@@ -53,6 +55,24 @@ def test_everything_listens_on_loopback_only(plain):
 def test_only_our_own_lines_are_printed(plain):
     assert not plain.job.foreign_lines()
     assert plain.job.printed.splitlines()[-1] == "2 classes: cat, dog"
+
+
+@pytest.mark.parametrize("ops", ["", "random_resized_crop(32)|flip"])
+def test_columns_annotations_and_a_step_file_give_the_local_bytes(cluster, tmp_path, ops):
+    draw_scenes(tmp_path / "in")
+    rows = (f"{number:03}.jpg,Scene é{number},{2**60 + number // 2}\n" for number in range(40))
+    (tmp_path / "table.csv").write_text("file,caption,site\n" + "".join(rows), encoding="utf-8")
+    (tmp_path / "steps.py").write_text(
+        "def level(sample): return sample.with_columns(level=sample.pixels.max())"
+    )
+    flags = [f"--label_file={tmp_path}/table.csv", f"--annotations={tmp_path}/in/annotations.json"]
+    flags += ["--instance_masks", "--group_column=site", "--split=test=0.2"]
+    flags += [f"--ops={ops}", f"--step={tmp_path}/steps.py:level"] if ops else []
+    Conversion(tmp_path / "in", tmp_path / "local", *flags).finish()
+    Conversion(tmp_path / "in", tmp_path / "flink", *flags, *cluster.beam_args).finish()
+    assert contents(tmp_path / "flink") == contents(tmp_path / "local")
+    record = open_dataset(tmp_path / "flink")[0]
+    assert record.text and {"site", "objects/box", "objects/mask"} <= record.columns.keys()
 
 
 def test_too_many_rejects_come_back_as_the_local_runners_message(cluster, images, tmp_path):

@@ -30,8 +30,19 @@ WITH_FIELDS = ("Forecast", "Manifest", "Record", "Sample")
 FOR_THE_JOB = {
     *("expand", "is_fnapi_compatible", "run_pipeline", "worker_count", "prepare", "of"),
     *("needs_survey", "resolved", "with_picture", "instance_key", "shaping_settings"),
-    *("all_files", "all_shards", "object_names", "trail_so_far"),
+    *("all_files", "all_shards", "object_names", "trail_so_far", "with_checksum"),
+    *(
+        "files_read",
+        "key_of",
+        "key_wrapper",
+        "label_files",
+        "narrowed",
+        "scan_counting",
+        "tree",
+        "from_numbers",
+    ),
 }
+OF_THE_JOB = ("fingerprint", "trail")  # Fields of Sample.
 
 
 def parameters(name, function):
@@ -39,7 +50,7 @@ def parameters(name, function):
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
         position = f" at {place}" if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD else ""
         plain = isinstance(parameter.default, str | int | float | tuple | None)
-        if parameter.name != "self":
+        if parameter.name not in ("self", *OF_THE_JOB):
             yield f"{name}({parameter.name}{f'={parameter.default!r}' if plain else ''}){position}"
 
 
@@ -65,7 +76,9 @@ def members(name, kind):
         if callable(found) or isinstance(found, property | classmethod):
             yield f"{name}.{member}"
     if kind.__name__ in WITH_FIELDS:
-        yield from (f"{name}.{field.name}" for field in dataclasses.fields(kind))
+        yield from (
+            f"{name}.{field.name}" for field in dataclasses.fields(kind) if field.name not in OF_THE_JOB
+        )
 
 
 def job_names():

@@ -1,7 +1,7 @@
-"""Strikes real jobs at random moments: python -m tests.trust.faults ROUNDS [SEED]
+"""Strikes real jobs at random moments: python -m tests.trust.faults ROUNDS [SEED [FLAG...]]
 
 A moment is a change to a file of the output, or the opening of an image, in any process of the job. Each job
-replaces an earlier output, and is then run again.
+replaces an earlier output, or with --update updates it, and is then run again.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ FAULTS = ("kill the driver", "kill a worker", "write error", "full disk")
 CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir")
 
 
-def run(folder, shards, fault=None, moment=0):
+def run(folder, more, shards, fault=None, moment=0):
     """Runs the command in a fork. Returns its status, how many moments it had, and where it was struck."""
     moments, struck = multiprocessing.RawValue("i"), multiprocessing.RawArray("c", 500)
 
@@ -54,9 +54,10 @@ def run(folder, shards, fault=None, moment=0):
         try:
             driver = os.getpid()
             sys.addaudithook(lambda event, arguments: watch(driver, event, arguments))
-            flags = f"--input={folder}/in --output={folder}/out --size=16 --num_shards={shards} --overwrite"
+            flags = f"--input={folder}/in --output={folder}/out --size=16 --num_shards={shards}"
+            flags += "" if "--update" in more else " --overwrite"
             with contextlib.redirect_stderr(io.StringIO()):
-                status = cli.run(["convert", *flags.split(), "--direct_num_workers=2"])
+                status = cli.run(["convert", *flags.split(), *more, "--direct_num_workers=2"])
         except BaseException:
             sys.excepthook(*sys.exc_info())
         finally:
@@ -64,7 +65,7 @@ def run(folder, shards, fault=None, moment=0):
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), moments.value, struck.value.decode()
 
 
-def main(rounds, seed=0):
+def main(rounds, seed=0, more=()):
     import_beam()
     merge.LOCAL_FAN_IN = 1  # So that there is a Merge stage to strike.
     chance = random.Random(seed)
@@ -73,9 +74,11 @@ def main(rounds, seed=0):
         class_folders(folder / "in", {"train/a": 12, "train/b": 12, "val/a": 4}, size=(200, 150))
         kept = {f"train/a/kept{number}.jpg": image_bytes(number, (16, 16)) for number in range(8)}
         write_files(folder / "in", kept | {"train/b/bad.jpg": b""})
-        assert run(folder, shards=2)[0] == 0
+        assert run(folder, more, shards=2)[0] == 0
         old = contents(shutil.copytree(out, folder / "old"))
-        status, moments, _ = run(folder, shards=3)
+        class_folders(folder / "in", {"train/c": 6}, size=(200, 150))
+        (folder / "in/train/a/003.jpg").unlink()
+        status, moments, _ = run(folder, more, shards=3)
         expected = contents(out)
         assert status == 0 and expected != old
         hits = 0
@@ -84,7 +87,7 @@ def main(rounds, seed=0):
             shutil.copytree(folder / "old", out)
             # One moment from each equal stretch, so that every stage gets its share.
             fault, moment = FAULTS[number % len(FAULTS)], int((number + chance.random()) * moments / rounds)
-            status, _, place = run(folder, 3, fault, moment)
+            status, _, place = run(folder, more, 3, fault, moment)
             print(
                 f"{fault} at moment {moment} of {moments} ({place or 'too late'}): status {status}",
                 flush=True,
@@ -93,7 +96,7 @@ def main(rounds, seed=0):
             assert status in {"kill the driver": (0, -9), "kill a worker": (0,)}.get(fault, (0, 1))
             with lock_output(str(out)):  # Workers share the lock, so having it shows that all have gone.
                 check_nothing_is_lost(out, old, expected)
-            assert run(folder, shards=3)[0] == 0
+            assert run(folder, more, shards=3)[0] == 0
             assert contents(out) == expected
         print(f"{hits} of {rounds} faults struck, and every rerun gave the bytes of an undisturbed job.")
         assert hits >= rounds // 2
@@ -112,4 +115,4 @@ def check_nothing_is_lost(out, old, new):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(int, sys.argv[1:3]), more=sys.argv[3:])

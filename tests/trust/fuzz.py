@@ -4,9 +4,11 @@ Each must end in a refusal, rejects or a result, within a cap on memory and on C
 """
 
 import contextlib
+import functools
 import io
 import pickle
 import random
+import re
 import resource
 import signal
 import struct
@@ -19,19 +21,26 @@ from pathlib import Path
 
 import lmdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 from beam_pipelines import DamageError, UsageError, open_dataset
+from beam_pipelines.errors import JobError
 from beam_pipelines.format import tfrecord
 from beam_pipelines.format.example import bytes_feature, example, int_feature
 from beam_pipelines.format.manifest import read_manifest
 from beam_pipelines.format.summary import summarise
+from beam_pipelines.job.corrections import read_drops, read_relabels
+from beam_pipelines.options import Options
+from beam_pipelines.options.config import with_config
 from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.reading.verify import find_damage
 from beam_pipelines.tables.table import open_tables
 from benchmarks.data import write_recordio
 from tests.beam_pipelines.sources.reading import pixels, read_all, source_at
 from tests.beam_pipelines.stages.by_hand import job_for, run_stages
+from tests.beam_pipelines.tables.annotations import scenes
 from tests.inputs import class_folders, image_bytes
 from transforms.decoding import Decoding
 from transforms.encoding import Encoding
@@ -115,6 +124,38 @@ def read_dataset(path):
         assert len(list(open_dataset(path.parent))) == 4
 
 
+def convert_folder(input, _):
+    """The whole job, since annotations and sidecars are read as it is planned."""
+    with tempfile.TemporaryDirectory() as output, contextlib.suppress(JobError):
+        job = job_for(input, output, ops="flip|resize(8)", keep_columns="all")
+        job.work.claim()
+        run_stages(job)
+
+
+def read_config(path):
+    Options.from_flags(**with_config(str(path), {}, [])[0])
+
+
+def read_lists(path):
+    options = Options.from_flags(drop=path, relabel=path)
+    read_drops(options), read_relabels(options)
+
+
+def described_folders(folder):
+    """Each file that says something about images."""
+    mask = scenes.png(np.eye(20, 40, dtype=np.uint8))
+    row = '{"file_name": "a.jpg", "text": "one", "id": 7, "tags": [1.5, 2]}'
+    folders = scenes.FORMATS | {
+        "masks": {"images/a.jpg": scenes.PHOTO, "masks/a.png": mask},
+        "imagefolder": {"a.jpg": scenes.PHOTO, "metadata.jsonl": row},
+        "sidecars": {"a.jpg": scenes.PHOTO, "a.json": row, "a.txt": "a caption", "a.cls": "3"},
+    }
+    for name, files in folders.items():
+        root = scenes.save(folder / name, files)
+        described = (path for path in files if not re.search(r"\.jpg|/[bc]\.", path))
+        yield from ((root / path, functools.partial(convert_folder, root)) for path in described)
+
+
 def an_example(number):
     return example(int_feature("label", number), bytes_feature("image_raw", IMAGES[number]))
 
@@ -161,6 +202,16 @@ def targets(folder):
     yield file("table.lst", b"0\t1.000000\ta/b.jpg\n1\t0.000000\tc d.jpg\n"), read_table
     yield file("celeba.txt", b"2\nBald Young\n1.jpg -1  1\n2.jpg  1 -1\n"), read_table
     yield file("dataset.json", b'{"labels": [["a.png", 1], ["b.png", 0]]}'), read_table
+    yield file("job.yaml", b"input: [a, val=b]\nsize: 8\nsplit: {test: 0.1}\ndedupe: true\n"), read_config
+    yield file("fixes.csv", b'key,label\n"a,b.jpg",cat\nc.jpg,3\n'), read_lists
+    yield file("pixels.csv", b"".join(b"%d" % n + b",0,255" * 32 + b"\n" for n in range(3))), read_source
+    boxes = [{"bbox": [[1.0, 1, 7, 7]], "category": [1], "area": [49.0]}] * 4
+    rows = {"image": IMAGES, "label": [0, 1, 0, 1], "caption": list("abcd"), "objects": boxes}
+    pq.write_table(pa.table(rows), folder / "hub.parquet", row_group_size=2)
+    yield folder / "hub.parquet", read_source
+    pq.write_table(pa.table({"file": ["a.jpg"], "label": ["cat"]}), folder / "table.parquet")
+    yield folder / "table.parquet", read_table
+    yield from described_folders(folder)
     yield file("recipe", RECIPE.encode()), read_recipe
     for format in ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM"):
         exif = Image.Exif()
@@ -172,6 +223,12 @@ def targets(folder):
     job.work.claim()
     run_stages(job)
     yield folder / "dataset/manifest.json", read_dataset
+    for layout in ("webdataset", "parquet", "array_record", "recordio"):
+        job = job_for(folder / "photos", folder / layout / "out", layout=layout)
+        job.work.claim()
+        run_stages(job)
+        [shard] = open_dataset(root := folder / layout / "out").files
+        yield Path(shard), lambda _, root=root: list(open_dataset(root))
 
 
 class TooSlow(BaseException):

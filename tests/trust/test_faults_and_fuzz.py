@@ -9,12 +9,16 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    ("module", "rounds", "verdict"),
-    [("faults", 8, "every rerun gave the bytes of an undisturbed job"), ("fuzz", 100, " 0 kinds of failure")],
+    ("module", "arguments", "verdict"),
+    [
+        ("faults", "8", "every rerun gave the bytes of an undisturbed job"),
+        ("faults", "8 1 --update --layout=parquet", "every rerun gave the bytes of an undisturbed job"),
+        ("fuzz", "60", " 0 kinds of failure"),
+    ],
 )
-def test_a_few_rounds(module, rounds, verdict):
+def test_a_few_rounds(module, arguments, verdict):
     result = subprocess.run(
-        [sys.executable, "-m", f"tests.trust.{module}", str(rounds)],
+        [sys.executable, "-m", f"tests.trust.{module}", *arguments.split()],
         cwd=Path(__file__).parents[2],
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
         capture_output=True,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import simplejpeg
@@ -88,6 +88,34 @@ def has_stray_marker(data: bytes) -> bool:
             if marker not in _SEGMENT_MARKERS or (marker != _SCAN and data[end : end + 1] != b"\xff"):
                 return True
     return True
+
+
+def sound_headers(files: Sequence[bytes]) -> list[tuple[int, int, int] | None]:
+    """The width, height and channels of each file that is plainly an ordinary JPEG without a stray marker.
+
+    None says only that a file needs a closer look. All are searched at once, which is several times faster.
+    """
+    everything = np.frombuffer(b"".join([*files, b"\0"]), np.uint8)
+    places = np.flatnonzero((everything[:-1] == 0xFF) & (everything[1:] != 0))
+    places = np.append([0, 0], places[_IS_MARKER[everything[places + 1]]])
+    scans = np.cumsum(everything.take(places + 1, mode="clip") == _SCAN)
+    ends = np.cumsum([0, *map(len, files)])
+    lasts = np.searchsorted(places, ends - 1).clip(2) - 1
+    # The last marker ends the file, and the one before starts its only scan.
+    plain = (places[lasts] == ends - 2) & (scans[lasts - 1] > scans[lasts - 2])
+    plain = plain[1:] & (np.diff(scans[lasts]) == 1)
+    return [
+        _ordinary(data) if is_plain else None for data, is_plain in zip(files, plain.tolist(), strict=True)
+    ]
+
+
+def _ordinary(data: bytes) -> tuple[int, int, int] | None:
+    try:
+        _, (width, height), _, _, channels = read_header(data)
+    except BadImage:
+        return None
+    is_whole = data.startswith(_START) and data.endswith(_END)
+    return (width, height, channels) if channels and width and height and is_whole else None
 
 
 def reduced_size(size: Size, eighths: int) -> Size:

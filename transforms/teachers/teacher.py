@@ -23,6 +23,7 @@ class Kind(NamedTuple):
     packages: str = ""
 
 
+_LONGEST_SIDE = 8192
 _BACKENDS = "transforms.teachers.backends"
 KINDS = {
     "onnx": Kind(f"{_BACKENDS}.onnx:OnnxModel", ("onnxruntime",), "onnxruntime"),
@@ -143,7 +144,7 @@ def _size(value: Any) -> tuple[int, ...]:
     if len(sides) not in (1, 2):
         raise SetupError(f"The teacher's size must be a side, or a width and a height, not {value!r}.")
     for side in sides:
-        check_integer("The teacher's size", side, 1)
+        check_integer("The teacher's size", side, 1, _LONGEST_SIDE)
     return sides[0], sides[-1]
 
 

@@ -14,7 +14,7 @@ import types
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from apache_beam.internal.cloudpickle.cloudpickle import CloudPickler, list_registry_pickle_by_value
+from apache_beam.internal.cloudpickle.cloudpickle import CloudPickler
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -24,7 +24,7 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.shared_paths import places
-from beam_pipelines.job.steps import step_files
+from beam_pipelines.job.steps import step_files, step_neighbours
 from beam_pipelines.pipeline.dataflow.wheel import DISTRIBUTION, PACKAGES
 from transforms.teachers.files import locate
 from transforms.teachers.teacher import KINDS
@@ -68,9 +68,9 @@ def worker_needs(job: Job, steps: Sequence[Any]) -> Needs:
     certain = _pickled_modules((job, steps)) | set(_teacher_modules(job))
     certain |= {"array_record"} if job.options.shards.layout == "array_record" else set()
     possible = {*_named_imports(job), *(_COMPANIONS[name] for name in certain if name in _COMPANIONS)}
-    possible = (
-        possible | {name for name in _FOR_INPUTS if name in providers}
-    ) - list_registry_pickle_by_value()
+    possible = (possible | {name for name in _FOR_INPUTS if name in providers}) - step_neighbours(
+        job.options
+    ).keys()
     on_gpu = job.teacher is not None and job.teacher.device.startswith("cuda")
     notices = []
     for module in sorted((certain | possible) - {*PACKAGES, *sys.stdlib_module_names, "__main__"}):
@@ -147,7 +147,7 @@ def _pickled_modules(value: Any) -> set[str]:
 
     class Noting(CloudPickler):
         def persistent_id(self, part: Any) -> None:
-            if isinstance(part, types.ModuleType):
+            if isinstance(part, types.ModuleType) and part.__name__ in sys.modules:
                 modules.add(part.__name__)
             elif _goes_by_name(part):
                 modules.add(part.__module__)
@@ -159,7 +159,7 @@ def _pickled_modules(value: Any) -> set[str]:
             f"The job's steps, source or teacher cannot be pickled for the workers: {error}. "
             "Open files and load models in a DoFn's setup."
         ) from None
-    return {name.partition(".")[0] for name in modules} - list_registry_pickle_by_value()
+    return {name.partition(".")[0] for name in modules}
 
 
 def _goes_by_name(part: Any) -> bool:

@@ -37,6 +37,8 @@ class ColumnFile:
     index: int
     tag_places: np.ndarray | None = None
     """For --label_separator, the attribute that each tag sets."""
+    attributes: int = 0
+    """How many there are then. An update keeps those that no tag sets any more."""
 
     def read(self, start: int, stop: int) -> Iterator[Values]:
         ends = np.frombuffer(

@@ -77,8 +77,8 @@ class Join:
             count, name = int(np.count_nonzero(found == MISSING)), storage.basename(table.path)
             self._unused.append(Unused(f"imageless row of {name}", count, lacking[0].name))
 
-    def finish(self, path: str) -> tuple[Listed, ColumnFile | None]:
-        """Writes the column file at `path`, if there is anything to put in it."""
+    def finish(self, path: str, old_tags: Sequence[str]) -> tuple[Listed, ColumnFile | None]:
+        """Writes the column file at `path`, if there is anything to put in it. `old_tags` come first."""
         tables, listed = self._tables, Listed(attribute_names=self._names, missing=len(self._reported))
         for kind, has_row in self._seen.items():
             alike = [table for table, its in zip(tables, _kinds(tables), strict=True) if its == kind]
@@ -115,10 +115,12 @@ class Join:
                     "Lists of labels and columns of numbers would both be the attributes. "
                     "Give --attribute_columns none."
                 )
-            listed.attribute_names = ranked(self._tags)
+            listed.attribute_names = list(dict.fromkeys([*old_tags, *ranked(self._tags)]))
             places = {name: place for place, name in enumerate(listed.attribute_names)}
             file = dataclasses.replace(
-                file, tag_places=np.array([places[tag] for tag in self._tags], np.int32)
+                file,
+                attributes=len(places),
+                tag_places=np.array([places[tag] for tag in self._tags], np.int32),
             )
         return listed, file
 

@@ -14,6 +14,7 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.job.inputs import annotation_tables, label_files
 from beam_pipelines.job.job import Job
+from beam_pipelines.job.updating import earlier_manifest
 from beam_pipelines.stages.plan.census import Census, Coded, take_census
 from beam_pipelines.stages.plan.classes import ranked
 from beam_pipelines.stages.plan.column_file import ColumnFile, Conflict
@@ -66,6 +67,7 @@ class Labelling:
             self.census.splits.codes
         ]
         found = [find_samples(table, tables, self._keys, splits, inputs, notices) for table in tables]
+        earlier = earlier_manifest(job.options)
         faces = Faces(len(self.census), tables, found)
         folder = job.work.folder if storage.is_local(job.work.folder) else None  # /tmp may be memory.
         with storage.publish(missing) as lacking, tempfile.TemporaryFile(dir=folder) as waiting:
@@ -73,7 +75,9 @@ class Labelling:
             for number in range(len(tables)):
                 join.add(number, found.pop(0))
             try:
-                listed, file = join.finish(job.work.new_scratch("columns"))
+                listed, file = join.finish(
+                    job.work.new_scratch("columns"), earlier.attribute_names if earlier else ()
+                )
             except Conflict as error:
                 key = next(itertools.islice(self._keys(), int(faces.photos[error.args[0]]), None))[1]
                 raise UsageError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from beam_pipelines.errors import UsageError
 from beam_pipelines.job.corrections import read_drops, read_relabels
 from beam_pipelines.job.job import Job
 from beam_pipelines.stages.plan.census import Census
@@ -23,6 +24,11 @@ def make_plan(census: Census, listed: Listed, job: Job, pages: Sequence[str]) ->
     changes = Changes(read_drops(options), read_relabels(options), earlier)
     plan, given = decide(census, listed, job.inputs, options, keys, changes)
     if earlier:
+        if options.labels.overlapping_labels == "offset" and plan.num_classes != earlier.manifest.num_classes:
+            raise UsageError(
+                "The number of classes has changed, which under --overlapping_labels offset may shift the "
+                "ids of old classes. Use --overwrite."
+            )
         object_ids: dict[int, int] = {}
         if plan.object_names:
             names, object_ids = earlier.with_object_ids(plan.object_names)

@@ -24,6 +24,10 @@ from beam_pipelines.work.folder import Stored, save
 from transforms.annotations import MASK, OBJECTS
 
 NO_RECORD = -1
+_OF_FIRST_RELEASE = (
+    "Images that release 0.1.0 made were kept, with any fault that docs/upgrading.md lists, such as moiré. "
+    "--overwrite converts them anew."
+)
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,8 @@ def save_reusable(
 
 
 def unknowns(earlier: Earlier) -> Iterator[str]:
+    if not earlier.has_fingerprints or _OF_FIRST_RELEASE in earlier.manifest.notices:
+        yield _OF_FIRST_RELEASE
     if not earlier.has_fingerprints:
         yield (
             "The earlier dataset does not say what its images were made from. A sample was taken to be "

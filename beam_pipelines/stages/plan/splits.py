@@ -159,6 +159,11 @@ def _tied(
         things, kinds = np.append(things, units[shown.units]), np.append(kinds, shown.kinds + classes)
     stays = np.full(len(sizes), FREE, fixed.dtype)
     np.maximum.at(stays, units, fixed)
+    if moved := np.count_nonzero((fixed != FREE) & (fixed != stays[units])):
+        raise UsageError(
+            f"{'--split_by class' if by_class else '--group_column'} ties together samples that the "
+            f"dataset has in different splits, so {moved:,} would move. An update moves none: use --overwrite."
+        )
     return balance(sizes, Holdings.of(things, kinds), shares, stays, np.arange(classes, kinds.max() + 1))[
         units
     ]

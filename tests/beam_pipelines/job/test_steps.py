@@ -85,10 +85,12 @@ def test_a_worker_needs_neither_the_file_nor_its_neighbours(steps):
     assert pickle.loads(done.stdout) == "FOX"
 
 
-def test_a_change_anywhere_in_the_file_makes_another_job(steps):
+@pytest.mark.parametrize("file", ["steps.py", "words_beside.py"])
+def test_a_change_anywhere_in_the_file_or_a_neighbour_makes_another_job(steps, file):
     assert convert("photos", "out", step=f"{steps}:early").written == 6
     assert convert("photos", "out", step=f"{steps}:early").written == 6
-    steps.write_bytes(STEPS.replace(b"002", b"001"))
+    path = steps.with_name(file)
+    path.write_bytes(path.read_bytes().replace(b"002", b"001").replace(b"upper", b"lower"))
     with pytest.raises(UsageError, match="steps has changed"):
         convert("photos", "out", step=f"{steps}:early")
 

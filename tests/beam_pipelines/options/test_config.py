@@ -156,4 +156,4 @@ def test_a_job_with_parts_from_python_is_not_made_again_without_them(tmp_path, f
     manifest = convert(**{"input": "photos", "output": "out"} | given)
     (tmp_path / "job.yaml").write_text(config_text(manifest.config))
     with pytest.raises(UsageError, match=f"{flag} was given from Python"):
-        convert_dataset(output="again", config="job.yaml")
+        convert_dataset(None, "again", config="job.yaml")

@@ -11,6 +11,8 @@ from tests.outputs import ONE_PROCESS
     [
         ("Add --overwrite to replace it, or --update.", "Add overwrite=True to replace it, or update=True."),
         ("--size 'x': expected a number.", "size='x': expected a number."),
+        ("--step a.py:nope: there is none", "step='a.py:nope': there is none"),
+        ("--text_column zz: no such column", "text_column='zz': no such column"),
         ("add --max_rejects 12.", "add max_rejects=12."),
         ("Give --label_column or --no_labels", "Give label_column or no_labels=True"),
         ("use --encoding png, or --channels 3.", "use encoding='png', or channels=3."),

@@ -330,7 +330,7 @@ def test_a_dataset_without_origins_is_judged_by_times_or_by_kept_bytes(folders, 
     assert before.items() <= places(out).items() and "replaced by an older file" in notices(out)
     (root / "ant/0.jpg").unlink()
     assert run(root, out, split="val=0.5", update=True, **flags) == set()
-    assert "older file" not in notices(out)
+    assert "older file" not in notices(out) and "release 0.1.0 made" in notices(out)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -1,0 +1,53 @@
+"""Each race runs at a small size. It fails by itself if a contestant writes too few records."""
+
+import re
+
+import numpy as np
+import pytest
+
+from benchmarks import captions, data, detection, torch_loader, update
+from benchmarks.race import measure, module
+from tests.inputs import class_folders
+from tests.outputs import convert, tf_examples
+
+
+@pytest.fixture
+def photos(tmp_path):
+    class_folders(tmp_path / "photos", {"any": 3}, size=(160, 120))
+    return tmp_path / "photos"
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "flags", "names"),
+    [
+        (update, [], ["The update", "The whole job"]),
+        (captions, ["--only=csv"], ["Captions in CSV"]),
+        (detection, ["--planned=9"], ["beam-pipelines", "The usual script"]),
+        pytest.param(torch_loader, [], ["torch_dataset", "ImageFolder"], marks=pytest.mark.frameworks),
+    ],
+)
+def test_a_race_reports_each_contestant(benchmark, flags, names, photos, capsys):
+    benchmark.main([str(photos), "--count=8", "--rounds=1", *flags])
+    assert re.findall(r"^\| (\w.*?) +\|", capsys.readouterr().out, re.MULTILINE) == names
+
+
+def test_the_detection_script_writes_the_boxes_that_we_write(photos, tmp_path, tf):
+    coco = detection.write_coco(
+        data.like_imagenet(data.find_photos(photos), tmp_path / "made", 4), 4, tmp_path / "in"
+    )
+    measure(module("benchmarks.baselines.generate_tfrecord", coco, tmp_path / "theirs"))
+    convert(coco, tmp_path / "ours", layout="object_detection")
+    ours, theirs = (
+        sorted(
+            tf_examples(tf, next((tmp_path / name).glob("*.tfrecord"))),
+            key=lambda each: each["image/filename"],
+        )
+        for name in ("ours", "theirs")
+    )
+    for one, other in zip(ours, theirs, strict=True):
+        for name in ("image/encoded", "image/object/class/label", "image/object/class/text"):
+            assert one[name] == other[name]
+        for edge in ("xmin", "ymin", "xmax", "ymax"):
+            np.testing.assert_allclose(
+                *(each[f"image/object/bbox/{edge}"] for each in (one, other)), atol=1e-6
+            )
