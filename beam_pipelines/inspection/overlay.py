@@ -27,7 +27,7 @@ def annotated(
     scale = np.divide(small.size, image.size)
     if "mask" in columns:
         ids = _mask(columns["mask"], small)
-        for id in np.setdiff1d(ids, _UNPAINTED).tolist():
+        for id in np.setdiff1d(ids, _UNPAINTED).tolist() or [255]:  # Alone, 255 is the foreground.
             _tint(small, ids == id, _colour(id))
     boxes = np.reshape(columns.get("objects/box", ()), (-1, 2, 2)) * scale
     labels = np.asarray(columns.get("objects/label", [0] * len(boxes))).tolist()

@@ -17,7 +17,7 @@ from beam_pipelines.sources.base import Entry, Roles, Source
 from beam_pipelines.sources.folder_rules import FoundSplits
 from beam_pipelines.storage.tree import Tree, is_excluded
 
-_METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+_METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet", "_classes.csv")
 
 
 @dataclass(frozen=True)
@@ -169,12 +169,14 @@ class TreeSource(Source):
 
 
 def _names_files(path: str) -> bool:
-    """Whether there is a table in the manner of Hugging Face's `imagefolder`. Many others share its name."""
+    """Whether there is a table in the manner of an `imagefolder` or of Roboflow. Others share its name."""
     if not storage.exists(path) or storage.is_dir(path):
         return False
     try:
         start = max(storage.stat(path).size - (1 << 16), 0) if path.endswith(".parquet") else 0
-        return b"file_name" in storage.read_range(path, start, 1 << 16).replace(b"\0", b"")
+        return (b"filename" if path.endswith("_classes.csv") else b"file_name") in storage.read_range(
+            path, start, 1 << 16
+        ).replace(b"\0", b"")
     except PermissionError:
         return False
 

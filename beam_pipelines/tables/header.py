@@ -27,6 +27,7 @@ SPLIT_QUESTIONS = {
 }
 """Titles of yes-or-no columns, with the split for no and for yes."""
 
+TOTALS = ("Total", "TOTAL", "Grand Total", "Sum")
 _MOST_TITLE_LINES = 12
 
 

@@ -25,13 +25,13 @@ from beam_pipelines.tables.header import (
     SPLIT_QUESTIONS,
     SPLIT_TITLES,
     TEXT_TITLES,
+    TOTALS,
     is_comment,
 )
 from beam_pipelines.tables.joined import Joined, Row
 from beam_pipelines.tables.text import GLANCE, Line
 from beam_pipelines.wording import first_of
 
-_TOTALS = ("Total", "TOTAL", "Grand Total", "Sum")
 _NUMBERED_SPLITS = ("train", "validation", "test")
 _OTHER_USES = {
     "--text_column": TEXT_TITLES,
@@ -125,7 +125,7 @@ class Table(Joined):
                     "--label_delimiter."
                 )
             cells += [""] * (width - len(cells))
-            if name is not None and cells[name].rstrip(":") in _TOTALS:
+            if name is not None and cells[name].rstrip(":") in TOTALS:
                 continue
             if name is not None and not cells[name]:
                 raise UsageError(f"{self.path}, line {line}: {self.columns.titles[name]} names no image.")

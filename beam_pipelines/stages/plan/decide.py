@@ -146,7 +146,7 @@ def decide(
         classes=classes.names,
         attribute_names=attribute_names,
         filtered_by=pool.filtered_by,
-        notices=notices,
+        notices=list(dict.fromkeys(notices)),
         schema=merge_schemas(
             [*(column for found in inputs for column in found.source.schema), *listed.schema]
         ),

@@ -70,7 +70,11 @@ class Join:
                 raise UsageError(
                     f"{table.path}, line {row.line}: {row.name or 'the sample'} is listed twice, with "
                     f"different {what}. Keep one row for each image"
-                    + ("; for several labels, give --label_separator." if what == "labels" else ".")
+                    + (
+                        ". For several labels, give --label_separator; for boxes, --annotations."
+                        if what == "labels"
+                        else "."
+                    )
                 ) from None
         next(stream, None)  # So that it can finish what it says about itself.
         if lacking and not table.strict:

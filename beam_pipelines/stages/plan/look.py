@@ -52,6 +52,7 @@ def look_at_plan(
     planned[plan.rows] = True
     yield from _idle_flags(job)
     yield from _odd_classes(plan, given.labels[planned])
+    yield from _names_alike(list(plan.object_names.classes.values()) if plan.object_names else plan.classes)
     from_folders = (
         any(found.source.labels_are_folders for found in job.inputs) and not job.options.labels.label_file
     )
@@ -143,6 +144,17 @@ def _odd_classes(plan: Plan, labels: np.ndarray) -> Iterator[str]:
             f"A class is named {printable(name)}, as a folder of files would be. If it is no class, give the "
             "folder of the images as --input, with --label_file, --annotations, --masks or --no_labels."
         )
+
+
+def _names_alike(names: Sequence[str]) -> Iterator[str]:
+    """Words only: single letters may well be classes in both cases."""
+    seen: dict[str, str] = {}
+    for name in names if len(names) <= _MOST_STEMS else ():
+        if len(name) > 2 and (first := seen.setdefault(name.casefold(), name)) != name:
+            yield printable(
+                f"The classes {first} and {name} differ only in case. If they are one, rename one."
+            )
+            return
 
 
 def _shared_stems(plan: Plan, labelled: Iterable[tuple[str, int]]) -> Iterator[str]:

@@ -162,7 +162,7 @@ def _tied(
     if moved := np.count_nonzero((fixed != FREE) & (fixed != stays[units])):
         raise UsageError(
             f"{'--split_by class' if by_class else '--group_column'} ties together samples that the "
-            f"dataset has in different splits, so {moved:,} would move. An update moves none: use --overwrite."
+            f"dataset has in different splits, so {moved:,} would have to move. Use --overwrite."
         )
     return balance(sizes, Holdings.of(things, kinds), shares, stays, np.arange(classes, kinds.max() + 1))[
         units

@@ -104,6 +104,12 @@ def object_columns(boxes: Sequence[Any], labels: Sequence[int | str]) -> dict[st
     return {BOX: floats(boxes).reshape(-1, 4), LABEL: labels}
 
 
+def unused_outlines(count: int, found: Found) -> list[Unused]:
+    return [Unused("outline", count, f"those in {storage.basename(found.path)}", "--instance_masks")] * bool(
+        count
+    )
+
+
 def floats(values: Sequence[Any]) -> np.ndarray:
     with np.errstate(over="ignore"):
         return np.array(values, np.float32)

@@ -16,6 +16,7 @@ from beam_pipelines.tables import text
 from beam_pipelines.tables.annotations.base import Found, Parsed, object_columns, stated_size
 from beam_pipelines.tables.annotations.check import RELATIVE, SIZE
 from beam_pipelines.tables.cells import as_label, as_number, is_blank, is_image_name, plain
+from beam_pipelines.tables.header import TOTALS, is_comment
 
 _TITLES = {
     "name": "filename imagename imagepath filepath image file path img imageid frame id",
@@ -40,6 +41,9 @@ _FORMATS = {
     "yxyx": ("top", "left", "bottom", "right"),
 }
 _SHAPES: dict[tuple[str, ...], str] = {roles: name for name, roles in _FORMATS.items()} | {("bbox",): "xywh"}
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_FRACTION = re.compile(r"-?\d*([.,])\d+")
+_TITLE_LINES = 12
 _UNTITLED = ["filename", "xmin", "ymin", "xmax", "ymax", "class"]
 """RetinaNet's order, for a table without titles."""
 
@@ -61,11 +65,18 @@ def read_boxes(found: Found, box_format: str | None = None) -> Parsed:
     meaning = _FORMATS[box_format or _SHAPES[shape]]
     parsed = Parsed(empty=object_columns([], []))
     objects: dict[str, list[tuple[Any, Any]]] = defaultdict(list)
+    doubtful, decimal_marks, has_whole = None, set[str](), False
     for line, cells in lines:
-        if cells == titles:
+        if cells == titles or is_comment(cells) or cells[0].rstrip(":") in TOTALS:
             continue
         cells += [""] * (len(titles) - len(cells))
         row = {role: cells[at] for role, at in places.items()}
+        for cell in (row[role] for role in (*shape, "width", "height") if role in row):
+            if _THOUSANDS.fullmatch(cell):
+                doubtful = doubtful or (line, cell)
+            elif mark := _FRACTION.fullmatch(cell):
+                decimal_marks.add(mark[1])
+            has_whole = has_whole or cell.isdecimal()
         name = row["name"].replace("\\", "/")
         name = name.rpartition("/")[2] if found.flat else name
         try:
@@ -82,6 +93,11 @@ def read_boxes(found: Found, box_format: str | None = None) -> Parsed:
                 objects[name].append((_box([row[role] for role in shape], meaning), label))
         except ValueError as error:
             raise UsageError(f"{found.path}, line {line}: {error}. Correct it.") from None
+    if doubtful and has_whole and doubtful[1][-4] not in decimal_marks:
+        raise UsageError(
+            f"{found.path}, line {doubtful[0]}: {doubtful[1]} may be a fraction, or have a separator of "
+            "thousands. Save the numbers without separators, or give fractions a fourth decimal."
+        )
     numbers = [number for some in objects.values() for box, _ in some for number in box]
     relative = bool(numbers) and not any(number > 1.5 for number in numbers)
     for name, of in parsed.images.items():
@@ -100,13 +116,16 @@ def read_boxes(found: Found, box_format: str | None = None) -> Parsed:
 def _open(path: str) -> tuple[list[str], Iterator[text.Line]]:
     encoding = text.find_encoding(path, None)
     lines = text.read_lines(path, encoding, text.find_delimiter(path, encoding))
-    first = next((line for line in lines if not line[1][0].startswith("sep=")), (0, [""]))
-    cells = first[1]
+    top = [line for line in itertools.islice(lines, _TITLE_LINES) if not line[1][0].startswith("sep=")]
+    for at, (_, cells) in enumerate(top):
+        if _find_columns(cells):
+            return cells, itertools.chain(top[at + 1 :], lines)
+    cells = top[0][1] if top else [""]
     if is_image_name(cells[0]) and len(cells) in (1, 6) and None not in map(as_number, cells[1:5]):
         # With a number in the last place too, the class might as well be the first of the five.
         is_certain = len(cells) == 6 and as_number(cells[5]) is None
-        return (_UNTITLED if is_certain else []), itertools.chain([first], lines)
-    return cells, lines
+        return (_UNTITLED if is_certain else []), itertools.chain(top, lines)
+    return [], lines
 
 
 def _find_columns(titles: Sequence[str]) -> tuple[dict[str, int], tuple[str, ...]] | None:

@@ -24,6 +24,7 @@ from beam_pipelines.tables.annotations.base import (
     floats,
     object_columns,
     stated_size,
+    unused_outlines,
 )
 from beam_pipelines.tables.annotations.check import FAULT, OUTLINES, SIZE
 from beam_pipelines.tables.annotations.masks import polygon_points
@@ -82,12 +83,15 @@ def read_coco(found: Found, outlines: bool) -> Parsed:
     parsed, names = _images(found, items)
     labels, skeletons = _categories(found.path, items, parsed)
     objects: dict[str, list[_Object]] = defaultdict(list)
+    outlined = 0
     for name, note in _annotations(found, items, names, parsed):
+        outlined += bool(note.get("segmentation"))
         try:
             objects[name].append(_object(note, labels, outlines))
         except _MISTAKES as error:
             what = f"has no {error}" if isinstance(error, KeyError) else f"is malformed: {error}"
             parsed.images[name][FAULT] = f"an annotation in {storage.basename(found.path)} {what}"
+    parsed.unused += [] if outlines else unused_outlines(outlined, found)
     every = [one for some in objects.values() for one in some]
     if outlines and every and all(one.outline in ("[]", "null") for one in every):
         raise UsageError(f"--instance_masks: {found.path} has boxes, but no outlines. Drop the flag.")

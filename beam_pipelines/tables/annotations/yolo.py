@@ -21,6 +21,7 @@ from beam_pipelines.tables.annotations.base import (
     object_columns,
     read_lines,
     read_text,
+    unused_outlines,
 )
 from beam_pipelines.tables.annotations.check import FAULT, OUTLINES, RELATIVE
 from beam_pipelines.tables.annotations.coco import mirrored
@@ -69,27 +70,28 @@ def describe(path: str) -> Description:
 def read_yolo(found: Found, outlines: bool) -> Parsed:
     told = describe(found.helper) if found.helper else Description()
     parsed = Parsed(classes=dict(told.classes), keypoints=told.keypoints, flips=told.flips)
-    parsed.empty = read_rows("", told, outlines)
+    parsed.empty, outlined = read_rows("", told, outlines)
     for path, data in found.contents():
         if storage.basename(path) in CLASS_FILES:
             continue
         try:
             if isinstance(data, str):
                 raise ValueError(data)
-            columns = read_rows(as_text(data), told, outlines)
+            columns, polygons = read_rows(as_text(data), told, outlines)
+            outlined += polygons
         except ValueError as error:
             columns = {FAULT: f"{storage.basename(path)} cannot be read: {error}"}
         parsed.images[path[: -len(".txt")]] = columns
-    drawn = (outline for of in parsed.images.values() for outline in json.loads(of.get(OUTLINES, "[]")))
-    if outlines and not any(drawn):
+    parsed.unused += [] if outlines else unused_outlines(outlined, found)
+    if outlines and not outlined:
         raise UsageError(f"--instance_masks: {found.path} has no polygons. Drop the flag.")
     if not told.classes:
         parsed.notices.append("No data.yaml or classes.txt names the objects' classes, so their ids do.")
     return parsed
 
 
-def read_rows(text: str, told: Description, outlines: bool) -> dict[str, Any]:
-    """The columns of one image. Raises ValueError."""
+def read_rows(text: str, told: Description, outlines: bool) -> tuple[dict[str, Any], int]:
+    """The columns of one image, and how many of its objects are polygons. Raises ValueError."""
     objects = []
     for number, line in enumerate(text.splitlines(), 1):
         try:
@@ -102,7 +104,7 @@ def read_rows(text: str, told: Description, outlines: bool) -> dict[str, Any]:
         columns[KEYPOINTS] = floats([one[2] for one in objects]).reshape(-1, len(told.keypoints), 3)
     if outlines:
         columns[OUTLINES] = json.dumps([one[3] for one in objects])
-    return columns
+    return columns, sum(bool(one[3]) for one in objects)
 
 
 def _object(row: list[float], told: Description) -> tuple[int, list[float], Any, list[float]]:

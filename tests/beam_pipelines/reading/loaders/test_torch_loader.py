@@ -54,7 +54,7 @@ def test_a_dataloader_adds_no_axis_and_refuses_to_batch_again(dataset, data, wor
 
 
 def test_samples_are_drawn_afresh_in_spawned_or_forked_workers(dataset, data):
-    settings = {"fields": "image", "ops": "flip|noise"}
+    settings = {"fields": "image", "ops": "flip|noise(9)"}
     batches = dataset.numpy_dataset(batch_size=50, shuffle=False, **settings)
     expected = [np.moveaxis(images, -1, 1) for _ in range(2) for images in batches]
     samples = dataset.torch_samples(**settings)

@@ -29,7 +29,7 @@ def test_coco_has_three_kinds_of_annotations(corpus, tmp_path):
     manifest = convert(corpus / "coco", tmp_path / "boxes")
     assert list(counts(tmp_path / "boxes", manifest).values()) == [(10, 67)]
     assert sum(record.columns["objects/crowd"].sum() for record in open_dataset(tmp_path / "boxes")) == 1
-    assert len(manifest.unused) == 2
+    assert len(manifest.unused) == 3 and ("outline", 67) in [(u.kind, u.count) for u in manifest.unused]
     files = [coco_file(corpus, kind) for kind in ("person_keypoints", "captions")]
     manifest = convert(corpus / "coco", tmp_path / "people", annotations=files)
     dataset = open_dataset(tmp_path / "people")
@@ -74,3 +74,13 @@ def test_roboflows_exports_work_as_downloaded(corpus, tmp_path, format, zipped):
     found = counts(tmp_path / "out", manifest)
     assert [images for images, _ in found.values()] == [2, 1]
     assert sum(objects for _, objects in found.values()) == 4
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_roboflows_tables_of_classes_need_no_flag(corpus, tmp_path, zipped):
+    input = corpus / "roboflow/multiclass"
+    manifest = convert(
+        shutil.make_archive(tmp_path / "in", "zip", input) if zipped else input, tmp_path / "out"
+    )
+    assert (manifest.attribute_names, manifest.written) == (["label_0", "label_1"], 3)
+    assert open_dataset(tmp_path / "out")["train/train_002.jpg"].attributes.tolist() == [0, 1]

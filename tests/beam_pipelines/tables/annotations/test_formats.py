@@ -122,3 +122,29 @@ def test_one_bad_file_is_one_reject(tmp_path, format, file, content, reason):
     assert len(converted(tmp_path, FORMATS[format] | {file: content})) == 2
     [found] = rejects(tmp_path / "out").values()
     assert reason in found
+
+
+def test_a_table_may_have_a_title_and_a_total_but_no_separators_of_thousands(tmp_path):
+    table = FORMATS["corners"]["annotations.csv"]
+    files = photos("images") | {"annotations.csv": f"Boxes of May\n\n{table}\nTotal,,14,7,68,34"}
+    assert objects_of(converted(tmp_path / "titled", files)) == EXPECTED
+    for number in ('"1,098"', "1.098"):
+        with pytest.raises(UsageError, match="line 5: 1.098 may be a fraction"):
+            converted(tmp_path / "long", files | {"annotations.csv": f"{table}\nc.jpg,cat,0,0,9,{number}"})
+    files["annotations.csv"] = f"{table}\nc.jpg,Cat,0.5,0,9,1.125"
+    dataset = converted(tmp_path / "fractions", files)
+    assert objects_of(dataset)["c"] == [("Cat", [0.5, 0, 9, 1.125])]
+    assert "Cat and cat differ only in case" in str(dataset.manifest.notices)
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_told"),
+    [
+        ({"ops": "letterbox(32)"}, True),
+        ({"ops": "letterbox(32)", "mask_fill": 0}, False),
+        ({"size": 8}, False),
+    ],
+)
+def test_margins_that_would_pass_for_foreground_get_a_notice(tmp_path, flags, is_told):
+    files = {"images/a.jpg": PHOTO, "masks/a.png": png(np.eye(20, 40, dtype=np.uint8) * 255)}
+    assert ("--mask_fill 0" in str(converted(tmp_path, files, **flags).manifest.notices)) == is_told
