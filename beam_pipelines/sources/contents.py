@@ -174,9 +174,8 @@ def _names_files(path: str) -> bool:
         return False
     try:
         start = max(storage.stat(path).size - (1 << 16), 0) if path.endswith(".parquet") else 0
-        return (b"filename" if path.endswith("_classes.csv") else b"file_name") in storage.read_range(
-            path, start, 1 << 16
-        ).replace(b"\0", b"")
+        title = b"filename" if path.endswith("_classes.csv") else b"file_name"
+        return title in storage.read_range(path, start, 1 << 16).replace(b"\0", b"")
     except PermissionError:
         return False
 

@@ -58,9 +58,10 @@ def look_at_files(job: Job, saved: SavedPlan, rows: np.ndarray) -> Iterator[str]
             "or white. Give the levels of black and white, as in --pixel_range 0,4095."
         )
     if any(_gets_margins(sample, job) for sample in binary):
+        fill = job.recipe.mask_fill
         yield printable(
-            f"The mask of {binary[0].key} has only 0 and {job.recipe.mask_fill}, and the margins that the ops add "
-            f"get {job.recipe.mask_fill} too. If that is the foreground, give --mask_fill 0."
+            f"The mask of {binary[0].key} has only 0 and {fill}, and the margins that the ops add "
+            f"get {fill} too. If that is the foreground, give --mask_fill 0."
         )
     if job.decoding.pixel_range and not deep and not any("pixel_range" in s.heeded_flags for s in sources):
         yield f"--pixel_range had no effect on the {len(chosen)} files that were looked at: they have 8 bits."

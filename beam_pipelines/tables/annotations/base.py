@@ -105,9 +105,8 @@ def object_columns(boxes: Sequence[Any], labels: Sequence[int | str]) -> dict[st
 
 
 def unused_outlines(count: int, found: Found) -> list[Unused]:
-    return [Unused("outline", count, f"those in {storage.basename(found.path)}", "--instance_masks")] * bool(
-        count
-    )
+    where = f"those in {storage.basename(found.path)}"
+    return [Unused("outline", count, where, "--instance_masks")] if count else []
 
 
 def floats(values: Sequence[Any]) -> np.ndarray:
