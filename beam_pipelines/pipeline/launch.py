@@ -99,6 +99,3 @@ def worker_errors() -> Iterator[None]:
         if not isinstance(error, UsageError | JobError) and (reason := outside_failure(error)):
             raise JobError(reason) from error
         raise
-
-
-own_errors = worker_errors

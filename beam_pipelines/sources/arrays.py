@@ -102,6 +102,10 @@ class ArraySource(Source):
         remedy = "--image_dataset or --label_dataset"
         self.unused = left_out(f"array of {storage.basename(path)}", others, remedy)
 
+    @property
+    def has_only_numbers(self) -> bool:
+        return not any(stack.images.is_encoded for stack in self.stacks)
+
     @abc.abstractmethod
     def open(self) -> AbstractContextManager[Mapping[str, Any]]:
         """The arrays by name. Slicing one gives a NumPy array; damage raises an OSError without an errno."""

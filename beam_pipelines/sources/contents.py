@@ -15,9 +15,10 @@ from beam_pipelines.sources import sidecars
 from beam_pipelines.sources.account import Account
 from beam_pipelines.sources.base import Entry, Roles, Source
 from beam_pipelines.sources.folder_rules import FoundSplits
+from beam_pipelines.sources.labels import METADATA
 from beam_pipelines.storage.tree import Tree, is_excluded
 
-_METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet", "_classes.csv")
+_ROBOFLOW_CLASSES = "_classes.csv"
 
 
 @dataclass(frozen=True)
@@ -164,7 +165,7 @@ class TreeSource(Source):
         folders = list(_folders_above(contents.wrapper))
         if contents.splits:
             folders += [f"{node.path}/" for node in tree.children(contents.wrapper[:-1], 2000) if node.is_dir]
-        paths = (folder + name for folder in folders for name in _METADATA)
+        paths = (folder + name for folder in folders for name in (*METADATA, _ROBOFLOW_CLASSES))
         return list(filter(_names_files, (tree.locate(path) for path in paths if contents.admits(path))))
 
 
@@ -174,7 +175,7 @@ def _names_files(path: str) -> bool:
         return False
     try:
         start = max(storage.stat(path).size - (1 << 16), 0) if path.endswith(".parquet") else 0
-        title = b"filename" if path.endswith("_classes.csv") else b"file_name"
+        title = b"filename" if path.endswith(_ROBOFLOW_CLASSES) else b"file_name"
         return title in storage.read_range(path, start, 1 << 16).replace(b"\0", b"")
     except PermissionError:
         return False

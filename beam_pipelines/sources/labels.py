@@ -14,6 +14,8 @@ from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.folder_rules import names_an_image
 
 DATASET_JSON = "dataset.json"
+METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+"""What an imagefolder calls the table beside its images."""
 NOT_A_CLASS = "the label is not a class like the others (--stored_labels attributes keeps such samples)"
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from beam_pipelines.format.shuffling import spaced
 from beam_pipelines.job.job import Job
+from beam_pipelines.sources.arrays import ArraySource
 from beam_pipelines.stages.plan import SavedPlan
 from beam_pipelines.stages.read import read_chosen
 from beam_pipelines.wording import printable
@@ -25,12 +26,13 @@ _MOST_DECODED = 8
 
 
 def look_at_files(job: Job, saved: SavedPlan, rows: np.ndarray) -> Iterator[str]:
-    """Notices, from some of these rows. Stored images, and a user's own source, are not read again."""
+    """Notices, from some of these rows. Stored images, arrays and a user's own source are not read again."""
     sources = [found.source for found in job.inputs]
     if (
         job.encoding.copies_records
         or job.options.run.update
         or any(found.from_python for found in job.inputs)
+        or all(isinstance(source, ArraySource) and source.has_only_numbers for source in sources)
     ):
         return
     rows = np.flatnonzero(np.bincount(rows))

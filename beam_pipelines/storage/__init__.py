@@ -50,5 +50,3 @@ from beam_pipelines.storage.settings import (
     without_credentials,
 )
 from beam_pipelines.storage.stores import store_of
-
-endpoints, adopt_endpoints = store_settings, use_store_settings

@@ -10,7 +10,7 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.text import GUESSED_ENCODING
 from beam_pipelines.options.labels import ALL, ROLE_FLAGS, LabelOptions
-from beam_pipelines.sources.labels import DATASET_JSON, stylegan_labels
+from beam_pipelines.sources.labels import DATASET_JSON, METADATA, stylegan_labels
 from beam_pipelines.sources.splits import split_in
 from beam_pipelines.tables import binary, structured, text
 from beam_pipelines.tables.cells import as_label, as_number, plain
@@ -21,8 +21,6 @@ from beam_pipelines.tables.label_table import Table
 from beam_pipelines.tables.matching import Names
 from beam_pipelines.wording import first_of, suggestion
 
-METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
-"""What an imagefolder calls the table beside its images."""
 _ID_PATHS, _ID_SPLITS = "images.txt", "train_test_split.txt"
 
 

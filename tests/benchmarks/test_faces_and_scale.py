@@ -1,9 +1,10 @@
 import re
+import subprocess
 
 import pytest
 
-from benchmarks import data, faces, scale
-from benchmarks.race import measure, module
+from benchmarks import data, faces
+from benchmarks.race import CHECKOUT, measure, module
 from tests.inputs import class_folders
 from tests.outputs import tf_examples
 
@@ -30,11 +31,10 @@ def test_the_face_race_reports_each_contestant(photos, capsys):
     assert re.search(r"launch .* plan .* tally .* commit .*% of the job", report)
 
 
-def test_jobs_of_more_classes_than_open_files_are_measured(photos, capsys):
-    scale.main(
-        [str(photos), "--count=200", "--planned=2000", "--rounds=1", "--only=shuffling", "--only=planning"]
-    )
-    report = capsys.readouterr().out
+def test_jobs_of_more_classes_than_open_files_are_measured(photos):
+    flags = ["--count=200", "--planned=2000", "--rounds=1", "--only=shuffling", "--only=planning"]
+    # In a process of its own, since this one may have more files open than the benchmark allows.
+    report = subprocess.check_output(module("benchmarks.scale", photos, *flags), cwd=CHECKOUT, text=True)
     assert re.findall(r"^\| (\w+)", report, re.MULTILINE) == [
         "Source",
         "Shuffled",

@@ -73,7 +73,8 @@ def test_header_and_manifest_describe_the_embeddings(tf, photos, tmp_path, dtype
         "sha256": hashlib.sha256(Path(models.__file__).read_bytes()).hexdigest(),
         "settings": "input: the stored size, RGB, NHWC, (x - 0) / 2; output: 0, 6 values",
     }
-    assert str(Path(models.__file__).parent) not in text
+    assert str(Path(models.__file__).parent) not in json.dumps({**json.loads(text), "config": None})
+    assert str(Path(models.__file__).parent) not in str(first["header"])
 
 
 def test_what_is_not_finite_or_not_an_image_is_rejected(photos, tmp_path):

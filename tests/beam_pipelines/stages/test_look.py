@@ -14,6 +14,7 @@ from beam_pipelines.format.record import Record
 from beam_pipelines.format.summary import summarise, summarise_plan
 from beam_pipelines.stages import merge
 from beam_pipelines.stages.commit import commit
+from beam_pipelines.stages.estimate import forecast
 from beam_pipelines.stages.plan import load_plan
 from beam_pipelines.stages.plan.look import look_at_records
 from tests.beam_pipelines.stages.by_hand import (
@@ -86,7 +87,7 @@ def test_repairs_names_and_the_account_reach_the_summary_and_outlast_resharding(
     job = claimed(tmp_path, source)
     mended = {"1-1": ("clipped", "clipped"), "1-4": ("empty",), "1-5": ("clipped",)}
     samples = [each.replace(repairs=mended.get(each.key, ())) for each in planned_samples(job)]
-    planned = summarise_plan(load_plan(job).plan, "", 1)
+    planned = summarise_plan(forecast(job))
     write_runs(job, [*samples[:5], samples[5].filtered("a rule"), samples[1]], run_size=1)
     commit(staged_receipts(job), job)
     run_stages(claimed(tmp_path, input="out", output="again", num_shards=2))

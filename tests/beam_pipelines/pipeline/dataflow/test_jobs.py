@@ -13,7 +13,7 @@ import pytest
 
 from beam_pipelines import JobError, UsageError, cli, convert_dataset, storage
 from tests.beam_pipelines.pipeline.dataflow.worker import run_graph
-from tests.outputs import contents, convert
+from tests.outputs import contents, convert, data_files
 from tests.stores.fixtures import only_gs, remote_contents
 
 pytestmark = [pytest.mark.clusters, only_gs]
@@ -71,7 +71,7 @@ def finish(service):
 
 
 def shards(files):
-    found = {name: data for name, data in files.items() if name != "manifest.json"}
+    found = data_files(files)
     assert any(name.endswith(".tfrecord") for name in found)
     return found
 
