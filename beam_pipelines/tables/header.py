@@ -27,8 +27,8 @@ SPLIT_QUESTIONS = {
 }
 """Titles of yes-or-no columns, with the split for no and for yes."""
 
-TOTALS = ("Total", "TOTAL", "Grand Total", "Sum")
-_MOST_TITLE_LINES = 12
+_TOTALS = ("Total", "TOTAL", "Grand Total", "Sum")
+MOST_TITLE_LINES = 12
 
 
 def find_header(lines: Sequence[Line], named: Collection[str]) -> tuple[list[str], int]:
@@ -40,7 +40,7 @@ def find_header(lines: Sequence[Line], named: Collection[str]) -> tuple[list[str
     )
     if _is_celeba(rows):
         return ["image_id", *rows[1]], 2
-    top = rows[:_MOST_TITLE_LINES]
+    top = rows[:MOST_TITLE_LINES]
     pictured = next((at for at, cells in enumerate(top) if any(map(is_image_name, cells))), None)
     above = top[:pictured]
     for at, cells in enumerate(above):
@@ -62,6 +62,10 @@ def find_header(lines: Sequence[Line], named: Collection[str]) -> tuple[list[str
     if plain(first[0]) in known or any(plain(cell) in map(plain, named) for cell in first):
         return _titles(first), start + 1
     return (_titles(first), start + 1) if _heads_numbers(first, below) else ([], start)
+
+
+def is_total(cell: str) -> bool:
+    return cell.rstrip(":") in _TOTALS
 
 
 def is_comment(cells: Sequence[str]) -> bool:

@@ -25,8 +25,8 @@ from beam_pipelines.tables.header import (
     SPLIT_QUESTIONS,
     SPLIT_TITLES,
     TEXT_TITLES,
-    TOTALS,
     is_comment,
+    is_total,
 )
 from beam_pipelines.tables.joined import Joined, Row
 from beam_pipelines.tables.text import GLANCE, Line
@@ -125,7 +125,7 @@ class Table(Joined):
                     "--label_delimiter."
                 )
             cells += [""] * (width - len(cells))
-            if name is not None and cells[name].rstrip(":") in TOTALS:
+            if name is not None and is_total(cells[name]):
                 continue
             if name is not None and not cells[name]:
                 raise UsageError(f"{self.path}, line {line}: {self.columns.titles[name]} names no image.")

@@ -16,7 +16,7 @@ from beam_pipelines.tables import text
 from beam_pipelines.tables.annotations.base import Found, Parsed, object_columns, stated_size
 from beam_pipelines.tables.annotations.check import RELATIVE, SIZE
 from beam_pipelines.tables.cells import as_label, as_number, is_blank, is_image_name, plain
-from beam_pipelines.tables.header import TOTALS, is_comment
+from beam_pipelines.tables.header import MOST_TITLE_LINES, is_comment, is_total
 
 _TITLES = {
     "name": "filename imagename imagepath filepath image file path img imageid frame id",
@@ -43,7 +43,6 @@ _FORMATS = {
 _SHAPES: dict[tuple[str, ...], str] = {roles: name for name, roles in _FORMATS.items()} | {("bbox",): "xywh"}
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _FRACTION = re.compile(r"-?\d*([.,])\d+")
-_TITLE_LINES = 12
 _UNTITLED = ["filename", "xmin", "ymin", "xmax", "ymax", "class"]
 """RetinaNet's order, for a table without titles."""
 
@@ -67,7 +66,7 @@ def read_boxes(found: Found, box_format: str | None = None) -> Parsed:
     objects: dict[str, list[tuple[Any, Any]]] = defaultdict(list)
     doubtful, decimal_marks, has_whole = None, set[str](), False
     for line, cells in lines:
-        if cells == titles or is_comment(cells) or cells[0].rstrip(":") in TOTALS:
+        if cells == titles or is_comment(cells) or is_total(cells[0]):
             continue
         cells += [""] * (len(titles) - len(cells))
         row = {role: cells[at] for role, at in places.items()}
@@ -116,7 +115,7 @@ def read_boxes(found: Found, box_format: str | None = None) -> Parsed:
 def _open(path: str) -> tuple[list[str], Iterator[text.Line]]:
     encoding = text.find_encoding(path, None)
     lines = text.read_lines(path, encoding, text.find_delimiter(path, encoding))
-    top = [line for line in itertools.islice(lines, _TITLE_LINES) if not line[1][0].startswith("sep=")]
+    top = [line for line in itertools.islice(lines, MOST_TITLE_LINES) if not line[1][0].startswith("sep=")]
     for at, (_, cells) in enumerate(top):
         if _find_columns(cells):
             return cells, itertools.chain(top[at + 1 :], lines)
