@@ -66,7 +66,9 @@ def read_boxes(found: Found, box_format: str | None = None) -> Parsed:
     objects: dict[str, list[tuple[Any, Any]]] = defaultdict(list)
     doubtful, decimal_marks, has_whole = None, set[str](), False
     for line, cells in lines:
-        if cells == titles or is_comment(cells) or is_total(cells[0]):
+        # Where an image is named further right, the first cell may be a class such as "Total" or "#1".
+        is_named = places["name"] > 0 and len(cells) >= len(titles) and cells[places["name"]]
+        if cells == titles or (not is_named and (is_comment(cells) or is_total(cells[0]))):
             continue
         cells += [""] * (len(titles) - len(cells))
         row = {role: cells[at] for role, at in places.items()}
