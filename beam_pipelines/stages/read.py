@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from beam_pipelines.format.splits import is_training
 from beam_pipelines.job.history import inherited_views
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.protection import watched
@@ -15,7 +16,6 @@ from beam_pipelines.job.shared_paths import require_visible
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.stages.plan.classes import NO_LABEL
 from beam_pipelines.stages.plan.column_file import Values
-from beam_pipelines.stages.plan.splits import is_training
 from beam_pipelines.stages.plan.tasks import NOWHERE, KeyFinder, RowFile, Task
 from beam_pipelines.stages.scan import Page
 from beam_pipelines.tables.annotations.check import checked

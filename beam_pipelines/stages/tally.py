@@ -24,6 +24,7 @@ from beam_pipelines.format.manifest import (
     SplitInfo,
 )
 from beam_pipelines.format.schema import merge_schemas
+from beam_pipelines.format.splits import is_training
 from beam_pipelines.job.history import stored_batch_size, with_inherited
 from beam_pipelines.job.identity import files_digest
 from beam_pipelines.job.job import Job
@@ -39,7 +40,6 @@ from beam_pipelines.stages.plan import SavedPlan, load_plan
 from beam_pipelines.stages.plan.decide import Plan
 from beam_pipelines.stages.plan.listed import read_missing
 from beam_pipelines.stages.plan.look import look_at_embeddings
-from beam_pipelines.stages.plan.splits import is_training
 from beam_pipelines.stages.runs import MADE, NO_DROP, Extras, list_runs, read_tables, run_paths
 from beam_pipelines.wording import counted
 from beam_pipelines.work.folder import Work

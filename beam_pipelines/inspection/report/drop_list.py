@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
+from beam_pipelines.format.splits import is_training
 from beam_pipelines.inspection.report.findings import Example, Findings
-from beam_pipelines.stages.plan.splits import is_training
 from beam_pipelines.wording import printable
 
 _HEAD = """\

@@ -12,6 +12,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.column import Column, ObjectNames
 from beam_pipelines.format.manifest import Unused
 from beam_pipelines.format.schema import merge_schemas
+from beam_pipelines.format.splits import is_training
 from beam_pipelines.job.inputs import Input
 from beam_pipelines.options import Options
 from beam_pipelines.options.shards import BATCH_ORDERS
@@ -30,7 +31,7 @@ from beam_pipelines.stages.plan.listed import Listed
 from beam_pipelines.stages.plan.order import arrange, form_batches, group_leaders, with_views
 from beam_pipelines.stages.plan.pool import Pool
 from beam_pipelines.stages.plan.selection import drop_duplicates, select, thin_training
-from beam_pipelines.stages.plan.splits import Ties, is_training, make_splits, source_splits
+from beam_pipelines.stages.plan.splits import Ties, make_splits, source_splits
 from beam_pipelines.wording import counted
 
 UNLABELLED = -1

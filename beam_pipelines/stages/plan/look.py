@@ -17,12 +17,12 @@ from PIL import Image
 
 from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.format.record import Record
+from beam_pipelines.format.splits import is_training
 from beam_pipelines.job.history import inherited_views
 from beam_pipelines.job.job import Job
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.stages.plan.census import Census
 from beam_pipelines.stages.plan.decide import Assignments, Plan
-from beam_pipelines.stages.plan.splits import is_training
 from beam_pipelines.wording import counted, printable
 
 RECORDS = 16

@@ -8,12 +8,12 @@ import numpy as np
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.shuffling import mix, rank_in_groups
+from beam_pipelines.format.splits import is_training
 from beam_pipelines.options.selection import SelectionOptions
 from beam_pipelines.stages.plan.census import Coded
 from beam_pipelines.stages.plan.classes import NO_LABEL
 from beam_pipelines.stages.plan.pool import Pool, draw
 from beam_pipelines.stages.plan.quotas import apportion, stratified
-from beam_pipelines.stages.plan.splits import is_training
 from beam_pipelines.stages.scan import UNREAD
 
 _EXAMPLES = 3

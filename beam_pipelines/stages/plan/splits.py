@@ -10,6 +10,7 @@ import numpy as np
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.shuffling import permutation
+from beam_pipelines.format.splits import is_training
 from beam_pipelines.options.selection import SelectionOptions
 from beam_pipelines.stages.plan.balance import FREE, Holdings, balance, connected
 from beam_pipelines.stages.plan.census import Census, Coded
@@ -55,10 +56,6 @@ def make_splits(pool: Pool, splits: Coded, options: SelectionOptions, ties: Ties
         folds = {f"fold{number}": 1 / count for number in range(count)}
         splits = _carve(pool, splits, "--folds", folds, by_class, ties)
     return splits
-
-
-def is_training(split: str) -> bool:
-    return re.match(r"train|fold\d+$", split, re.IGNORECASE) is not None
 
 
 def _carve(
