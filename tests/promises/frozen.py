@@ -1,4 +1,4 @@
-"""The inputs from which `version_1_layouts/` and `seeded_orders.json` were made, by the first release."""
+"""The inputs from which earlier releases made the frozen datasets and `seeded_orders.json`."""
 
 import io
 
@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from beam_pipelines import Entry, Source
+from beam_pipelines.format.column import Column
 from transforms import Sample
 
 CLASSES = ["zebra", "ant"]
@@ -38,6 +39,22 @@ class FlatImages(Source):
                 attributes=np.float32([number, 0.5]),
                 embedding=np.float16([number, 1, 2]),
             )
+
+
+class FlatScenes(FlatImages):
+    """The same images with what release 0.2.0 added: a column, and a box that grows with the number."""
+
+    schema = (
+        Column("camera", "text"),
+        Column("objects/box", "float", (-1, 4)),
+        Column("objects/label", "int64", (-1,)),
+    )
+
+    def read(self, partition, entries):
+        for sample in super().read(partition, entries):
+            number = int(sample.key[1:])
+            objects = {"objects/box": np.float32([[0, 1, number + 2, 5]]), "objects/label": np.int64([1])}
+            yield sample.with_columns(camera=f"camera {number}", **objects)
 
 
 def png(grey):
