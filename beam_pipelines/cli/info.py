@@ -31,7 +31,7 @@ def run(arguments: Sequence[str]) -> int:
         return 0
     if parsed.config:
         if not manifest.config:
-            raise UsageError(f"{parsed.dataset} is from release 0.1.0, which did not record its whole job.")
+            raise UsageError(f"{parsed.dataset} does not record the job that made it.")
         print(f"# beam-pipelines {manifest.job.flags.get('command', 'convert')} --config FILE --output DIR")
         if manifest.updated:
             print(f"# {_UPDATED}")

@@ -14,6 +14,7 @@ from typing import Any
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.column import Column, ObjectNames
+from beam_pipelines.format.migration import migrated
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -145,10 +146,10 @@ class Manifest:
     """The records in each stored batch of a training split, with the orders `pk` and `partial_fc`."""
     channels: int | None = None
     """Of every image, if the job fixed them."""
-    paired: bool | None = None
-    """Whether records 2i and 2i + 1 are a verification pair. None in datasets from before this field."""
+    paired: bool = False
+    """Whether records 2i and 2i + 1 are a verification pair."""
     checksum: str = ""
-    """Of all the rest, for `verify`. Empty in datasets from before this field."""
+    """Of all the rest, for `verify`. A manifest without one is not checked."""
     schema: list[Column] = field(default_factory=list)
     """The columns that records have beside the fields of every dataset."""
     unused: list[Unused] = field(default_factory=list)
@@ -163,11 +164,11 @@ class Manifest:
     group_column: str | None = None
     """The column of `schema` whose equal values were kept in one split or fold."""
     optional_fields: list[str] = field(default_factory=list)
-    """Those of `text` and `attributes` that some record has. Empty in datasets from before this field."""
+    """Those of `text` and `attributes` that some record has."""
     column_teachers: dict[str, TeacherInfo] = field(default_factory=dict)
     """The teacher of each column that `embed --name` made."""
     config: dict[str, Any] = field(default_factory=dict, repr=False)
-    """The flags that made it, as --config takes them. Empty in datasets from before this field."""
+    """The flags that made it, as --config takes them."""
     updated: bool = False
     """An update made it, so its class ids and splits depend on its history as well as on `config`."""
 
@@ -239,10 +240,7 @@ def read_manifest(folder: str) -> Manifest:
         content = json.loads(data)
         version = content["format_version"]
         if version == FORMAT_VERSION:
-            # Early datasets have their channels only among the job's flags.
-            asked = content["job"]["flags"].get("--channels")
-            content.setdefault("channels", asked and int(asked))
-            return from_json(Manifest, content)
+            return from_json(Manifest, migrated(content))
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise UsageError(f"{path} is damaged, or was not written by beam-pipelines ({error}).") from None
     raise UsageError(f"{path} has format version {version}. Upgrade beam-pipelines to read it.")

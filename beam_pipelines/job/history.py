@@ -11,7 +11,6 @@ from beam_pipelines.format.manifest import Manifest, TeacherInfo
 from beam_pipelines.job.inputs import Input
 from beam_pipelines.options import Options
 from beam_pipelines.options.images import ImageOptions
-from beam_pipelines.options.shards import BATCH_ORDERS
 from beam_pipelines.sources.tfrecords.dataset import DatasetSource
 
 
@@ -88,14 +87,6 @@ def with_inherited(
 def _space(teacher: TeacherInfo | None) -> tuple[str, ...] | None:
     """Equal where embeddings are comparable. A model may be renamed, but one file may hold many functions."""
     return (teacher.sha256, teacher.name.partition(":")[2], teacher.settings) if teacher else None
-
-
-def stored_batch_size(manifest: Manifest) -> int | None:
-    """None without batches, or if it is unknown. The first release recorded only the flags."""
-    if manifest.batch_size or manifest.order not in BATCH_ORDERS:
-        return manifest.batch_size
-    first, second = (int(manifest.job.flags.get(f"--{name}", 0)) for name in BATCH_ORDERS[manifest.order])
-    return (first * second if manifest.order == "pk" else second) or None
 
 
 def datasets(inputs: Sequence[Input]) -> list[DatasetSource]:

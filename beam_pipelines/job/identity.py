@@ -52,6 +52,12 @@ def difference(earlier: Identity, now: Identity) -> str | None:
     return None if earlier.inputs == now.inputs else "the input has changed"
 
 
+def is_of_this_release(identity: Identity) -> bool:
+    """Another release may make other images from the same flags. One that only mends others does not."""
+    theirs, ours = (each.get(_PACKAGES[0], "").split(".")[:2] for each in (identity.versions, _versions()))
+    return theirs == ours
+
+
 def files_digest(inputs: Sequence[Input]) -> str:
     """Of the sizes and times of the packed files. It is the same on every machine that sees them."""
     return digest(_file_state(path) for found in inputs for path in found.source.files)

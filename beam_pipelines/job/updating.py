@@ -7,7 +7,7 @@ import dataclasses
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import MANIFEST, Identity, Manifest, read_manifest
-from beam_pipelines.job.identity import difference
+from beam_pipelines.job.identity import difference, is_of_this_release
 from beam_pipelines.job.images import image_settings
 from beam_pipelines.job.job import Job
 from beam_pipelines.options import Options
@@ -37,6 +37,16 @@ def require_updatable(job: Job) -> None:
         Identity({name: value for name, value in identity.flags.items() if name not in free}, "", {})
         for identity in (manifest.job, job.work.identity)
     )
+    if not is_of_this_release(manifest.job):
+        # Every image is converted anew, so any flag may change. One that is left out was likely forgotten.
+        defaults = {f"--{name}": str(value) for name, _, value in Options().flags()}
+        forgotten = {name for name, value in before.flags.items() if value != defaults.get(name)}
+        if forgotten := forgotten - set(now.flags):
+            raise UsageError(
+                f"{options.run.output} was made with {', '.join(sorted(forgotten))}. Give the flags that "
+                "made it, or use --overwrite."
+            )
+        return
     change = difference(before, now)
     if not change and image_settings(options)[0].needs_survey and manifest.recipe != str(job.recipe):
         change = f"the recipe was {manifest.recipe}, and the input's sizes now make it {job.recipe}"
@@ -45,7 +55,7 @@ def require_updatable(job: Job) -> None:
         was, given = (
             info.settings.partition("; output")[0] if info else "" for info in (earlier, teacher.info)
         )
-        if was.startswith("input") and was != given:  # A later release may infer another scaling.
+        if was.startswith("input") and was != given:  # A library may state another scaling.
             change = (
                 f"the teacher's {was.replace(':', ' was', 1)}, and is now {given.removeprefix('input: ')}"
             )

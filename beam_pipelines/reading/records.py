@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import contextlib
 import functools
 import itertools
 import os
@@ -136,18 +135,10 @@ class Records:
         order = np.argsort(self.membership.images, kind="stable")
         return self.membership.images[order], order
 
-    @functools.cached_property
+    @property
     def paired(self) -> bool:
         """Whether records 2i and 2i + 1 are a verification pair."""
-        if self.manifest.paired is not None:
-            return self.manifest.paired
-        # Where the manifest does not say, pairs have these classes, and keys that end in 2i and 2i + 1.
-        if self.manifest.classes != ["different", "same"] or len(self) % 2:
-            return False
-        with contextlib.suppress(DamageError, FileNotFoundError):
-            first, second = (self[index].key.rpartition("/")[2] for index in (0, 1))
-            return first.isdecimal() and int(first) % 2 == 0 and second == str(int(first) + 1)
-        return True
+        return self.manifest.paired
 
     def _shard_of(self, index: int) -> int:
         return bisect.bisect_right(self.shard_starts, index) - 1

@@ -118,7 +118,6 @@ def _file_damage(root: str, file: FileInfo) -> Iterator[str]:
 
 
 def _count_damage(root: str, manifest: Manifest) -> Iterator[str]:
-    # Datasets of the first release have no checksum.
     if manifest.checksum and manifest.checksum != checksum_of(
         json.loads(storage.read(storage.join(root, MANIFEST)))
     ):

@@ -71,7 +71,7 @@ def _changes(job: Job, earlier: Earlier, plan: Plan, made: np.ndarray, written: 
     also = {
         "a new label": old["label"][before] != known["label"][plan.rows[positions]],
         "new text or columns": differ
-        & earlier.has_fingerprints
+        & (old["fingerprint"][before, 0] != 0)
         & (earlier.manifest.views == job.options.views.views),
         "another split": was != now,
     }
@@ -82,6 +82,8 @@ def _changes(job: Job, earlier: Earlier, plan: Plan, made: np.ndarray, written: 
     text += "".join(f"; {mask.sum():,} got {what}" for what, mask in also.items() if mask.any())
     if np.any(~kept) and not all(found.source.tree or found.source.keys_are_names for found in job.inputs):
         text += "; if keys are row numbers and rows have moved, images have changed splits with their keys"
+    if len(old) and not old["fingerprint"].any():
+        text += "; no image is kept from another release, or without a sound list of origins"
     old_classes = set(earlier.manifest.classes)
     if new := [name for name in plan.classes if name not in old_classes]:
         text += f"; new classes: {printable(first_of(new))}"

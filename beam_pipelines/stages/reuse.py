@@ -26,7 +26,7 @@ from beam_pipelines.stages.runs import RunWriter
 from beam_pipelines.stages.write import write_outcome
 from beam_pipelines.work.folder import load
 from beam_pipelines.work.progress import count_progress
-from transforms.annotations import LABEL, has_annotations, is_annotation
+from transforms.annotations import LABEL, is_annotation
 from transforms.sample import Sample
 
 
@@ -51,7 +51,7 @@ def foresee(task: Task, job: Job) -> None:
     """For --plan_only: leaves runs that say what an update would keep, and hold no records."""
     if update := _open_update(job):
         writers = [RunWriter(job.work), RunWriter(job.work, kept=True)]
-        for sample, records in update.sort_out(task, fetching=not update.reusable.has_fingerprints):
+        for sample, records in update.sort_out(task, fetching=False):
             for position in sample.positions:
                 writers[records is not None].add_record(
                     position, b"", None, (0, "", 0, False), sample.fingerprint
@@ -93,7 +93,8 @@ class Fingerprints:
             shaping = _checksum(shaping, sample.landmarks)
         if self.is_opaque:
             shaping = _checksum(shaping, [details, sample.label])
-        sample.fingerprint = (image or 1, shaping, details)  # Read has just made it, so nobody else has it.
+        # Changing the sample in place is safe, because it is not shared yet.
+        sample.fingerprint = (image or 1, shaping, details)
         return sample
 
 
@@ -106,7 +107,7 @@ class _Update:
         start, stop = task.first_row + task.start, task.first_row + task.stop
         lines = self.reusable.read(start, stop)
         pending = np.flatnonzero(task.rows.read(start, stop)["positions"][:, 0] != NOWHERE).tolist()
-        unread = lines["untouched"] & self.reusable.has_fingerprints
+        unread = lines["untouched"]
         fetch: Callable[[Any], list[Record | None]] = self._fetch if fetching else lambda _: []
         fetched = storage.concurrently(fetch, lines[pending], at=self._stored.root)
         for sample, at, records in zip(read_samples(task, self._job, unread), pending, fetched, strict=True):
@@ -149,31 +150,18 @@ class _Update:
         """`records` are those of the line, None where one is damaged; or empty, if they were not fetched."""
         if sample.drop is not None:
             return None
-        if self.reusable.has_fingerprints:
-            prints = zip(line["records"].tolist(), line["fingerprints"].tolist(), strict=True)
-            wanted = list(sample.fingerprint[:2])
-            same = [at for at, (index, its) in enumerate(prints) if index != NO_RECORD and its[:2] == wanted]
-        else:
-            same = [at for at, record in enumerate(records) if record and self._seems(sample, record, line)]
+        prints = zip(line["records"].tolist(), line["fingerprints"].tolist(), strict=True)
+        wanted = list(sample.fingerprint[:2])
+        same = [at for at, (index, its) in enumerate(prints) if index != NO_RECORD and its[:2] == wanted]
         kept = [record for at in same if records and (record := records[at])]
         if len(kept if records else same) != len(sample.positions):
             return None
         return sorted(kept, key=lambda record: record.view or 0)
 
-    def _seems(self, sample: Sample, record: Record, line: np.void) -> bool:
-        """Whether a record without a fingerprint is the sample's. Kept bytes can be compared."""
-        if has_annotations(sample.columns) or sample.view not in (None, record.view):
-            return False
-        if self._prints.is_opaque:
-            return bool(line["untouched"]) and sample.label == record.label
-        if self._prints.changes_pixels or self._job.encoding.format != "auto" or sample.data is None:
-            return bool(line["untouched"])
-        return record.image == sample.data
-
     def _fetch(self, line: np.void) -> list[Record | None]:
         records: list[Record | None] = [None] * len(line["records"])
         for at, index in enumerate(line["records"].tolist()):
-            if index == NO_RECORD:
+            if index == NO_RECORD or not line["fingerprints"][at, 0]:
                 continue
             with contextlib.suppress(DamageError, FileNotFoundError):  # It is then converted again.
                 if not (spool := self.reusable.spool):

@@ -25,7 +25,7 @@ from beam_pipelines.format.manifest import (
 )
 from beam_pipelines.format.schema import merge_schemas
 from beam_pipelines.format.splits import is_training
-from beam_pipelines.job.history import stored_batch_size, with_inherited
+from beam_pipelines.job.history import with_inherited
 from beam_pipelines.job.identity import files_digest
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.updating import earlier_manifest
@@ -198,7 +198,7 @@ def _collect(work: Work, saved: SavedPlan) -> _Outcomes:
 
 def _with_stored_batches(plan: Plan, original: Manifest) -> Plan:
     """The plan of `embed`, in which the records of each of the original's batches stand or fall together."""
-    if not (size := stored_batch_size(original)):
+    if not (size := original.batch_size):
         # Batches of unknown size cannot be kept whole, so none are promised.
         return dataclasses.replace(plan, order="source" if original.order in BATCH_ORDERS else original.order)
     units = plan.units.copy()

@@ -1,10 +1,11 @@
 """What a release promised to later ones.
 
-The first release wrote `version_1/`, `version_1_layouts/` and `seeded_orders.json`. Never change them, or
-remove a line from `interface.txt`.
+Release 0.1.0 wrote `version_1*/` and `seeded_orders.json`, and 0.2.0 wrote `release_0_2_0/`. Never change
+them.
 """
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,46 @@ def test_every_layout_of_version_1_opens_whole(layout, resharded, tmp_path):
             np.testing.assert_array_equal(record.pixels(), np.full((8, 8, 3), frozen.level(number)))
             embedding = None if record.embedding is None else record.embedding.tolist()
             assert embedding == ([number, 1, 2] if layout in WITH_EMBEDDINGS else None)
+
+
+@pytest.mark.parametrize(
+    ("name", "paired", "channels", "batch_size"),
+    [
+        ("pairs", True, None, None),
+        ("shuffled_pairs", True, None, None),
+        ("folders", False, 1, None),
+        ("pk", False, None, 6),
+    ],
+)
+def test_what_a_manifest_of_0_1_0_only_implies_is_filled_in(name, paired, channels, batch_size):
+    """Six images of the classes `different` and `same`: from a `.bin` file of pairs, or from folders."""
+    dataset = open_dataset(HERE / "version_1_orders" / name)
+    manifest = dataset.manifest
+    assert (manifest.paired, manifest.channels, manifest.batch_size) == (paired, channels, batch_size)
+    assert sorted(record.pixels()[0, 0, 0] for record in dataset) == list(map(frozen.level, range(6)))
+
+
+@pytest.mark.parametrize("layout", sorted(path.name for path in (HERE / "release_0_2_0").iterdir()))
+def test_the_layouts_and_columns_of_0_2_0_open_whole(layout):
+    folder = HERE / "release_0_2_0" / layout
+    assert cli.run(["verify", str(folder)]) == 0
+    for split, numbers in frozen.SPLITS.items():
+        records = sorted(open_dataset(folder, split), key=lambda record: record.key)
+        for record, number in zip(records, numbers, strict=True):
+            assert (record.key, record.label, record.text) == (f"k{number}", number % 2, f"é{number}")
+            assert record.columns["camera"] == f"camera {number}"
+            assert record.columns["objects/box"].tolist() == [[0, 1, number + 2, 5]]
+            assert record.columns["objects/label"].tolist() == [1]
+            np.testing.assert_array_equal(record.pixels(), np.full((8, 8, 3), frozen.level(number)))
+
+
+@pytest.mark.parametrize("folder", ["version_1_layouts", "release_0_2_0"])
+def test_a_released_dataset_can_be_updated(folder, tmp_path):
+    shutil.copytree(HERE / folder / "default", tmp_path / "out")
+    assert convert(frozen.FlatScenes(), tmp_path / "out", update=True).updated
+    assert [record.columns["camera"] for record in open_dataset(tmp_path / "out", "validation")] == [
+        "camera 3"
+    ]
 
 
 @pytest.mark.parametrize("flags", SEEDED_ORDERS)

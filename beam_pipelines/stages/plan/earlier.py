@@ -12,6 +12,7 @@ from beam_pipelines.errors import DamageError
 from beam_pipelines.format.column import ObjectNames
 from beam_pipelines.format.manifest import MANIFEST, Manifest, read_manifest
 from beam_pipelines.format.staging import checksum_of
+from beam_pipelines.job.identity import is_of_this_release
 from beam_pipelines.reading.records import Records
 from beam_pipelines.stages.plan.census import Coded
 from beam_pipelines.stages.plan.classes import NO_LABEL, Classes
@@ -28,10 +29,9 @@ that was rejected or filtered as it was converted. `key` and `stamp` are hashes.
 class Earlier:
     manifest: Manifest
     origins: np.ndarray
-    """Of its records."""
+    """Of its records. No sample has a fingerprint of zeros, so such a record is made anew."""
     dropped: np.ndarray
     """The key hashes of the samples that it tried, and did not write."""
-    has_fingerprints: bool
 
     @classmethod
     def read(cls, root: str) -> Earlier | None:
@@ -44,7 +44,10 @@ class Earlier:
             with contextlib.suppress(FileNotFoundError):
                 if checksum_of(data := storage.read(storage.join(root, ORIGINS))) == file.crc32c:
                     origins = np.frombuffer(data, ORIGIN)
-                    return cls(manifest, origins[:count], origins["key"][count:], True)
+                    if not is_of_this_release(manifest.job):
+                        origins = origins.copy()
+                        origins["stamp"] = origins["fingerprint"] = 0
+                    return cls(manifest, origins[:count], origins["key"][count:])
         records, origins = Records(root, manifest, manifest.splits), np.zeros(count, ORIGIN)
         for shard in records.shards():
             with contextlib.suppress(DamageError, FileNotFoundError):
@@ -52,7 +55,7 @@ class Earlier:
                     if not isinstance(record, DamageError):
                         label = NO_LABEL if record.label is None else record.label
                         origins[at] = hash_texts([record.key])[0], 0, label, 0
-        return cls(manifest, origins, np.zeros(0, np.uint64), False)
+        return cls(manifest, origins, np.zeros(0, np.uint64))
 
     def splits_of(self, keys: np.ndarray) -> Coded:
         """The split that it has for each of these key hashes, or None."""

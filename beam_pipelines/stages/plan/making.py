@@ -14,7 +14,7 @@ from beam_pipelines.stages.plan.earlier import Earlier
 from beam_pipelines.stages.plan.keys import Keys
 from beam_pipelines.stages.plan.listed import Listed
 from beam_pipelines.stages.plan.look import look_at_plan
-from beam_pipelines.stages.plan.reusable import save_reusable, unknowns
+from beam_pipelines.stages.plan.reusable import save_reusable
 from beam_pipelines.work.folder import save
 
 
@@ -34,7 +34,6 @@ def make_plan(census: Census, listed: Listed, job: Job, pages: Sequence[str]) ->
             names, object_ids = earlier.with_object_ids(plan.object_names)
             plan = replace(plan, object_names=names)
         save_reusable(job, earlier, census, plan, keys, object_ids)
-        plan.notices.extend(unknowns(earlier))
     save(known_path(job), {"key": keys.final, "stamp": census.stamps, "label": given.labels})
     ids = dict(listed.id_columns)
     if options.labels.group_column and listed.groups is not None:

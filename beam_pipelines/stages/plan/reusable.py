@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import itertools
 import pickle
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
-from beam_pipelines.format.manifest import MANIFEST, Manifest
+from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.job.job import Job
 from beam_pipelines.reading.records import Records
 from beam_pipelines.sources.folder import FolderSource
@@ -19,29 +18,23 @@ from beam_pipelines.stages.plan.census import Census
 from beam_pipelines.stages.plan.decide import Plan
 from beam_pipelines.stages.plan.earlier import Earlier
 from beam_pipelines.stages.plan.keys import Keys
-from beam_pipelines.stages.scan import Page
 from beam_pipelines.work.folder import Stored, save
 from transforms.annotations import MASK, OBJECTS
 
 NO_RECORD = -1
-_OF_FIRST_RELEASE = (
-    "Images that release 0.1.0 made were kept, with any fault that docs/upgrading.md lists, such as moiré. "
-    "--overwrite converts them anew."
-)
 
 
 @dataclass(frozen=True)
 class Reusable:
     """A file with a line for each row of the census.
 
-    `records` and `fingerprints` are those of its stored views, and `untouched` says that its file seems to
-    be the same. Where `has_fingerprints`, that file need not be read.
+    `records` and `fingerprints` are those of its stored views, and `untouched` says that its file has the
+    same size and time, and need not be read.
     """
 
     path: str
     dtype: np.dtype
     manifest: Manifest
-    has_fingerprints: bool
     object_ids: dict[int, int]
     spool: str | None
     """Where shards cannot seek, their records are unpacked here. `spans` has the place of each."""
@@ -82,40 +75,13 @@ def save_reusable(
             lines["fingerprints"] = origins["fingerprint"][records]
             if spool:
                 lines["spans"] = np.stack([spans[records], spans[records + 1] - spans[records]], axis=-1)
-            if not earlier.has_fingerprints:
-                lines["untouched"] = _predates(page, job, earlier.manifest)
             # Annotations are checked against the image, and other layouts may point at its file.
-            elif isinstance(job.inputs[page.input].source, FolderSource) and job.layout.name == "default":
+            if isinstance(job.inputs[page.input].source, FolderSource) and job.layout.name == "default":
                 same = origins["stamp"][records[:, 0]] == census.stamps[first:stop]
                 lines["untouched"] = found[:, 0] & same & (census.stamps[first:stop] != 0) & (not annotated)
             file.write(lines.tobytes())
-    reusable = Reusable(
-        path, dtype, earlier.manifest, earlier.has_fingerprints, object_ids, spool, job.work.store(earlier)
-    )
+    reusable = Reusable(path, dtype, earlier.manifest, object_ids, spool, job.work.store(earlier))
     save(reusable_path(job), reusable)
-
-
-def unknowns(earlier: Earlier) -> Iterator[str]:
-    if not earlier.has_fingerprints or _OF_FIRST_RELEASE in earlier.manifest.notices:
-        yield _OF_FIRST_RELEASE
-    if not earlier.has_fingerprints:
-        yield (
-            "The earlier dataset does not say what its images were made from. A sample was taken to be "
-            "unchanged if its key is the same and its file is not newer than the dataset, so an image that "
-            "was replaced by an older file or in a bucket, or whose landmarks moved, is still the old one. "
-            "To be sure, use --overwrite. Later updates will know."
-        )
-
-
-def _predates(page: Page, job: Job, manifest: Manifest) -> np.ndarray | bool:
-    """Whether samples seem to be those of a dataset without fingerprints."""
-    found, output = job.inputs[page.input], job.options.run.output
-    if found.source.files or not all(page.columns.stamps):  # Its keys may be mere numbers of rows.
-        return manifest.job.inputs == job.work.identity.inputs
-    if not (storage.is_local(output) and storage.is_local(found.path)):
-        return True
-    written = int(storage.stat(storage.join(output, MANIFEST)).stamp)
-    return np.array([not stamp.isdecimal() or int(stamp) <= written for stamp in page.columns.stamps])
 
 
 def _spool(job: Job, records: Records) -> tuple[str | None, np.ndarray]:

@@ -313,24 +313,24 @@ def test_a_change_to_every_image_is_refused(folders, change):
     assert contents(folders[1]) == before
 
 
-@pytest.mark.parametrize(
-    ("flags", "redone"), [({"size": 8}, {"cat/001.jpg"}), ({}, {"cat/001.jpg", "cat/002.jpg"})]
-)
-def test_a_dataset_without_origins_is_judged_by_times_or_by_kept_bytes(folders, flags, redone):
+@pytest.mark.parametrize("cause", ["no origins", "another release"])
+def test_images_that_cannot_be_vouched_for_are_made_anew_in_their_old_splits(folders, cause):
     root, out = folders
-    run(root, out, split="val=0.5", **flags)
+    run(root, out, split="val=0.5", size=8)
     manifest = json.loads((out / "manifest.json").read_text())
-    (out / manifest["files"].pop()["file"]).unlink()
+    if cause == "no origins":
+        (out / manifest["files"].pop()["file"]).unlink()
+    else:
+        manifest["job"]["versions"]["beam-pipelines"] = "0.1.7"
     (out / "manifest.json").write_text(json.dumps(manifest | {"checksum": ""}))
-    before, made = places(out), (out / "manifest.json").stat().st_mtime
-    write_files(root, {key: image_bytes(50) for key in ("cat/001.jpg", "cat/002.jpg", "ant/0.jpg")})
-    os.utime(root / "cat/001.jpg", (made + 9, made + 9))
-    os.utime(root / "cat/002.jpg", (made - 9, made - 9))
-    assert run(root, out, split="val=0.5", update=True, **flags) == {"ant/0.jpg", *redone}
-    assert before.items() <= places(out).items() and "replaced by an older file" in notices(out)
+    before = places(out)
+    write_files(root, {"ant/0.jpg": image_bytes(50)})
+    with pytest.raises(UsageError, match="--size"):
+        run(root, out, split="val=0.5", update=True)
+    assert run(root, out, split="val=0.5", size=8, update=True) == {"ant/0.jpg", *before}
+    assert before.items() <= places(out).items() and "no image is kept" in notices(out)
     (root / "ant/0.jpg").unlink()
-    assert run(root, out, split="val=0.5", update=True, **flags) == set()
-    assert "older file" not in notices(out) and "release 0.1.0 made" in notices(out)
+    assert run(root, out, split="val=0.5", size=8, update=True) == set()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -1,7 +1,6 @@
 """Records that a conversion put together: verification pairs, stored batches and adjacent views."""
 
 import itertools
-import json
 import pickle
 import warnings
 
@@ -19,13 +18,6 @@ def write_pairs(root, **flags):
     images = [image_bytes(number, (8, 8), "JPEG") for number in range(22)]
     (root / "lfw.bin").write_bytes(pickle.dumps((images, [number % 3 == 0 for number in range(11)])))
     return write(root / "lfw.bin", root / "out", "default", num_shards=2, **flags)
-
-
-def without_fields(folder, *names):
-    """The dataset as it was written before the manifest had these fields."""
-    manifest = json.loads((folder / "manifest.json").read_text())
-    (folder / "manifest.json").write_text(json.dumps({k: v for k, v in manifest.items() if k not in names}))
-    return folder
 
 
 def pairs_in(batches):
@@ -56,11 +48,6 @@ def test_an_odd_batch_takes_pairs_only_in_stored_order(framework, tmp_path):
     assert [int(key) for keys in batches for key in keys] == list(range(22))
 
 
-def test_pairs_are_known_where_the_manifest_does_not_say(framework, tmp_path):
-    dataset = open_dataset(without_fields(write_pairs(tmp_path), "paired"))
-    assert sorted(pairs_in(framework.batches(dataset, fields="key", batch_size=4))) == PAIRS
-
-
 def test_pairs_stay_pairs_when_converted_again(tmp_path):
     again = write(write_pairs(tmp_path, no_labels=True), tmp_path / "again", "default", order="shuffle")
     dataset = open_dataset(again)
@@ -68,16 +55,14 @@ def test_pairs_stay_pairs_when_converted_again(tmp_path):
     assert dataset.manifest.paired and found != sorted(found) == PAIRS
 
 
-@pytest.mark.parametrize("unsaid", [(), ("paired",)])
-def test_folders_called_same_and_different_are_no_pairs(tmp_path, unsaid):
-    first = without_fields(write_dataset(tmp_path, pictures({"different": 3, "same": 3})), *unsaid)
+def test_folders_called_same_and_different_are_no_pairs(tmp_path):
+    first = write_dataset(tmp_path, pictures({"different": 3, "same": 3}))
     manifest = open_dataset(write(first, tmp_path / "again", "default", order=None)).manifest
     assert (manifest.paired, manifest.order) == (False, "shuffle")
 
 
-@pytest.mark.parametrize("unsaid", [(), ("channels",)])
-def test_the_jobs_channels_are_the_loaders(framework, tmp_path, unsaid):
-    folder = without_fields(write_dataset(tmp_path, pictures({"a": 2}), channels=1), *unsaid)
+def test_the_jobs_channels_are_the_loaders(framework, tmp_path):
+    folder = write_dataset(tmp_path, pictures({"a": 2}), channels=1)
     assert framework.whole(open_dataset(folder), fields="image").shape == (2, 6, 8, 1)
 
 
