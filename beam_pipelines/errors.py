@@ -6,8 +6,17 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
+from beam_pipelines.wording import without_secrets
 
-class UsageError(ValueError):
+
+class _Told(Exception):
+    """A message for the user, which may end in a log that others read."""
+
+    def __str__(self) -> str:
+        return without_secrets(super().__str__())
+
+
+class UsageError(_Told, ValueError):
     """Wrong flags or unusable input (exit status 2). The message names the file or flag and the remedy."""
 
 
@@ -15,7 +24,7 @@ class DryRun(UsageError):
     """Beam's --dry_run built the job and submitted nothing, so there is no dataset (exit status 0)."""
 
 
-class JobError(RuntimeError):
+class JobError(_Told, RuntimeError):
     """The job could not finish (exit status 1). Its work is kept, so the same command resumes it."""
 
 

@@ -9,6 +9,10 @@ from collections.abc import Iterable, Sequence
 _NAMES_SHOWN = 8
 # Not `str.isprintable`, which also refuses the spaces and joiners that Japanese, Persian and emoji need.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Other schemes may have a plain name before the @, such as Azure's container.
+_PASSWORD = re.compile(r"(?:(?<=http://)|(?<=https://)|(?<=://)(?=[^/@\s]*:))[^/\s]*@", re.IGNORECASE)
+_QUERY = re.compile(r"(://[^?\s]*)(\?[\w.-]+=(?:[^\s'\"]*[^\s'\").,:;])?)")
+_HARMLESS_QUERY = re.compile(r"\?(project|download|dl|raw)=[\w-]*")
 
 
 def counted(count: int, one: str, many: str | None = None) -> str:
@@ -32,6 +36,13 @@ def first_of(items: Sequence[object], shown: int = _NAMES_SHOWN) -> str:
 def printable(text: str) -> str:
     """A name from the data, with control characters and bytes that are not UTF-8 spelled out."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def without_secrets(text: str) -> str:
+    """The text, less the passwords and signatures of its URLs. Any query may be a signature."""
+    if "://" not in text:
+        return text
+    return _QUERY.sub(lambda url: url[0 if _HARMLESS_QUERY.fullmatch(url[2]) else 1], _PASSWORD.sub("", text))
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -35,6 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # A job holds samples by the hundred thousand, in no cycles. By default they are searched again and again.
     gc.set_threshold(50_000)
     open_closed_streams()
+    sys.excepthook = plain_streams()(sys.excepthook)  # A library's traceback may name a URL.
     sys.exit(run(sys.argv[1:] if arguments is None else arguments))
 
 

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import read_manifest, to_json
+from beam_pipelines.format.privacy import lost_paths
 from beam_pipelines.format.summary import summarise
 from beam_pipelines.options.command_line import Parser
 from beam_pipelines.options.config import config_text
+from beam_pipelines.wording import first_of, printable
 
 _UPDATED = (
     "This dataset was updated, so a fresh job may give other class ids and splits. To keep them, copy the "
@@ -33,9 +35,12 @@ def run(arguments: Sequence[str]) -> int:
         if not manifest.config:
             raise UsageError(f"{parsed.dataset} does not record the job that made it.")
         print(f"# beam-pipelines {manifest.job.flags.get('command', 'convert')} --config FILE --output DIR")
-        if manifest.updated:
-            print(f"# {_UPDATED}")
-            print(f"Note: {_UPDATED}", file=sys.stderr)
+        notes = [_UPDATED] * manifest.updated
+        if lost := lost_paths(manifest.config):
+            notes.append(f"The folder of {first_of(lost)} is not on this machine. Fill in where it is here.")
+        for note in map(printable, notes):
+            print(f"# {note}")
+            print(f"Note: {note}", file=sys.stderr)
         print(config_text(manifest.config), end="")
         return 0
     print(summarise(manifest))

@@ -1,4 +1,4 @@
-"""All that the command prints passes through here, so that no name and no closed stream can do harm."""
+"""All that the command prints passes through here, so that no name, secret or closed stream does harm."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO, cast
+
+from beam_pipelines.wording import without_secrets
 
 # Controls and the marks that reverse text. A return that starts a write is the progress bar's.
 _NOT_TEXT = re.compile(r"(?!\A\r)[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -40,7 +42,7 @@ class _Plain:
 
     def write(self, text: str) -> int:
         encoding = self._stream.encoding or "utf-8"
-        plain = _NOT_TEXT.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+        plain = _NOT_TEXT.sub(lambda found: f"\\u{ord(found[0]):04x}", without_secrets(text))
         self._attempt(self._stream.write, plain.encode(encoding, "backslashreplace").decode(encoding))
         return len(text)
 

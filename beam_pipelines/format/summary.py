@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from beam_pipelines.format.forecast import Forecast
 from beam_pipelines.format.manifest import REJECTS, Manifest
+from beam_pipelines.format.privacy import unmarked
 from beam_pipelines.wording import byte_size, counted, first_of, printable
 
 _MOST_LINES = 12
@@ -79,7 +80,7 @@ def _with_remarks(lines: list[str], result: Manifest | Forecast) -> str:
             r"(?= (?:of|in|on|with|without|under|beside|that|for|from) )|$", "s", unused.kind, count=1
         )
         example = f"{', such as' if unused.count > 1 else ':'} {unused.example}" if unused.example else ""
-        remedy = f" ({unused.remedy})" if unused.remedy else ""
+        remedy = f" ({unmarked(unused.remedy)})" if unused.remedy else ""
         lines.append(f"Not used: {counted(unused.count, unused.kind, many)}{example}{remedy}")
     if more := result.unused[_MOST_LINES:]:
         lines.append(f"Not used: {counted(len(more), 'more kind')}, which the manifest lists")

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from beam_pipelines import storage
 from beam_pipelines.format.digests import describe_code, digest
 from beam_pipelines.format.manifest import Identity
+from beam_pipelines.format.privacy import is_private
 from beam_pipelines.job.inputs import Input
 from beam_pipelines.job.steps import step_files
 from beam_pipelines.job.teacher import FoundTeacher
@@ -33,6 +34,7 @@ def identify(
         function = found.name.partition(":")[2]  # One file may hold several.
         flags["--teacher"] = digest([found.kind, found.sha256, function])
         flags |= {f"--teacher_{name}": str(value) for name, value in found.teacher.shaping_settings().items()}
+    flags = {name: digest([value]) if is_private(value) else value for name, value in flags.items()}
     if options.run.input[0].is_original:
         flags["command"] = "embed"
     if steps:

@@ -18,6 +18,7 @@ from beam_pipelines.job.history import keeps_images, refuse_mixed_teachers, refu
 from beam_pipelines.job.identity import files_digest, identify
 from beam_pipelines.job.images import image_settings
 from beam_pipelines.job.inputs import Input, open_inputs
+from beam_pipelines.job.missing_shards import refuse_missing_shards
 from beam_pipelines.job.survey import image_sizes, output_sizes
 from beam_pipelines.job.teacher import FoundTeacher, find_teacher
 from beam_pipelines.layouts import find_layout
@@ -54,7 +55,7 @@ class Job:
     fatal: frozenset[int] = frozenset()
     """The positions of samples that crash a worker."""
     config: dict[str, Any] = dataclasses.field(default_factory=dict)
-    """For the manifest."""
+    """For the manifest, as yet with absolute paths."""
 
     @property
     def teacher(self) -> Teacher | None:
@@ -83,6 +84,7 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     recipe, decoding, encoding = image_settings(options)
     read_drops(options), read_relabels(options)  # Refuses an unusable list before the scan.
     inputs = open_inputs(options)
+    refuse_missing_shards([found.source for found in inputs])
     found_teacher = find_teacher(options.teacher)
     if recipe.needs_survey:
         recipe = recipe.resolved(image_sizes([found.source for found in inputs]))

@@ -14,7 +14,7 @@ from beam_pipelines.layouts.base import Shard
 from beam_pipelines.layouts.contents import Features, Line, embedding_from, further_features
 from beam_pipelines.layouts.default import count_features
 from beam_pipelines.layouts.examples import ExampleLayout
-from beam_pipelines.layouts.image_files import locate_image, pack_image
+from beam_pipelines.layouts.image_files import ABSOLUTE_PATHS, locate_image, pack_image
 from beam_pipelines.layouts.rules import Rules
 
 if TYPE_CHECKING:
@@ -28,6 +28,9 @@ class DistillLayout(ExampleLayout):
 
     def pack(self, sample: Sample) -> bytes:
         return pack_image(sample, further_features(sample))
+
+    def notices(self, manifest: Manifest) -> list[str]:
+        return [*super().notices(manifest), ABSOLUTE_PATHS]
 
     def file_name(self, shard: Shard) -> str:
         return f"{shard.split}.tfrecord"

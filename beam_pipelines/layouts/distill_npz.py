@@ -18,7 +18,7 @@ from beam_pipelines.layouts.base import Shard
 from beam_pipelines.layouts.catalogue import CataloguedLayout, create_catalogue
 from beam_pipelines.layouts.containers import create_member, create_zip, npy_header
 from beam_pipelines.layouts.contents import embedding_from
-from beam_pipelines.layouts.image_files import locate_image, pack_image
+from beam_pipelines.layouts.image_files import ABSOLUTE_PATHS, locate_image, pack_image
 from beam_pipelines.layouts.rules import Rules
 
 if TYPE_CHECKING:
@@ -34,6 +34,9 @@ class DistillNpzLayout(CataloguedLayout):
 
     def pack(self, sample: Sample) -> bytes:
         return pack_image(sample)
+
+    def notices(self, manifest: Manifest) -> list[str]:
+        return [*super().notices(manifest), ABSOLUTE_PATHS]
 
     def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
         paths, labels = [], np.empty(shard.records, "<i8")

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from transforms.sample import Sample
 
 EXTENSIONS = {"jpeg": "jpg", "png": "png", "webp": "webp"}
+ABSOLUTE_PATHS = (
+    "This layout's reader needs the absolute path of each image, so the dataset names your folders. "
+    "To share it, convert it to another layout."
+)
 
 
 class Located(NamedTuple):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.privacy import unmarked, with_texts
 from beam_pipelines.options import Options
 from beam_pipelines.options.flags import unknown_flag
 from beam_pipelines.runners.flags import beam_flag_names
@@ -21,8 +21,6 @@ _OF_ONE_RUN = (
     *("output", "overwrite", "update", "plan_only", "work_dir", "no_pointers"),
     *("teacher_device", "teacher_threads", "teacher_batch_size"),
 )
-_PASSWORD = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*@")
-_SIGNATURE = re.compile(r"(://[^?\s]*)\?[\w.-]+=\S*")
 
 
 def with_config(
@@ -54,24 +52,20 @@ def with_config(
 
 
 def config_of(options: Options) -> dict[str, Any]:
-    """The flags that would make the same dataset again, in YAML's types. URLs lose their secrets."""
+    """The flags that would make the same dataset again, in YAML's types."""
     return {
-        name: _plain(list(map(flag.spell, value)) if flag.repeat else flag.spell(value))
+        name: with_texts(list(map(flag.spell, value)) if flag.repeat else flag.spell(value), str)
         for (name, flag, value), (*_, default) in zip(options.flags(), Options().flags(), strict=True)
         if name not in _OF_ONE_RUN and value != default
     }
 
 
 def config_text(config: Mapping[str, Any]) -> str:
+    """A recorded job as a file, with the paths that it has on this machine."""
     import yaml
 
-    return yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True, width=1 << 20)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return _SIGNATURE.sub(r"\1", _PASSWORD.sub("", value)) if isinstance(value, str) else value
+    here = with_texts(dict(config), unmarked)
+    return yaml.safe_dump(here, sort_keys=False, allow_unicode=True, width=1 << 20)
 
 
 def _entries(path: str) -> Iterator[tuple[str, str, yaml.Node]]:

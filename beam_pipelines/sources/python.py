@@ -14,11 +14,11 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.digests import describe_code, digest
+from beam_pipelines.format.privacy import public_names
 from beam_pipelines.options import Options
 from beam_pipelines.sources.arrays import Partition
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.folder import describe_file, read_files
-from beam_pipelines.sources.folder_rules import shared_folder
 from beam_pipelines.sources.spill import Fields, Spill, SpilledFields
 from beam_pipelines.sources.stored_arrays import StoredArray, StoredSource
 from transforms.sample import Sample
@@ -59,8 +59,7 @@ def from_paths(
     if isinstance(paths, str | os.PathLike):
         raise UsageError("from_paths takes a list of paths. Give a folder to convert_dataset as it is.")
     absolute = [storage.absolute(path) for path in paths]
-    root = shared_folder(absolute)
-    return _Paths(root, [path.removeprefix(root) for path in absolute], labels, fields)
+    return _Paths(list(zip(public_names(absolute), absolute, strict=True)), labels, fields)
 
 
 def from_function(
@@ -147,28 +146,33 @@ class _Listed(Source):
 
 
 class _Paths(_Listed):
+    """An item is a key and a path."""
+
     keys_are_names = True
 
-    def __init__(
-        self, root: str, keys: list[str], labels: Iterable[Any] | None, fields: Fields | None
-    ) -> None:
-        super().__init__("from_paths", keys, labels, fields)
-        self.root = root
-        self.fingerprint = digest([root, self.spill.digest()])
+    def __init__(self, items: list[Any], labels: Iterable[Any] | None, fields: Fields | None) -> None:
+        super().__init__("from_paths", items, labels, fields)
+        self.first = items[0][1]
+        self.fingerprint = self.spill.digest()
 
     def scan(self, partition: _Page) -> Iterator[Entry]:
-        listed = zip(*self._load(partition), strict=True)
-        entries = storage.concurrently(lambda pair: self._entry(*pair), listed, at=self.root)
+        items, labels = self._load(partition)
+
+        def entry(place: int) -> Entry:
+            key, path = items[place]
+            return describe_file(Entry(key, labels[place], offset=place), lambda: storage.stat(path))
+
+        entries = storage.concurrently(entry, range(len(items)), at=self.first)
         return self.fields.added_to(entries, partition.first)
 
     def read(self, partition: _Page, entries: Sequence[Entry]) -> Iterator[Sample]:
-        return read_files(entries, lambda key: self.root + key, at=self.root)
+        items = self._load(partition)[0]
+        by_path = [entry._replace(key=items[entry.offset][1]) for entry in entries]
+        for entry, sample in zip(entries, read_files(by_path, str, at=self.first), strict=True):
+            yield sample.replace(key=entry.key)
 
     def files_read(self) -> Iterator[str]:
-        return (self.root + key for page in self.partitions() for key in self._load(page)[0])
-
-    def _entry(self, key: str, label: Any) -> Entry:
-        return describe_file(Entry(key, label), lambda: storage.stat(self.root + key))
+        return (path for page in self.partitions() for _, path in self._load(page)[0])
 
 
 class _Extracted(_Listed):

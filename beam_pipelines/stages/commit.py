@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, JobError, UsageError
 from beam_pipelines.format.manifest import MANIFEST, Manifest, SplitInfo, from_json, to_json
+from beam_pipelines.format.privacy import cleaner, public_manifest
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import loose_files
 from beam_pipelines.job.job import Job
@@ -47,6 +48,7 @@ def commit(receipts: Iterable[Receipt], job: Job) -> None:
         refuse_foreign_files(output, new, ours=old)
         if warning := stray_warning(output, manifest, ours=old | new):
             manifest.notices.append(warning)
+        manifest = public_manifest(manifest, cleaner(job.config))
         journal = _Journal(job.work.folder, sorted(old - new - {MANIFEST}), manifest.with_checksum())
         storage.write(_journal_path(output), to_json(journal), durable=True)
     roll_forward(output)

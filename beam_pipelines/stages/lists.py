@@ -11,20 +11,22 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.format.manifest import FileInfo
+from beam_pipelines.format.privacy import cleaner, public_key
 from beam_pipelines.job.history import datasets
 from beam_pipelines.job.job import Job
 from beam_pipelines.stages.plan import SavedPlan
 from beam_pipelines.stages.plan.making import known_path
 from beam_pipelines.stages.scan import hash_texts
-from beam_pipelines.work.folder import Work, load
+from beam_pipelines.work.folder import load
 
 REPAIRS = "repairs.jsonl"
 
 
-def write_list(work: Work, name: str, lines: Iterable[tuple[str, str]]) -> FileInfo:
-    with work.staging.create(name) as file:
+def write_list(job: Job, name: str, lines: Iterable[tuple[str, str]]) -> FileInfo:
+    clean = cleaner(job.config)
+    with job.work.staging.create(name) as file:
         for key, reason in lines:
-            line = json.dumps({"key": key, "reason": reason}, ensure_ascii=False)
+            line = json.dumps({"key": public_key(key), "reason": clean(reason)}, ensure_ascii=False)
             # The bytes of a file name that is not UTF-8 become JSON escapes.
             file.write(line.encode("utf-8", "backslashreplace") + b"\n")
     return file.info()
@@ -48,8 +50,8 @@ def write_repairs(
         stay = load(known_path(job))["key"][rows[kept & written]]
         lines += itertools.compress(old, np.isin(hash_texts(key for key, _ in old), stay))
     lines.sort()
-    counts = Counter(reason for _, reason in lines)
-    return dict(counts.most_common()), [write_list(job.work, REPAIRS, lines)] if lines else []
+    counts = Counter(map(cleaner(job.config), (reason for _, reason in lines)))
+    return dict(counts.most_common()), [write_list(job, REPAIRS, lines)] if lines else []
 
 
 def _is_of_ops(reason: str) -> bool:

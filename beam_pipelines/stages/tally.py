@@ -85,7 +85,7 @@ def tally(job: Job) -> Iterator[Assembly]:
     rejects = [drop.reason for drop in drops if drop.rejected]
     rejected_keys = saved.keys.keys(rows[np.array([drop.rejected for drop in drops], bool)])
     listed = itertools.chain(zip(rejected_keys, rejects, strict=True), read_missing(saved.missing))
-    rejects_file = write_list(job.work, REJECTS, listed)
+    rejects_file = write_list(job, REJECTS, listed)
     written = outcomes.numbers == NO_DROP
     repairs, repairs_files = write_repairs(job, saved, outcomes.repairs, written, outcomes.made["kept"])
     objects = plan.object_names or ObjectNames({})

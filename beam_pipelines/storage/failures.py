@@ -12,6 +12,7 @@ from typing import TypeVar
 from beam_pipelines.errors import UsageError
 from beam_pipelines.storage.paths import bucket_of
 from beam_pipelines.storage.settings import ANONYMOUS, REQUESTER_PAYS
+from beam_pipelines.wording import without_secrets
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ class StoreSetupError(StoreError, UsageError):
     """
 
     def __str__(self) -> str:
-        return str(self.strerror)
+        return without_secrets(str(self.strerror))
 
 
 class PassingError(StoreError):

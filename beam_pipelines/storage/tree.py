@@ -60,6 +60,11 @@ class Tree:
         """The full path of a node."""
         return join(self.root, path) if path else self.root
 
+    def admits(self, path: str) -> bool:
+        """Whether a file at this path would belong to the tree, if it were there."""
+        folder, _, name = path.rpartition("/")
+        return _admits(self._wanted(folder), name, False) and not is_excluded(path, self.exclude)
+
     def children(self, folder: str = "", limit: int | None = None) -> list[Node]:
         """The nodes in `folder`, by name: all, or any `limit` of them. Raises PermissionError."""
         if folder.count("/") >= _MOST_LEVELS:

@@ -12,6 +12,7 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import JobError
 from beam_pipelines.format.manifest import REJECTS
+from beam_pipelines.format.privacy import cleaner, public_key
 from beam_pipelines.format.record import class_name
 from beam_pipelines.format.shuffling import spaced
 from beam_pipelines.inspection.report.duplicates import find_duplicates
@@ -93,6 +94,7 @@ def conclude(records: Records, paths: Sequence[str], similarity: float, group_co
     flat = _one_for_each_sample(rows, np.flatnonzero(is_flat(rows["signature"])))
     splits = np.searchsorted(records.split_starts, rows["number"][samples], side="right") - 1
     by_label = samples[np.argsort(rows["label"][samples], kind="stable")]
+    clean = cleaner(manifest.config)  # Datasets of earlier releases hold absolute paths.
     return Findings(
         dataset=storage.basename(records.root),
         layout=manifest.layout,
@@ -114,8 +116,8 @@ def conclude(records: Records, paths: Sequence[str], similarity: float, group_co
         filtered_by=manifest.filtered_by,
         rejects=_listing(records, REJECTS, manifest.rejected),
         unreadable=len(records) - len(rows),
-        unreadable_examples=measured.faults,
-        notices=manifest.notices,
+        unreadable_examples=list(map(clean, measured.faults)),
+        notices=list(map(clean, manifest.notices)),
         objects=_objects(measured),
         without_objects=measured.without_objects,
         repairs=_listing(records, "repairs.jsonl", sum(manifest.repairs.values())),
@@ -203,6 +205,7 @@ def _group_leaks(groups: dict[str, Counter[str]], column: str) -> GroupLeaks:
 def _listing(records: Records, file: str, count: int) -> Listing:
     reasons: Counter[str] = Counter()
     first: list[dict[str, str]] = []
+    clean = cleaner(records.manifest.config)
     path = storage.join(records.root, file)
     if count and storage.exists(path):
         with storage.open_read(path) as lines:
@@ -211,6 +214,7 @@ def _listing(records: Records, file: str, count: int) -> Listing:
                     reject = {name: str(json.loads(line)[name]) for name in ("key", "reason")}
                 except (KeyError, RecursionError, TypeError, ValueError):
                     raise JobError(f"{path} is damaged. See beam-pipelines verify.") from None
+                reject = {"key": public_key(reject["key"]), "reason": clean(reject["reason"])}
                 reasons[reject["reason"]] += 1
                 if len(first) < _LISTED:
                     first.append(reject)

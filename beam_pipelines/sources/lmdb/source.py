@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.format.privacy import public_key
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry, NoImagesError, Source
 from beam_pipelines.sources.lmdb.conventions import (
@@ -67,7 +68,8 @@ class LmdbSource(Source):
         entries = (entry for leaf in partition for entry in self._entries(leaf))
         for is_sound, neighbours in itertools.groupby(entries, key=lambda entry: not entry.fault):
             stretch = list(neighbours)
-            yield from self.convention.scan(self.database, stretch) if is_sound else stretch
+            for entry in self.convention.scan(self.database, stretch) if is_sound else stretch:
+                yield entry._replace(key=public_key(entry.key))
 
     def read(self, partition: tuple[int, ...], entries: Sequence[Entry]) -> Iterator[Sample]:
         return self.convention.read(self.database, entries)

@@ -14,6 +14,7 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.column import Column
+from beam_pipelines.format.privacy import public_key
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
 from beam_pipelines.sources.fields import left_out
@@ -112,7 +113,7 @@ class ParquetSource(Source):
                 key = roles.key.of(row) if roles.key else None
                 label, fault = _label(roles.label, row)
                 yield entry._replace(
-                    key=entry.key if key in (None, "") else str(key),
+                    key=entry.key if key in (None, "") else public_key(str(key)),
                     label=label,
                     fault=fault,
                     fields=folders | (roles.fields_of(row) or {}) or None,

@@ -12,6 +12,7 @@ from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.column import Column, ObjectNames
 from beam_pipelines.format.digests import key_hash
 from beam_pipelines.format.manifest import MANIFEST, Manifest, read_manifest
+from beam_pipelines.format.privacy import public_key
 from beam_pipelines.format.record import FIELDS, Record
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.layouts.base import Placed, ShardReader
@@ -94,7 +95,8 @@ class DatasetSource(Source):
                 record = found.record
                 group, fields = self._group(record), _small_columns(record)
                 size = len(record.image)
-                yield Entry(record.key, record.label, split, number, size, group=group, fields=fields)
+                key = public_key(record.key)
+                yield Entry(key, record.label, split, number, size, group=group, fields=fields)
 
     def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
         reader = self._reader(partition)

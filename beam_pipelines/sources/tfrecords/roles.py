@@ -11,6 +11,7 @@ import numpy as np
 from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.column import Column
 from beam_pipelines.format.digests import key_hash
+from beam_pipelines.format.privacy import public_key
 from beam_pipelines.format.schema import from_features, value_of
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry, NoImagesError
@@ -55,7 +56,7 @@ class Roles:
         """`entry`, which has its place and a key of last resort, with what the record says of itself."""
         if self.paths:
             entry = self.paths.describe(entry, _text(first(features, self.image.name, bytes)) or "")
-        key = _text(first(features, self.key)) or entry.key
+        key = public_key(_text(first(features, self.key)) or entry.key)
         label, split = _class(features.get(self.label or "")), _text(first(features, self.split))
         fields = self.fields.of(features) | (self.objects.fields(features) if self.objects else {})
         return entry._replace(

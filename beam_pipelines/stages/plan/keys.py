@@ -10,11 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from beam_pipelines import storage
+from beam_pipelines.format.privacy import public_names
 from beam_pipelines.format.shuffling import mix, rank_in_groups
 from beam_pipelines.job.history import inherited_views
 from beam_pipelines.job.job import Job
 from beam_pipelines.stages.plan.census import Census
 from beam_pipelines.stages.scan import Page, hash_texts
+from beam_pipelines.wording import without_secrets
 from beam_pipelines.work.folder import load
 
 
@@ -95,8 +97,5 @@ def _distinct(values: np.ndarray) -> int:
 
 def _input_names(paths: Sequence[str]) -> list[str]:
     """The last part of each path; all that follows their common folder, where that is not enough."""
-    names = [os.path.basename(path) for path in paths]
-    if len(set(names)) == len(names):
-        return names
-    relative = [os.path.normpath(path).lstrip("/") for path in paths]
-    return [os.path.relpath(path, os.path.commonpath(relative) or ".") for path in relative]
+    names = [os.path.basename(without_secrets(path)) for path in paths]
+    return names if len(set(names)) == len(names) else public_names(paths)

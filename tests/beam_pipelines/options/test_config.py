@@ -27,7 +27,11 @@ def test_the_command_line_overrides_the_file(tmp_path):
     assert cli.run(["convert", "--config", "job.yaml", "--size=12", "--input=photos", "--dedupe=false"]) == 0
     dataset = open_dataset("out")
     assert (len(dataset), dataset[0].width) == (12, 12)
-    assert dataset.manifest.config == {"input": [str(tmp_path / "photos")], "seed": 3, "size": 12}
+    assert yaml.safe_load(config_text(dataset.manifest.config)) == {
+        "input": [str(tmp_path / "photos")],
+        "seed": 3,
+        "size": 12,
+    }
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -115,11 +119,7 @@ def test_every_kind_of_value_is_recorded_as_it_is_read(tmp_path):
     assert read(tmp_path, config_text(config_of(options)))[0] == options
 
 
-def test_secrets_are_not_recorded():
-    options = Options.from_flags(
-        input="https://me:secret@host/a.zip?token=secret", label_file="s3://b/a?.csv"
-    )
-    assert config_of(options) == {"input": ["https://host/a.zip"], "label_file": ["s3://b/a?.csv"]}
+def test_beams_keys_are_not_recorded():
     flags = [*ONE_PROCESS, "--s3_secret_access_key=hush", "--s3_access_key_id=hush"]
     assert "hush" not in str(vars(convert_dataset("photos", "out", beam_args=flags)))
 
