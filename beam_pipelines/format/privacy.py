@@ -25,7 +25,7 @@ _ROOT = re.compile(rf"{_START}(?:file://)?(?=/[^/\s])")
 _FOLDERS = re.compile(
     rf"{_START}(?:(?:file://)?(?:/[^/\s'\"*?\[\]]+)+/|[A-Za-z]:[\\/](?:[^\\/:'\"\n]*[\\/])*)"
 )
-_ABSOLUTE_KEY = re.compile(r"(\d+_)?(?:/|[A-Za-z]:[\\/]|file:///)(.*)", re.DOTALL)
+_ABSOLUTE_KEY = re.compile(r"(\d+_)?(?:/|[A-Za-z]:[\\/]|file:///)(.*)")
 """Caffe's tools put a number before the path."""
 _MARK = re.compile(r"<folder ((?:[0-9a-f]{2})*)-([0-9a-f]{8})>/")
 
@@ -74,7 +74,7 @@ def is_private(text: str) -> bool:
 
 def public_key(key: str) -> str:
     """A key that an input states. An absolute path keeps its last folder and its name, as in `cat/1.jpg`."""
-    if found := _ABSOLUTE_KEY.fullmatch(key):
+    if (found := _ABSOLUTE_KEY.fullmatch(key)) and key.isprintable():  # A hash may start with a slash.
         return (found[1] or "") + "/".join(re.split(r"[\\/]", found[2])[-2:])
     return without_secrets(key)
 

@@ -66,6 +66,11 @@ def refuse_missing_shards(sources: Sequence[Source]) -> None:
         )
 
 
+def names_shards(pattern: str) -> bool:
+    """Such a pattern of --exclude has an effect even where no file matches it."""
+    return re.search(r"[-_]of[-_]\d", pattern) is not None
+
+
 def _series(sources: Sequence[Source]) -> Iterator[list[_Shard]]:
     """The shards of one name. They may lie in several folders, unless a number comes twice."""
     by_name: dict[str, list[_Shard]] = defaultdict(list)

@@ -17,6 +17,7 @@ from beam_pipelines.format.digests import digest
 from beam_pipelines.format.manifest import Unused
 from beam_pipelines.job.inputs import annotation_stamps, label_files
 from beam_pipelines.job.job import Job
+from beam_pipelines.job.missing_shards import names_shards
 from beam_pipelines.job.protection import watched
 from beam_pipelines.job.shared_paths import require_visible
 from beam_pipelines.sources.account import Account
@@ -150,7 +151,8 @@ def account_of(scans: Sequence[Scan], job: Job) -> tuple[list[Unused], list[str]
                 account.leave_file(tree.locate(node.path), node.path)
     notices = list(dict.fromkeys(account.notices))
     if any("exclude" in source.heeded_flags for source in sources):
-        idle = (pattern for pattern in job.options.source.exclude if pattern not in account.matched)
+        idle = (each for each in job.options.source.exclude if each not in account.matched)
+        idle = (each for each in idle if not names_shards(each))
         notices += [
             f"--exclude {pattern} had no effect: it matches nothing in the input." for pattern in idle
         ]

@@ -57,6 +57,7 @@ def test_a_gap_is_refused_and_the_choice_converts_the_rest(shards, tmp_path, nam
     [offered] = split_question(str(caught.value))[1]
     assert cli.run(["convert", f"--input={folder}", f"--output={out}", *ONE_PROCESS, *offered.flags]) == 0
     assert len(open_dataset(out)) == len(names)
+    assert "no effect" not in str(open_dataset(out).manifest.notices)
 
 
 @pytest.mark.parametrize(
