@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import operator
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,9 +15,10 @@ from beam_pipelines.format.record import Record
 from beam_pipelines.reading.joined import JoinedRecords
 from beam_pipelines.reading.loaders.batches import Arrays
 from beam_pipelines.reading.loaders.folds import select
-from beam_pipelines.reading.loaders.loader import Loader, usual_channels, warn_of_lost_order
-from beam_pipelines.reading.loaders.normalizing import Statistics, measure, sampled
+from beam_pipelines.reading.loaders.loader import Loader, refuse_to_lose_order, usual_channels
+from beam_pipelines.reading.loaders.normalizing import Mapper, Statistics, measure, sampled
 from beam_pipelines.reading.loaders.numpy_loader import NumpyBatches
+from beam_pipelines.reading.loaders.ranks import share_of, torch_group
 from beam_pipelines.reading.loaders.settings import LoaderSettings
 from beam_pipelines.reading.records import Records, training_splits
 
@@ -61,17 +61,17 @@ class Dataset:
 
     def tf_dataset(self, **settings: Any) -> tf.data.Dataset:
         """Batches for TensorFlow. The keywords are in docs/training.md; each pass is the next epoch."""
-        checked = self._settings(settings, "tensorflow")
+        _require("tensorflow")
         from beam_pipelines.reading.loaders.tf_loader import tf_batches, tf_mapped
 
-        return tf_batches(Loader(self._records, checked, tf_mapped))
+        return tf_batches(self._loader(settings, tf_mapped))
 
     def torch_dataset(self, **settings: Any) -> TorchBatches:
         """Batches for PyTorch, with the keywords of `tf_dataset`. Images have their channels first."""
-        checked = self._settings(settings, "torch")
+        _require("torch")
         from beam_pipelines.reading.loaders.torch_loader import TorchBatches, torch_mapped
 
-        return TorchBatches(_warned_of_background(Loader(self._records, checked, torch_mapped)))
+        return TorchBatches(self._loader(settings, torch_mapped))
 
     def torch_samples(self, **settings: Any) -> TorchSamples:
         """A map-style dataset for PyTorch. It takes `torch_dataset`'s keywords that concern one sample."""
@@ -79,14 +79,15 @@ class Dataset:
             raise UsageError(f"torch_samples leaves {refused[0]} to the DataLoader. torch_dataset takes it.")
         if not self._records.seekable:
             raise UsageError(f"{self!r} is compressed, so it cannot be read by index. Use torch_dataset.")
-        checked = self._settings(settings | {"shuffle": False, "batch_size": len(self) or 1}, "torch")
+        _require("torch")
         from beam_pipelines.reading.loaders.torch_loader import TorchSamples, torch_mapped
 
-        return TorchSamples(_warned_of_background(Loader(self._records, checked, torch_mapped)))
+        whole = {"shuffle": False, "batch_size": len(self) or 1, "world_size": 1}
+        return TorchSamples(self._loader(settings | whole, torch_mapped))
 
     def numpy_dataset(self, **settings: Any) -> NumpyBatches:
         """Batches of NumPy arrays, with the keywords of `tf_dataset`. Images have their channels last."""
-        return NumpyBatches(Loader(self._records, self._settings(settings, "numpy"), Arrays().mapped))
+        return NumpyBatches(self._loader(settings, Arrays().mapped))
 
     def find(self, key: str) -> list[Record]:
         """The records with this key: its views in order, one, or none. The first call reads every shard."""
@@ -131,13 +132,12 @@ class Dataset:
     def __repr__(self) -> str:
         return repr(self._records)
 
-    def _settings(self, keywords: dict[str, Any], framework: str) -> LoaderSettings:
-        settings = LoaderSettings.from_keywords(keywords)
-        if importlib.util.find_spec(framework) is None:
-            raise UsageError(f"This loader needs {framework}: pip install 'beam-pipelines[{framework}]'")
+    def _loader(self, keywords: dict[str, Any], mapped: Mapper) -> Loader:
+        given = {name: keywords[name] for name in ("rank", "world_size") if keywords.get(name) is not None}
+        settings = LoaderSettings.from_keywords(keywords | share_of(given, torch_group()))
         if "shuffle" not in keywords and not settings.sampler:
-            warn_of_lost_order(self._records)
-        return settings
+            refuse_to_lose_order(self._records)
+        return Loader(self._records, settings, mapped, given)
 
 
 Location = str | os.PathLike[str]
@@ -164,15 +164,9 @@ def open_dataset(
     return joined
 
 
-def _warned_of_background(loader: Loader) -> Loader:
-    name, settings = loader.records.manifest.object_classes.get("0"), loader.settings
-    if name and settings.lists and "objects" in loader.fields and settings.label_shift is None:
-        warnings.warn(
-            f"The class {name!r} has the label 0, which torchvision's detectors take for the background. "
-            "Give label_shift=1 for them, or label_shift=0 to keep the labels without this warning.",
-            stacklevel=3,
-        )
-    return loader
+def _require(framework: str) -> None:
+    if importlib.util.find_spec(framework) is None:
+        raise UsageError(f"This loader needs {framework}: pip install 'beam-pipelines[{framework}]'")
 
 
 def _opened(path: Location, split: str | None) -> Dataset:

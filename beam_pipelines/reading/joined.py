@@ -64,6 +64,10 @@ class JoinedRecords(Records):
                 raise UsageError(f"{part.root} has no split {split!r}, which this needs of every dataset.")
         return JoinedRecords([part.of(splits) for part in self._parts], self._classes)
 
+    def is_for_training(self, key: str) -> bool:
+        part, _, own_key = key.partition(":")
+        return self._parts[int(part)].is_for_training(own_key)
+
     def __repr__(self) -> str:
         return f"<Dataset of {', '.join(map(repr, self._parts))}>"
 

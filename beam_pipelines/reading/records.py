@@ -17,6 +17,7 @@ from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.digests import key_hash
 from beam_pipelines.format.manifest import Manifest, read_manifest
 from beam_pipelines.format.record import Record
+from beam_pipelines.format.splits import is_training
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.wording import suggestion
 
@@ -84,6 +85,10 @@ class Records:
 
     def split_of(self, index: int) -> str:
         return self.splits[bisect.bisect_right(self.split_starts, index) - 1]
+
+    def is_for_training(self, key: str) -> bool:
+        """Whether the records with this key are of a training split. The splits are of one kind."""
+        return is_training(self.splits[0])
 
     def read(self, stretch: range) -> Iterator[Record | DamageError]:
         """For consecutive indices within one shard, each record or its damage."""

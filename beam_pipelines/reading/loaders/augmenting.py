@@ -11,12 +11,11 @@ from typing import Any
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.column import Column
 from beam_pipelines.format.record import Record
+from beam_pipelines.format.splits import is_training
 from beam_pipelines.own_transforms import private_transforms
 from beam_pipelines.reading.loaders.columns import BOX
 from beam_pipelines.reading.loaders.settings import LoaderSettings
 from beam_pipelines.reading.records import Records
-
-_FOR_EVALUATION = ("val", "dev", "test", "eval")
 
 
 class Augmenting:
@@ -25,10 +24,9 @@ class Augmenting:
     def __init__(
         self, records: Records, settings: LoaderSettings, channels: int, annotations: Sequence[Column] = ()
     ) -> None:
-        evaluates = settings.held_out or all(
-            name.lower().startswith(_FOR_EVALUATION) for name in records.splits
-        )
-        self.is_random = not evaluates if settings.augment is None else settings.augment
+        self._records = records
+        self._augment = False if settings.augment is None and settings.held_out else settings.augment
+        """None leaves it to each record's split."""
         self._settings = dataclasses.replace(settings, sampler=None)
         self._channels = channels
         self._moved = {BOX, *(column.name for column in annotations)} if annotations else set()
@@ -40,14 +38,13 @@ class Augmenting:
             if settings.views > 1 and not (settings.map_image or settings.transform):
                 if not any(op.is_random for op in ops):
                     raise UsageError(f"The views would be equal, because {settings.ops} has no random op.")
-                if not self.is_random:
-                    raise UsageError(
-                        "Random ops do not apply to evaluation data. For views, give augment=True."
-                    )
+                if not (all(map(is_training, records.splits)) if self._augment is None else self._augment):
+                    raise UsageError("Random ops apply only to training data. For views, give augment=True.")
 
     def views(self, record: Record, epoch: int) -> list[Record]:
         count = self._settings.views
-        made = self._run(record, epoch, self.is_random) if self._settings.ops else [record]
+        is_random = self._records.is_for_training(record.key) if self._augment is None else self._augment
+        made = self._run(record, epoch, is_random) if self._settings.ops else [record]
         if count == 1:
             return made
         first = (record.view or 0) * count

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.record import Record
+from beam_pipelines.format.splits import is_training
 from beam_pipelines.options.shards import BATCH_ORDERS
 from beam_pipelines.reading.loaders.augmenting import Augmenting
-from beam_pipelines.reading.loaders.columns import COUNT, MASK, OBJECTS, Columns, column_fields
+from beam_pipelines.reading.loaders.columns import COUNT, LABEL, MASK, OBJECTS, Columns, column_fields
 from beam_pipelines.reading.loaders.folds import select
 from beam_pipelines.reading.loaders.normalizing import Mapper, Normalizer
+from beam_pipelines.reading.loaders.ranks import share_of, torch_group
 from beam_pipelines.reading.loaders.schedule import Schedule
 from beam_pipelines.reading.loaders.settings import (
     SAMPLER_FIELDS,
@@ -24,7 +25,7 @@ from beam_pipelines.reading.loaders.settings import (
     LoaderSettings,
     check_count,
 )
-from beam_pipelines.reading.records import Records, training_splits
+from beam_pipelines.reading.records import Records
 from beam_pipelines.runners.cpus import allotted_cpus
 from beam_pipelines.wording import first_of, suggestion
 
@@ -42,13 +43,22 @@ _SOURCES = {
 class Loader:
     """Mistakes in the settings are raised here, before any batch is made."""
 
-    def __init__(self, records: Records, settings: LoaderSettings, mapped: Mapper) -> None:
+    def __init__(
+        self,
+        records: Records,
+        settings: LoaderSettings,
+        mapped: Mapper,
+        given_share: Mapping[str, int] | None = None,
+    ) -> None:
+        self._given_share = given_share
+        """Those of `rank` and `world_size` that the user gave. None if no process group may set the rest."""
         sampler = settings.sampler
         selection = select(records, settings)
         self.records = selection.records
         self.fields = _checked_fields(self.records, settings)
         self.columns = Columns(records.manifest.schema, self.fields, settings)
         _check_annotations(self.columns, settings)
+        _check_background(records.manifest.object_classes, self.columns, settings)
         self.channels = settings.channels or usual_channels(records)
         self._augmenting = Augmenting(records, settings, self.channels, self.columns.annotations)
         self.first = self._augmenting.plain(self.records[0])
@@ -62,13 +72,29 @@ class Loader:
         self.has_ranges = bool(sampler and sampler.adds == "range")
         self.one_hot = settings.one_hot or settings.mixup > 0
         self.schedule = Schedule(selection, settings)
-        self.check_start(settings.epoch, settings.step)
         self.normalizer = Normalizer(records, settings, self._plain_pixels, mapped)
         # The sampler has done its work, and may hold embeddings that workers need no copy of.
         self.settings = dataclasses.replace(settings, sampler=None)
+        self.check_start(settings.epoch, settings.step)
 
     def __len__(self) -> int:
+        self.follow_group()
         return len(self.schedule.sizes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.follow_group()  # A spawned worker is in no process group, so it keeps its parent's share.
+        return self.__dict__
+
+    def follow_group(self) -> None:
+        """Takes this process's share of the epochs, if a process group was made after the loader."""
+        if self._given_share is None or not (group := torch_group()):
+            return
+        share: dict[str, Any] = share_of(self._given_share, group)
+        if any(getattr(self.settings, name) != value for name, value in share.items()):
+            self.schedule = Schedule(
+                self.schedule.selection, dataclasses.replace(self.schedule.settings, **share)
+            )
+            self.settings = dataclasses.replace(self.settings, **share)
 
     @property
     def stored_fields(self) -> list[str]:
@@ -131,19 +157,18 @@ def usual_channels(records: Records) -> int:
     return records.manifest.channels or max(3, records[0].channels)
 
 
-def warn_of_lost_order(records: Records) -> None:
+def refuse_to_lose_order(records: Records) -> None:
     """For a loader that shuffles by default, where the conversion put records together on purpose."""
     manifest = records.manifest
-    if manifest.order in BATCH_ORDERS and set(records.splits) <= set(training_splits(manifest)):
+    if manifest.order in BATCH_ORDERS and all(map(is_training, records.splits)):
         stored, remedy = f"--order {manifest.order}", "shuffle=False, their batch_size and remainder='drop'"
     elif manifest.views > 1 and _has_adjacent_views(records):
         stored, remedy = "--view_order adjacent", "sampler=ViewBatches(), or shuffle=False"
     else:
         return
-    warnings.warn(
-        f"The loader shuffles apart the records that {stored} put together in {records.root}. "
-        f"To keep them together give {remedy}; to shuffle without this warning, shuffle=True.",
-        stacklevel=4,
+    raise UsageError(
+        f"The loader would shuffle apart the records that {stored} put together in {records.root}. "
+        f"To keep them together, give {remedy}. To shuffle them, give shuffle=True."
     )
 
 
@@ -173,6 +198,17 @@ def _checked_fields(records: Records, settings: LoaderSettings) -> tuple[str, ..
             hint = f" The column is 'column/{name}'." * (f"column/{name}" in columns)
             raise UsageError(f"The field {name!r} comes only with sampler={SAMPLER_FIELDS[name]}(...).{hint}")
     return fields
+
+
+def _check_background(classes: Mapping[str, str], columns: Columns, settings: LoaderSettings) -> None:
+    has_labels = any(column.name == LABEL for column in columns.used)
+    # Objects whose classes have no names may have any ids.
+    if settings.lists and has_labels and settings.label_shift is None and ("0" in classes or not classes):
+        known = f"The class {classes['0']!r} has" if classes else "Objects may have"
+        raise UsageError(
+            f"{known} the label 0, which torchvision's detectors take for the background. "
+            "Give label_shift=1 for them, or label_shift=0 to keep the labels."
+        )
 
 
 def _check_annotations(columns: Columns, settings: LoaderSettings) -> None:

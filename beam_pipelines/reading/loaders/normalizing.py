@@ -86,6 +86,11 @@ class Normalizer:
             raise UsageError("color_space='lab' and normalize='imagenet' need colour. Give channels=3.")
         if self.is_lab and name in (*_FIXED, "zca"):
             raise UsageError(f"normalize={name!r} is for levels from 0 to 255. For Lab, use 'dataset'.")
+        if name in (*_FIXED, "dataset", "zca") and _is_scaled_by_map(records, settings, pixels, mapped):
+            raise UsageError(
+                f"map_image scales the pixels down from 0 to 255, and normalize={name!r} would scale them "
+                "again. Leave the scaling to one of the two."
+            )
         if name == "zca":
             samples = samples and max(samples, IMAGES_FOR_EACH_VALUE * first.size)
         if name in ("dataset", "zca"):
@@ -146,6 +151,19 @@ def _rows(asked: Any, channels: int, are_levels: Callable[[], bool] = lambda: Fa
         mean, std = rows * 255
     # A constant channel, such as an opaque alpha, is only shifted.
     return np.stack([mean, np.where(std == 0, np.float32(1), std)])
+
+
+def _is_scaled_by_map(records: Records, settings: LoaderSettings, pixels: Pixels, mapped: Mapper) -> bool:
+    """Whether `map_image` turns all of the first images that are bright into small fractions."""
+    if not settings.map_image:
+        return False
+    images = map(pixels, itertools.islice(records, _PROBED_RECORDS))
+    has_fractions = False
+    for image in (image for image in images if image.max() > _BRIGHTEST_SCALED):
+        if (result := mapped(settings.map_image, image)).max() > _BRIGHTEST_SCALED:
+            return False
+        has_fractions |= bool((result % 1).any())
+    return has_fractions
 
 
 def _are_levels(records: Records, settings: LoaderSettings, pixels: Pixels, mapped: Mapper) -> bool:

@@ -27,6 +27,7 @@ class NumpyBatches:
 
     def __iter__(self) -> Iterator[Any]:
         loader, (epoch, step) = self._loader, self._next
+        loader.follow_group()
         self._next = epoch + 1, 0
         make = functools.partial(make_batch, loader, Arrays(), epoch)
         return in_threads(make, loader.schedule.read(epoch, done=step), loader.threads)

@@ -2,10 +2,37 @@
 
 from __future__ import annotations
 
+import os
+import sys
+from collections.abc import Mapping
+
 import numpy as np
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.reading.loaders.settings import LoaderSettings
+
+
+def torch_group() -> tuple[int, int] | None:
+    """The rank and world size under `torch.distributed`. Until its group exists, the launcher's count."""
+    if not (torch := sys.modules.get("torch")):
+        return None
+    distributed = torch.distributed
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    if torch.utils.data.get_worker_info():  # A worker keeps what its parent found.
+        return None
+    rank, size = (os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE"))
+    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else None
+
+
+def share_of(given: Mapping[str, int], group: tuple[int, int] | None) -> dict[str, int]:
+    """The keywords `rank` and `world_size`: those that were given, and the others from the group."""
+    rank, size = group if group and given.get("world_size") != 1 else (0, 1)
+    if size > 1 and "rank" not in given and given.get("world_size", size) != size:
+        raise UsageError(
+            f"world_size={given['world_size']} is not that of the process group, {size}. Give rank too."
+        )
+    return {"rank": rank, "world_size": size, **given}
 
 
 def batch_sizes(count: int, settings: LoaderSettings) -> np.ndarray:

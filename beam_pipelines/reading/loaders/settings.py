@@ -77,7 +77,7 @@ class LoaderSettings:
 
     ops: str | None = None
     augment: bool | None = None
-    """Whether random ops apply. By default they do, except to evaluation data."""
+    """Whether random ops apply. By default they do to training splits, less a held-out fold."""
     views: int = 1
     clean_view: bool = False
     mask_fill: int = 255

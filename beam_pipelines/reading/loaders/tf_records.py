@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import sys
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -162,13 +164,29 @@ def _specs(loader: Loader) -> dict[str, tf.TensorSpec]:
 
 
 def _epochs(loader: Loader) -> Iterator[int]:
-    epoch, step = loader.settings.epoch, loader.settings.step
+    """The epoch of each pass, as it starts."""
+    first, step = loader.settings.epoch, loader.settings.step
+    passes = itertools.count()
 
-    def only_one() -> int:
-        raise UsageError(f"With step, tf_dataset has one short pass. Make another with epoch={epoch + 1}.")
+    def next_epoch() -> int:
+        if _keras_is_building():
+            return first
+        if (done := next(passes)) and step:  # Keras would cut every later epoch to the length of the first.
+            raise UsageError(
+                f"With step, tf_dataset has one short pass. Make another with epoch={first + 1}."
+            )
+        return first + done
 
-    # Keras would cut every later epoch to the length of the first.
-    return itertools.chain([epoch], iter(only_one, None)) if step else itertools.count(epoch)
+    return iter(next_epoch, None)
+
+
+def _keras_is_building() -> bool:
+    """Whether Keras is waiting for a batch only to learn its shapes, as it does under a strategy.
+
+    That look is no epoch. Nothing in the pass tells it from one, because prefetching may read it to its end.
+    """
+    stacks = map(traceback.walk_stack, sys._current_frames().values())
+    return any(frame.f_code.co_name == "_symbolic_build" for stack in stacks for frame, _ in stack)
 
 
 def _stretches(records: Records, order: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 import sys
 from collections.abc import Callable, Iterator
@@ -11,12 +12,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset, IterableDataset, default_collate, default_convert, get_worker_info
+from torch.utils.data import (
+    ChainDataset,
+    Dataset,
+    IterableDataset,
+    default_collate,
+    default_convert,
+    get_worker_info,
+)
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.reading.loaders.batches import Arrays, in_threads, make_batch
 from beam_pipelines.reading.loaders.loader import Loader
+from beam_pipelines.reading.loaders.ranks import torch_group
 
 MOST_WORKERS = 255
 
@@ -50,6 +59,9 @@ class TorchBatches(IterableDataset):
     def __len__(self) -> int:
         return len(self._loader)
 
+    def __add__(self, other: Any) -> ChainDataset:
+        return _Chain([self, other])
+
     def set_epoch(self, epoch: int, step: int = 0) -> None:
         """Makes the next pass this epoch, less its first `step` batches."""
         self._loader.check_start(epoch, step)
@@ -62,15 +74,28 @@ class TorchBatches(IterableDataset):
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         if workers > MOST_WORKERS:
             raise UsageError(f"num_workers can be at most {MOST_WORKERS}, not {workers}.")
+        loader.follow_group()
         by_other_teams = self._passes[:workers, 0].sum() + self._passes[workers + 1 :, 0].sum()
         passes, (epoch, step) = int(by_other_teams + self._passes[workers, worker]), self._start.tolist()
         self._passes[workers, worker] += 1
         stored = loader.schedule.read(epoch + passes, worker, workers, done=0 if passes else step)
         make = functools.partial(make_batch, loader, Tensors(), epoch + passes)
         batches = in_threads(make, stored, loader.settings.threads or 0)
-        # A DataLoader tells its dataset nothing, but the caller here is its fetcher, which knows.
-        fetcher = sys._getframe(1).f_locals.get("self")
-        return map(_Whole, batches) if getattr(fetcher, "collate_fn", None) is default_collate else batches
+        # A DataLoader tells its dataset nothing, but the caller behind any chains is its own fetcher.
+        frame = sys._getframe(1)
+        while isinstance(caller := frame.f_locals.get("self"), ChainDataset) and frame.f_back:
+            frame = frame.f_back
+        return map(_Whole, batches) if getattr(caller, "collate_fn", None) is default_collate else batches
+
+
+class _Chain(ChainDataset):
+    """It starts all its parts at once, so that every worker counts a pass that is abandoned midway."""
+
+    def __add__(self, other: Any) -> ChainDataset:
+        return _Chain([self, other])
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.chain(*map(iter, self.datasets))
 
 
 @dataclass
@@ -99,6 +124,11 @@ class TorchSamples(Dataset):
         self._loader = loader
         # In shared memory, because workers are made anew for each epoch, and are not told its number.
         self._epochs = torch.full((len(self),), loader.settings.epoch, dtype=torch.int32).share_memory_()
+        self._parents_group = torch_group() or (0, 1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker is in no process group.
+        return self.__dict__ | {"_parents_group": torch_group() or self._parents_group}
 
     def __len__(self) -> int:
         return len(self._loader.schedule.selection.indices)
@@ -118,7 +148,9 @@ class TorchSamples(Dataset):
         records, indices = loader.schedule.selection
         record, epoch = records[int(indices[index])], int(self._epochs[index])
         self._epochs[index] = epoch + 1
-        batch = make_batch(loader, Tensors(), epoch, 0, [record])
+        # Each rank counts only its own readings, and a sample moves between ranks, so they share no draws.
+        rank, ranks = torch_group() or self._parents_group
+        batch = make_batch(loader, Tensors(), epoch * ranks + rank, 0, [record])
         return _first_row(batch) if loader.settings.views == 1 else batch
 
 

@@ -10,6 +10,7 @@ import pytest
 from beam_pipelines import open_dataset
 from beam_pipelines.reading.samplers import SizeBatches
 from tests.beam_pipelines.reading.loaders.data import pictures, write_dataset
+from tests.outputs import convert
 
 
 def flipped_keys(dataset, batches):
@@ -37,6 +38,24 @@ def test_evaluation_data_is_augmented_only_when_asked(folder, dataset):
     assert not flipped_keys(validation, validation.numpy_dataset(**settings))
     assert not flipped_keys(dataset, dataset.numpy_dataset(fold=0, folds=2, held_out=True, **settings))
     assert len(flipped_keys(validation, validation.numpy_dataset(augment=True, **settings))) == 6
+
+
+def test_the_splits_that_a_job_augments_are_those_that_a_loader_does(tmp_path):
+    names = ("train", "Training_extra", "fold3", "holdout", "query", "public_test", "folder")
+    plain = write_dataset(
+        tmp_path / "plain", pictures({"a": 7}), split=",".join(f"{name}=1" for name in names)
+    )
+    convert(plain, tmp_path / "flipped", ops="flip(p=1)")
+    parts, expected = [open_dataset(plain, name) for name in names], set()
+    settings = {"fields": ("key", "image"), "ops": "flip(p=1)"}
+    for number, (name, part) in enumerate(zip(names, parts, strict=True)):
+        by_job = flipped_keys(
+            part, open_dataset(tmp_path / "flipped", name).numpy_dataset(fields=("key", "image"))
+        )
+        assert flipped_keys(part, part.numpy_dataset(**settings)) == by_job and len(by_job) == (number < 3)
+        expected |= {f"{number}:{key}" for key in by_job}
+    joined = open_dataset(parts)
+    assert flipped_keys(joined, joined.numpy_dataset(**settings)) == expected
 
 
 def test_the_views_of_an_image_are_adjacent_and_differ(framework, dataset):

@@ -59,6 +59,20 @@ def test_objects_are_padded_as_keras_wants_them(framework, scenes):
     assert (objects["masks"].dtype, masks.dtype) == (np.uint8, np.int64)
 
 
+def test_lists_of_objects_with_a_class_0_need_a_label_shift(framework, scenes):
+    for fields in ("objects", "objects/label"):
+        with pytest.raises(UsageError, match="'red' has the label 0"):
+            framework.loader(scenes, fields=fields, lists=True)
+    for shift in (0, 1):
+        rows = next(
+            iter(
+                framework.loader(scenes, fields="objects/label", lists=True, label_shift=shift, shuffle=False)
+            )
+        )
+        assert np.asarray(rows[2]).tolist() == [shift, shift + 1]
+    assert len(framework.loader(scenes, fields=("image", "mask"), lists=True)) == 1
+
+
 def test_keras_takes_the_boxes_and_trains_on_the_masks(tf, scenes):
     import keras
 
@@ -69,7 +83,7 @@ def test_keras_takes_the_boxes_and_trains_on_the_masks(tf, scenes):
         {"images": images, "bounding_boxes": boxes}
     )
     np.testing.assert_allclose(doubled["bounding_boxes"]["boxes"][2, :2], Scenes.BOXES * 2)
-    ragged = next(iter(scenes.tf_dataset(fields="objects", shuffle=False, lists=True)))
+    ragged = next(iter(scenes.tf_dataset(fields="objects", shuffle=False, lists=True, label_shift=0)))
     assert ragged["labels"].to_list() == [[], [0], [0, 1]] * 2
 
     batches = scenes.tf_dataset(fields=("image", "mask"), normalize="unit", ops="flip")
@@ -88,8 +102,6 @@ def test_a_torchvision_detector_takes_a_training_step(tmp_path, name):
 
     dataset = annotated_dataset(tmp_path, Scenes(widths=(64, 80)), order="source")
     settings = {"fields": ("image", "objects"), "lists": True, "normalize": "unit", "shuffle": False}
-    with pytest.warns(UserWarning, match="'red' has the label 0"):
-        dataset.torch_dataset(**settings)
     batches = dataset.torch_dataset(batch_size=3, ops="flip", label_shift=1, **settings)
     images, targets = next(iter(torch.utils.data.DataLoader(batches)))
     assert [image.shape[2] for image in images] == [64, 80, 64]

@@ -218,6 +218,45 @@ def test_torch_workers_advance_the_epoch_together_without_tensorflow_or_beam(fol
     assert subprocess.check_output([sys.executable, "-c", program, folder], text=True) == "set()\n"
 
 
+def test_keras_trains_on_the_same_epochs_under_a_strategy_and_resumes_in_them(tf, folder):
+    program = """if True:
+        import sys
+        import keras
+        import tensorflow as tf
+        from beam_pipelines import open_dataset
+
+        (cpu,) = tf.config.list_physical_devices("CPU")
+        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+        strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+        class Seen(keras.Model):
+            def call(self, keys):
+                return tf.zeros([tf.shape(keys)[0], 1])
+
+            def train_step(self, data):
+                tf.numpy_function(lambda keys: seen.extend(keys.tolist()), [data[0]], [])
+                return {}
+
+        def batches(**settings):
+            keys = open_dataset(sys.argv[1]).tf_dataset(fields="key", batch_size=10, **settings)
+            numbers = keys.map(lambda each: tf.strings.to_hash_bucket_fast(each, 2**60))
+            return numbers.map(lambda each: (each, tf.zeros([10, 1])))
+
+        def sets(rows):
+            return [set(rows[start : start + 10]) for start in range(0, len(rows), 10)]
+
+        for settings, epochs in (({}, 3), ({"step": 4}, 1), ({"step": 2, "shuffle_buffer": None}, 1)):
+            alone, seen = batches(epoch=1, **settings), []
+            expected = [key for _ in range(epochs) for keys, _ in alone for key in keys.numpy().tolist()]
+            with strategy.scope():
+                model = Seen()
+                model.compile("sgd", "mse")
+            model.fit(batches(epoch=1, **settings), epochs=epochs, shuffle=False, verbose=0)
+            assert sets(seen) == sets(expected) != [], settings
+    """
+    subprocess.run([sys.executable, "-c", program, folder], check=True, timeout=300)
+
+
 def test_folds_by_key_are_stratified_and_keep_views_together(tmp_path):
     images = pictures({"a": 9, "b": 6})
     dataset = open_dataset(write_dataset(tmp_path, images, views=3, ops="flip"))

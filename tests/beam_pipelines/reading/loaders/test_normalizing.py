@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from beam_pipelines import open_dataset
+from beam_pipelines import UsageError, open_dataset
 from tests.beam_pipelines.reading.loaders.data import pixels_of, write_dataset
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -35,6 +35,13 @@ def test_they_stand_where_map_image_has_scaled_the_pixels(framework, dataset):
         dataset, fields="image", normalize=(MEAN, STD), map_image=as_float(framework, 255)
     )
     np.testing.assert_allclose(found, (stacked(dataset) / 255 - MEAN) / STD, atol=1e-5)
+
+
+@pytest.mark.parametrize("normalize", ["imagenet", "dataset"])
+def test_a_named_scaling_after_that_of_map_image_is_refused(framework, dataset, normalize):
+    with pytest.raises(UsageError, match="would scale them again"):
+        framework.loader(dataset, normalize=normalize, map_image=as_float(framework, 255))
+    framework.loader(dataset, normalize=normalize, map_image=as_float(framework, 1.5))
 
 
 def test_zero_and_one_only_make_floats(framework, dataset):

@@ -2,7 +2,6 @@
 
 import itertools
 import pickle
-import warnings
 
 import pytest
 
@@ -73,16 +72,13 @@ def test_the_jobs_channels_are_the_loaders(framework, tmp_path):
         ({"views": 2, "ops": "flip", "view_order": "adjacent"}, "--view_order adjacent"),
     ],
 )
-def test_shuffling_a_stored_order_unasked_gives_a_warning(framework, tmp_path, flags, cause):
+def test_shuffling_a_stored_order_unasked_is_refused(framework, tmp_path, flags, cause):
     images = pictures({"train/a": 4, "train/b": 4, "val/a": 4})
     dataset = open_dataset(write_dataset(tmp_path, images, **flags))
-    with pytest.warns(UserWarning, match=cause) as caught:
+    with pytest.raises(UsageError, match=cause):
         framework.loader(dataset)
-    assert caught.pop(UserWarning).filename == framework.loader.__code__.co_filename
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "The loader shuffles")
-        framework.loader(dataset, shuffle=True)
-        framework.loader(dataset, shuffle=False)
-        framework.loader(open_dataset(dataset.path, "val"))
-        if "views" in flags:
-            framework.loader(dataset, sampler=ViewBatches(), batch_size=4)
+    framework.loader(dataset, shuffle=True)
+    framework.loader(dataset, shuffle=False)
+    framework.loader(open_dataset(dataset.path, "val"))
+    if "views" in flags:
+        framework.loader(dataset, sampler=ViewBatches(), batch_size=4)

@@ -1,5 +1,10 @@
 """What only PyTorch's loaders do."""
 
+import json
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -51,6 +56,84 @@ def test_a_dataloader_adds_no_axis_and_refuses_to_batch_again(dataset, data, wor
         assert images.shape == (8, 3, 6, 8) and list(keys) == [dataset[n].key for n in range(8)]
     with pytest.raises(UsageError, match="give batch_size to it"):
         next(iter(data.DataLoader(batches, batch_size=4, num_workers=workers)))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_batches_can_be_chained(dataset, data, workers):
+    def three():
+        return [dataset.torch_dataset(fields=("image", "key"), batch_size=25, seed=seed) for seed in range(3)]
+
+    def keys(batches):
+        return [list(batch[1]) for batch in batches]
+
+    one, two, other = three()
+    for chain in (data.ChainDataset(three()), one + two + other):
+        found = list(data.DataLoader(chain, num_workers=workers))
+        assert [images.shape for images, _ in found] == [(25, 3, 6, 8)] * len(chain)
+        assert keys(found) == keys(batch for part in three() for batch in part)
+    next(iter(data.DataLoader(chain, num_workers=workers)))
+    parts = three()
+    for part in parts:
+        part.set_epoch(2)
+    assert keys(data.DataLoader(chain, num_workers=workers)) == keys(data.ChainDataset(parts))
+
+
+RANK = """if __name__ == "__main__":
+    import json, sys, zlib
+    from torch import distributed
+    from torch.utils.data import DataLoader, DistributedSampler
+    from beam_pipelines import open_dataset
+
+    dataset, keys = open_dataset(sys.argv[1]), {"fields": "key", "batch_size": 5}
+    early, early_too = dataset.torch_dataset(**keys), dataset.torch_dataset(**keys)
+    samples = dataset.torch_samples(fields=("key", "image"), ops="noise(9)")
+    distributed.init_process_group("gloo", sys.argv[2], rank=int(sys.argv[3]), world_size=2)
+    spawned = {"num_workers": 1, "multiprocessing_context": "spawn"}
+    loaders = {
+        "late": dataset.torch_dataset(**keys),
+        "numpy": dataset.numpy_dataset(**keys),
+        "forked": DataLoader(early, num_workers=2, multiprocessing_context="fork"),
+        "spawned": DataLoader(early_too, **spawned),
+        "whole": dataset.torch_dataset(world_size=1, **keys),
+    }
+    found = {name: [[key for batch in each for key in batch], len(each)] for name, each in loaders.items()}
+    sampler, found["views"] = DistributedSampler(samples), []
+    loader = DataLoader(samples, 25, sampler=sampler, persistent_workers=True, **spawned)
+    for epoch in range(4):
+        sampler.set_epoch(epoch)
+        found["views"] += [zlib.crc32(image.numpy().tobytes()) for _, images in loader for image in images]
+    print(json.dumps(found))
+    distributed.barrier()
+"""
+
+
+def test_a_process_group_shares_out_batches_and_repeats_no_draw(folder, dataset, tmp_path):
+    (tmp_path / "rank.py").write_text(RANK)
+    command = [sys.executable, tmp_path / "rank.py", folder, (tmp_path / "meeting").as_uri()]
+    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    ranks = [subprocess.Popen([*command, rank], stdout=subprocess.PIPE, env=loopback) for rank in "01"]
+    try:
+        first, second = (json.loads(rank.communicate(timeout=400)[0]) for rank in ranks)
+    finally:
+        for rank in ranks:
+            rank.kill()
+    keys = sorted(record.key for record in dataset)
+    for name in ("late", "numpy", "forked", "spawned"):
+        assert sorted(first[name][0] + second[name][0]) == keys and first[name][1] == second[name][1] == 5
+    assert sorted(first["whole"][0]) == sorted(second["whole"][0]) == keys
+    assert len({*first["views"], *second["views"]}) == 4 * 50
+
+
+def test_before_the_group_exists_the_launchers_variables_give_the_share(dataset, data, monkeypatch):
+    def keys(**share):
+        return list(dataset.torch_dataset(fields="key", **share))
+
+    second, whole = keys(rank=1, world_size=2), keys()
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert keys() == keys(rank=1) == keys(world_size=2) == second and keys(rank=0, world_size=1) == whole
+    with pytest.raises(UsageError, match="Give rank too"):
+        keys(world_size=3)
 
 
 def test_samples_are_drawn_afresh_in_spawned_or_forked_workers(dataset, data):
