@@ -21,7 +21,7 @@ from beam_pipelines.format.manifest import FileInfo, Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Checksum, StagedFile, Staging, checksum_of
 from beam_pipelines.layouts.base import Layout, Placed, ShardReader
-from beam_pipelines.layouts.contents import Line, dumped, record_of_line
+from beam_pipelines.layouts.contents import Line, record_of_line, strict_json
 
 _SUFFIX = ".records.jsonl"
 
@@ -69,7 +69,7 @@ class Catalogue:
         self._file = file
 
     def add(self, line: Line, **more: Any) -> None:
-        self._file.write(dumped(line | more))
+        self._file.write(strict_json(line | more, str))  # NumPy reads such a word back as its number.
 
     def info(self) -> FileInfo:
         return self._file.info()

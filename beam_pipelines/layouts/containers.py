@@ -10,8 +10,12 @@ from typing import IO, cast
 import numpy as np
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.column import Column
 from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.format.staging import StagedFile
+
+MASKS = (Column("mask", "bytes"), Column("objects/mask", "bytes", (-1,)))
+"""The columns that libraries are given as images."""
 
 
 def npy_header(dtype: str, *shape: int) -> bytes:

@@ -116,6 +116,12 @@ def dumped(line: Line) -> bytes:
     return json.dumps(line, separators=(",", ":"), default=int).encode() + b"\n"
 
 
+def strict_json(line: Line, instead: Callable[[str], Any]) -> bytes:
+    """JSON has no `NaN`, `Infinity` or `-Infinity`, so each becomes what `instead` makes of that word."""
+    text = dumped(line)
+    return dumped(json.loads(text, parse_constant=instead)) if b"NaN" in text or b"Infinity" in text else text
+
+
 def embedding_from(data: bytes, manifest: Manifest) -> np.ndarray | None:
     """None in a dataset without embeddings."""
     if not (stored := manifest.embedding):

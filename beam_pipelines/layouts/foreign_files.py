@@ -12,24 +12,31 @@ from beam_pipelines.storage.tree import Tree
 from beam_pipelines.wording import first_of
 
 
-def stray_warning(root: str, manifest: Manifest, ours: Container[str]) -> str | None:
-    """About those in `root` whose names are not among `ours`, and about splits that share a glob."""
-    globs = {
-        pattern.format(split=glob.escape(split)): split
-        for split in manifest.splits
-        for pattern in find_layout(manifest.layout).rules.globs
-    }
-    nodes = (node for pattern in globs for node in Tree(root, tuple(pattern.split("/"))).glance())
-    warnings = [
+def stray_files(root: str, manifest: Manifest, ours: Container[str]) -> str | None:
+    """The message about those in `root` whose names are not among `ours`, if there are any."""
+    nodes = (node for pattern in _globs(manifest) for node in Tree(root, tuple(pattern.split("/"))).glance())
+    if not (strays := sorted({node.path for node in nodes if not node.is_dir and node.path not in ours})):
+        return None
+    return (
+        f"Not part of the dataset in {root}, but named like its files: {first_of(strays, 3)}. "
+        "Move such files away, or a reader's glob will take them too."
+    )
+
+
+def shared_globs(manifest: Manifest) -> list[str]:
+    """A notice for each split whose glob also takes the files of another."""
+    return [
         f"The glob {pattern} also takes the split {other}. Read {split} as "
         f"{pattern.replace('-*', '-?????-of-*')}, or give {other} a name that starts otherwise."
-        for pattern, split in globs.items()
+        for pattern, split in _globs(manifest).items()
         for other, info in manifest.splits.items()
         if other != split and any(fnmatch.fnmatchcase(shard.file, pattern) for shard in info.shards[:1])
     ]
-    if strays := sorted({node.path for node in nodes if not node.is_dir and node.path not in ours}):
-        warnings.append(
-            f"Not part of the dataset, but named like its files: {first_of(strays, 3)}. "
-            "Move such files away, or a reader's glob will take them too."
-        )
-    return " ".join(warnings) or None
+
+
+def _globs(manifest: Manifest) -> dict[str, str]:
+    """The split of each pattern."""
+    patterns = find_layout(manifest.layout).rules.globs
+    return {
+        pattern.format(split=glob.escape(split)): split for split in manifest.splits for pattern in patterns
+    }

@@ -17,7 +17,7 @@ from beam_pipelines.format.schema import KINDS
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard
 from beam_pipelines.layouts.catalogue import create_catalogue
-from beam_pipelines.layouts.containers import plain_split_name, require_distinct_splits
+from beam_pipelines.layouts.containers import MASKS, plain_split_name, require_distinct_splits
 from beam_pipelines.layouts.contents import Line, split_line
 from beam_pipelines.layouts.rules import Rules
 from beam_pipelines.layouts.spans import SpanLayout, parts_of, row_of
@@ -29,7 +29,6 @@ _GROUP_ROWS = 1000
 _GROUP_BYTES = 16 << 20
 _MOST_NAMES = 100_000
 _IMAGE = {"_type": "Image"}
-_MASKS = (Column("mask", "bytes"), Column("objects/mask", "bytes", (-1,)))
 
 Part = tuple[Line, bytes, bytes]
 
@@ -106,7 +105,7 @@ def _table(group: Sequence[Part], columns: dict[str, Column], vector: EmbeddingI
     rows = [row_of(line) for line, *_ in group]
     for name, column in columns.items():
         kind = KINDS[column.kind]
-        item_type = image_type if column in _MASKS else pa.type_for_alias(kind.dtype or kind.arrow)
+        item_type = image_type if column in MASKS else pa.type_for_alias(kind.dtype or kind.arrow)
         for _ in column.shape:
             item_type = pa.list_(item_type)
         arrays[name] = pa.array([_cell(row.get(name), column) for row in rows], item_type)
@@ -127,7 +126,7 @@ def _cell(value: Any, column: Column) -> Any:
         return value
     items = map(KINDS[column.kind].from_json, value if column.shape else [value])
     cells = [
-        _valid(item) if isinstance(item, str) else {"bytes": item} if column in _MASKS else item
+        _valid(item) if isinstance(item, str) else {"bytes": item} if column in MASKS else item
         for item in items
     ]
     return cells if column.shape else cells[0]
@@ -143,7 +142,7 @@ def _features(manifest: Manifest) -> dict[str, Any]:
     ids = range(max(map(int, manifest.object_classes), default=-1) + 1)[: _MOST_NAMES + 1]
     object_classes = [manifest.object_classes.get(str(label), f"unused {label}") for label in ids]
     meanings: dict[str, Any] = {"image": _IMAGE}
-    meanings |= {column.feature: _IMAGE for column in manifest.schema if column in _MASKS}
+    meanings |= {column.feature: _IMAGE for column in manifest.schema if column in MASKS}
     for name, names, count in (
         ("label", manifest.classes, manifest.num_classes),
         ("objects/label", object_classes, min(len(ids), _MOST_NAMES)),

@@ -9,15 +9,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from beam_pipelines.format.example import utf8
-from beam_pipelines.format.manifest import ShardInfo
+from beam_pipelines.format.manifest import FileInfo, Manifest, ShardInfo
 from beam_pipelines.format.staging import StagedFile, Staging
 from beam_pipelines.layouts.base import Shard
 from beam_pipelines.layouts.catalogue import create_catalogue
 from beam_pipelines.layouts.containers import npy_header
-from beam_pipelines.layouts.contents import Line, dumped
+from beam_pipelines.layouts.contents import Line, strict_json
 from beam_pipelines.layouts.image_files import EXTENSIONS
 from beam_pipelines.layouts.rules import Rules
 from beam_pipelines.layouts.spans import SpanLayout, parts_of, row_of
+from beam_pipelines.layouts.webdataset_card import write_card
 
 
 class WebDatasetLayout(SpanLayout):
@@ -46,6 +47,9 @@ class WebDatasetLayout(SpanLayout):
             file.write(bytes(2 * tarfile.BLOCKSIZE))
         return ShardInfo(**vars(file.info()), records=shard.records, companions=[catalogue.info()])
 
+    def describe(self, manifest: Manifest, staging: Staging) -> list[FileInfo]:
+        return [write_card(manifest, staging)]
+
 
 def _members(row: Line, binary: set[str]) -> Iterator[tuple[str, bytes]]:
     """What has an extension that the package decodes gets a member, and the rest goes in one of JSON."""
@@ -58,7 +62,7 @@ def _members(row: Line, binary: set[str]) -> Iterator[tuple[str, bytes]]:
     if "objects/mask" in binary:
         for number, mask in enumerate(row.pop("objects/mask", ())):
             yield f"mask{number}.png", base64.b64decode(mask)
-    yield "json", dumped(row)
+    yield "json", strict_json(row, lambda _: None)
 
 
 def _add(file: StagedFile, name: str, data: bytes) -> int:

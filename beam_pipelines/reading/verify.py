@@ -14,7 +14,7 @@ from beam_pipelines.format.manifest import MANIFEST, REJECTS, FileInfo, Manifest
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import file_info, loose_files
 from beam_pipelines.layouts import find_layout
-from beam_pipelines.layouts.foreign_files import stray_warning
+from beam_pipelines.layouts.foreign_files import shared_globs, stray_files
 from beam_pipelines.runners.cpus import allotted_cpus
 
 _RECORDS_A_TASK = 1000
@@ -98,7 +98,7 @@ def find_strays(root: str, manifest: Manifest) -> str | None:
         ours.update(file.file for shard in manifest.all_shards() for file in loose_files(root, shard))
     except DamageError:
         return None
-    return stray_warning(root, manifest, ours)
+    return " ".join(filter(None, [*shared_globs(manifest), stray_files(root, manifest, ours)])) or None
 
 
 def size_damage(root: str, file: FileInfo) -> str | None:

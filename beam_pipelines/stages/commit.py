@@ -20,7 +20,7 @@ from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import loose_files
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.protection import earlier_names
-from beam_pipelines.layouts.foreign_files import stray_warning
+from beam_pipelines.layouts.foreign_files import shared_globs, stray_files
 from beam_pipelines.reading.records import Records
 from beam_pipelines.stages.assemble import Receipt
 from beam_pipelines.stages.plan.look import RECORDS, look_at_records
@@ -46,8 +46,9 @@ def commit(receipts: Iterable[Receipt], job: Job) -> None:
         old = earlier_names(output)
         new = {*(file.file for file in manifest.all_files()), *_loose_names(staging.folder, manifest)}
         refuse_foreign_files(output, new, ours=old)
-        if warning := stray_warning(output, manifest, ours=old | new):
-            manifest.notices.append(warning)
+        if strays := stray_files(output, manifest, ours=old | new):
+            raise UsageError(f"{strays} Then run the same command again, which will finish the job.")
+        manifest.notices.extend(shared_globs(manifest))
         manifest = public_manifest(manifest, cleaner(job.config))
         journal = _Journal(job.work.folder, sorted(old - new - {MANIFEST}), manifest.with_checksum())
         storage.write(_journal_path(output), to_json(journal), durable=True)

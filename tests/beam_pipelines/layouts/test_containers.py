@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tarfile
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -23,6 +24,7 @@ from tests.beam_pipelines.layouts.datasets import (
     pixels,
     write,
 )
+from tests.inputs import write_files
 from tests.outputs import contents, convert
 
 SOURCE = Annotated(format="PNG")
@@ -50,22 +52,71 @@ def test_the_webdataset_package_decodes_every_member(tmp_path):
             np.testing.assert_array_equal(sample[f"mask{each}.png"][..., 0] > 0, object_mask(each))
 
 
+def test_numbers_that_json_lacks_are_null_for_others_and_exact_for_us(tmp_path):
+    odd = [np.inf, -np.inf, np.nan, 1.5]
+
+    class Odd(Packed):
+        def read(self, partition, entries):
+            for sample in super().read(partition, entries):
+                columns = {"depth": np.inf, "grid": np.float32([odd]), "word": "Infinity"}
+                yield sample.replace(attributes=np.float32(odd), columns=columns)
+
+    dataset = open_dataset(write(Odd(1), tmp_path, "webdataset"))
+    with tarfile.open(dataset.files[0]) as tar:
+        row = json.load(tar.extractfile("000000000000.json"), parse_constant=pytest.fail)
+    assert (row["depth"], row["grid"], row["word"]) == (None, [[None, None, None, 1.5]], "Infinity")
+    json.loads(next(tmp_path.glob("index/*.records.jsonl")).read_text(), parse_constant=pytest.fail)
+    (record,) = dataset
+    np.testing.assert_array_equal([record.attributes, *record.columns["grid"]], [odd, odd])
+    assert (record.columns["depth"], record.columns["word"]) == (np.inf, "Infinity")
+
+
+def load_dataset(folder, asked="None", streaming=False):
+    """What the expression `asked` gives, and the rows of each split."""
+    script = f"""
+import datasets, json, numpy, sys
+splits = datasets.load_dataset(sys.argv[1], streaming={streaming})
+features = splits["train"].features
+rows = {{name: list(split) for name, split in splits.items()}}
+print(json.dumps([{asked}, rows], default=lambda x: x.hex() if type(x) is bytes else numpy.array(x).tolist()))
+"""
+    offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": str(folder.parent / "cache")}
+    command = [sys.executable, "-c", script, folder]
+    return json.loads(subprocess.check_output(command, env=os.environ | offline, timeout=200))
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("streaming", [False, True])
+def test_load_dataset_reads_every_member_of_tar_shards(tmp_path, streaming):
+    class Mixed(Annotated):
+        def image(self, number):
+            return Packed(format="JPEG" if number == 14 else "PNG").image(number)
+
+    source = Mixed()
+    source.entries[3] = source.entries[3]._replace(split="train-dev")
+    folder = write_files(tmp_path / "out", {"README.md": b"---\nlicense: mit\n---\nMine"})
+    _, rows = load_dataset(write(source, folder, "webdataset", num_shards=2), streaming=streaming)
+    assert {name: len(split) for name, split in rows.items()} == {
+        "train": 12,
+        "train_dev": 1,
+        "validation": 3,
+    }
+    for row, number in zip(rows["train"], TRAIN, strict=True):
+        given = columns_of(number)
+        assert (row["png"] or row["jpg"]) == pixels(source.image(number)).tolist()
+        assert (row["cls"], row["txt"], row["embedding.npy"]) == (number % 3, f"é{number}", [number, 1, 2])
+        assert [row["json"][name] for name in ("id", "age", "tags")] == [
+            *map(given.get, ("id", "age", "tags"))
+        ]
+        assert row["json"]["objects/keypoints"] == given["objects/keypoints"].tolist()
+        assert row["mask.png"] == [[number] * 16] * 16
+        assert row["mask1.png"] == ((object_mask(1) * 255).tolist() if number % 3 == 2 else None)
+
+
 @pytest.mark.frameworks
 def test_load_dataset_opens_the_folder_with_images_names_and_splits(tmp_path):
-    script = """
-import datasets, json, numpy, sys
-splits = datasets.load_dataset(sys.argv[1])
-features = splits["train"].features
-names = [features["label"].names, features["objects/label"].feature.names]
-rows = {name: list(split) for name, split in splits.items()}
-print(json.dumps([names, rows], default=lambda x: x.hex() if type(x) is bytes else numpy.array(x).tolist()))
-"""
     folder = write(SOURCE, tmp_path / "out", "parquet", num_shards=3)
-    offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": str(tmp_path / "cache")}
-    printed = subprocess.check_output(
-        [sys.executable, "-c", script, folder], env=os.environ | offline, timeout=200
-    )
-    names, rows = json.loads(printed)
+    names, rows = load_dataset(folder, '[features["label"].names, features["objects/label"].feature.names]')
     assert names == [CLASSES, ['a "cat"\n', "unused 1", "é"]]
     assert {name: len(split) for name, split in rows.items()} == {"train": 12, "validation": 4}
     for row, number in zip(rows["train"], TRAIN, strict=True):

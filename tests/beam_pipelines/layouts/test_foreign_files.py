@@ -35,14 +35,16 @@ def test_a_file_in_the_way_is_refused_while_the_job_can_still_finish(tmp_path, l
         ("png_pyramid", "train/16/7.png"),
     ],
 )
-def test_a_file_that_a_glob_would_take_is_pointed_out_and_kept(tmp_path, capsys, layout, name):
+def test_a_file_that_a_glob_would_take_stops_the_job_and_is_kept(tmp_path, capsys, layout, name):
     folder = write_files(tmp_path / "out[1]", {name: b"mine", "notes.txt": b""})
+    with pytest.raises(UsageError, match=f"its files: {name}. Move"):
+        write(Packed(embeddings=None), folder, layout)
+    assert not (folder / "manifest.json").exists()
+    (folder / name).rename(tmp_path / "aside")
     write(Packed(embeddings=None), folder, layout)
-    *_, notice = read_manifest(str(folder)).notices
-    assert f"its files: {name}. Move" in notice
+    assert (tmp_path / "aside").rename(folder / name).read_bytes() == b"mine"
     assert verify.run([str(folder)]) == 0
-    assert f"Warning: {notice}\n" in capsys.readouterr().out
-    assert (folder / name).read_bytes() == b"mine"
+    assert f"its files: {name}. Move" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
