@@ -75,6 +75,8 @@ class Sample:
     """Set between the ops of a recipe: the moves that its annotations have yet to follow."""
     fingerprint: tuple[int, int, int] = (0, 0, 0)
     """Set by a job as it reads, so that an update can tell whether the sample has changed."""
+    source_pixels: int = 0
+    """Set by Decode: the width times the height before any op or step."""
 
     @classmethod
     def from_pixels(cls, key: str, pixels: np.ndarray, **fields: Any) -> Sample:

@@ -107,6 +107,7 @@ class DecodeStep(Step):
         if sample.format == "float32":
             return sample
         sample = _decoded(sample, self.decoding)
+        sample = sample.replace(source_pixels=sample.source_pixels or sample.width * sample.height)
         if not self.lazy:
             sample.pixels  # noqa: B018
         return sample

@@ -15,13 +15,14 @@ from beam_pipelines.stages.plan.earlier import ORIGIN, ORIGINS, Earlier
 from beam_pipelines.stages.plan.making import known_path
 from beam_pipelines.stages.plan.reusable import reusable_path
 from beam_pipelines.stages.runs import MADE, list_runs, read_tables
+from beam_pipelines.stages.source_sizes import write_source_sizes
 from beam_pipelines.wording import counted, first_of, printable
 from beam_pipelines.work.folder import load
 
 _ORIGINS_A_WRITE = 1 << 18
 
 
-def write_origins(job: Job, plan: Plan, made: np.ndarray, written: np.ndarray) -> FileInfo:
+def write_origins(job: Job, plan: Plan, made: np.ndarray, written: np.ndarray) -> list[FileInfo]:
     """`made` and the mask `written` are by position."""
     known = load(known_path(job))
     with job.work.staging.create(ORIGINS) as file:
@@ -33,7 +34,7 @@ def write_origins(job: Job, plan: Plan, made: np.ndarray, written: np.ndarray) -
                     origins[name] = column[plan.rows[positions]]
                 origins["fingerprint"] = made["fingerprint"][positions] * wanted
                 file.write(origins.tobytes())
-    return file.info()
+    return [file.info(), *write_source_sizes(job, known["key"][plan.rows[written]], made[written])]
 
 
 def update_notices(job: Job, plan: Plan, made: np.ndarray, written: np.ndarray) -> Iterator[str]:

@@ -26,8 +26,8 @@ from beam_pipelines.work.folder import Work
 from transforms.sample import Drop, Origin
 
 NO_DROP = -1
-MADE = np.dtype([("fingerprint", "<u4", (3,)), ("kept", "?")])
-"""The fingerprint of a record's sample, and whether an update kept its image."""
+MADE = np.dtype([("fingerprint", "<u4", (3,)), ("source_pixels", "<u4"), ("kept", "?")])
+"""The fingerprint of a record's sample, its pixels before any resize, and whether an update kept it."""
 TABLE = np.dtype([("position", "<i8"), ("size", "<u4"), ("stored", "<u4"), ("drop", "<i4"), ("made", MADE)])
 """`size` is the payload's and `stored` the entry's. `drop` is NO_DROP, or a number in the list of drops."""
 ENTRY_HEAD = struct.Struct("<IQH")
@@ -39,9 +39,9 @@ Extras = tuple[int, str, int, bool, *tuple[int, ...]]
 """What a record has beside its image: the embedding's size and type, how many attributes, whether text, and
 the sides of an embedding that is not flat."""
 
-_ROW = struct.Struct("<qIIiIII?")  # Of TABLE.
+_ROW = struct.Struct("<qIIiIIII?")  # Of TABLE.
 _FOOTER = struct.Struct("<QQI8s")
-_MAGIC = b"bp-run-2"
+_MAGIC = b"bp-run-3"
 _MOST_BYTES = 64 << 20
 _OUTCOME_BYTES = 160  # What Python spends on holding one.
 _MOST_SECONDS = 60.0
@@ -78,7 +78,13 @@ class RunWriter:
         self._due = self._started + 1
 
     def add_record(
-        self, position: int, payload: bytes, origin: Origin | None, extras: Extras, fingerprint: Sequence[int]
+        self,
+        position: int,
+        payload: bytes,
+        origin: Origin | None,
+        extras: Extras,
+        fingerprint: Sequence[int],
+        source_pixels: int = 0,
     ) -> None:
         """With an `origin`, the payload must end with its bytes."""
         self._extras.add(extras)
@@ -88,7 +94,7 @@ class RunWriter:
             path = origin.path.encode("utf-8", "surrogateescape")
             head = ENTRY_HEAD.pack(crc32c(payload), origin.offset, len(path))
             entry = head + path + payload[: len(payload) - len(origin.data)]
-        self._add(position, len(payload), NO_DROP, entry, fingerprint)
+        self._add(position, len(payload), NO_DROP, entry, (*fingerprint, min(source_pixels, 2**32 - 1)))
 
     def add_columns(self, columns: Iterable[Column]) -> None:
         """Those of the next record."""
@@ -99,7 +105,7 @@ class RunWriter:
         self._repairs[position] = list(reasons)
 
     def add_drop(self, position: int, drop: Drop) -> None:
-        self._add(position, 0, self._drops.setdefault(drop, len(self._drops)), b"", (0, 0, 0))
+        self._add(position, 0, self._drops.setdefault(drop, len(self._drops)), b"", (0, 0, 0, 0))
 
     def flush(self) -> None:
         if self._entries and self._work.is_open():
@@ -114,9 +120,9 @@ class RunWriter:
         now = time.monotonic()
         self._due = now + min(max(now - self._started, 1), _MOST_SECONDS)
 
-    def _add(self, position: int, size: int, drop: int, entry: bytes, fingerprint: Sequence[int]) -> None:
+    def _add(self, position: int, size: int, drop: int, entry: bytes, made: Sequence[int]) -> None:
         self._entries.append(entry)
-        self._rows += _ROW.pack(position, size, len(entry), drop, *fingerprint, self._kept)
+        self._rows += _ROW.pack(position, size, len(entry), drop, *made, self._kept)
         self._bytes += len(entry) + _OUTCOME_BYTES
         if self._bytes >= _MOST_BYTES or time.monotonic() >= self._due:
             self.flush()

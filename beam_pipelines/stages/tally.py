@@ -130,7 +130,7 @@ def tally(job: Job) -> Iterator[Assembly]:
             *(lost if left_out else ()),
         ],
         splits={},
-        files=[rejects_file, *repairs_files, write_origins(job, plan, outcomes.made, written)],
+        files=[rejects_file, *repairs_files, *write_origins(job, plan, outcomes.made, written)],
         job=dataclasses.replace(job.work.identity, listing=saved.listing),
         num_classes=plan.num_classes,
         classes=plan.classes,

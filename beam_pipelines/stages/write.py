@@ -51,7 +51,10 @@ def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int
         writer.add_columns(column for column, _ in cells_of(sample.columns))
     if sample.repairs:
         writer.add_repairs(sample.positions[0], sample.repairs)
-    writer.add_record(sample.positions[0], payload, pointer, _extras(sample, shape), sample.fingerprint)
+    source = 0 if sample.source_pixels == sample.width * sample.height else sample.source_pixels
+    writer.add_record(
+        sample.positions[0], payload, pointer, _extras(sample, shape), sample.fingerprint, source
+    )
     return "records", 1
 
 

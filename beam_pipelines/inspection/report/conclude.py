@@ -6,6 +6,7 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,6 +33,8 @@ from beam_pipelines.inspection.report.likeness import is_flat
 from beam_pipelines.inspection.report.measure import BOX_SIZES, ROW, Page
 from beam_pipelines.inspection.report.outliers import find_misfits
 from beam_pipelines.reading.records import Records
+from beam_pipelines.stages.scan import hash_texts
+from beam_pipelines.stages.source_sizes import source_pixels
 from beam_pipelines.work.folder import load
 
 _EXAMPLES, _LISTED = 27, 10
@@ -75,10 +78,14 @@ class _Measured:
             page: Page = load(self._paths[number])
             first = self.records.split_starts[self.records.splits.index(page.split)]
             for _, place in group:
-                index, label, *size = self.rows[["number", "label", "width", "height"]][place].item()
+                index, label, *size = self.rows[["number", "label", "width", "height", "bytes"]][place].item()
                 key, name = page.keys[place - self._starts[number]], self.class_name(label)
-                found[place] = Example(key, page.split, index - first, name, *size)
-        return [found[place] for place in places.tolist()]
+                found[place] = Example(key, page.split, index - first, name, *size, size[0] * size[1])
+        examples = [found[place] for place in places.tolist()]
+        keys = hash_texts(each.key for each in examples)
+        sources = source_pixels(self.records.root, self.records.manifest, keys).tolist()
+        pairs = zip(examples, sources, strict=True)
+        return [replace(each, source_pixels=pixels) if pixels else each for each, pixels in pairs]
 
     def class_name(self, label: int | None) -> str | None:
         return class_name(self.records.manifest.classes, label)

@@ -41,8 +41,12 @@ def _findings(findings: Findings) -> Iterator[tuple[str, Example, str]]:
 
 
 def _precedence(example: Example) -> tuple[object, ...]:
-    """An evaluation copy stays, so that scores remain comparable; else the largest."""
-    return is_training(example.split), example.split != "test", -example.width * example.height, example.key
+    """An evaluation copy stays, so that scores remain comparable; else the one whose source was largest.
+
+    Where a dataset does not know its sources' sizes, an enlarged thumbnail shows by its fewer bytes.
+    """
+    size = -example.source_pixels, -example.bytes
+    return is_training(example.split), example.split != "test", size, example.key
 
 
 def _written(key: str) -> str:

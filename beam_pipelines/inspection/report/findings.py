@@ -16,6 +16,10 @@ class Example:
     label: str | None
     width: int
     height: int
+    bytes: int
+    """Of the stored image."""
+    source_pixels: int
+    """Width times height before the conversion resized it, if the dataset knows that, and else as stored."""
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ ROW = np.dtype(
         ("label", "<i8"),
         ("width", "<u4"),
         ("height", "<u4"),
+        ("bytes", "<u4"),
         ("signature", SIGNATURE),
     ]
 )
@@ -96,6 +97,7 @@ def _add(page: Page, number: int, record: Record, image: Image.Image) -> None:
         short_digest(image.size, content=image.tobytes()),
         NO_LABEL if record.label is None else max(record.label, NO_LABEL),
         *image.size,
+        len(record.image),
         signature(image),
     )
     page.formats[record.format, record.channels] += 1

@@ -88,6 +88,34 @@ def test_counts_and_statistics_match_numpy(tmp_path):
     assert found["outliers"] is None
 
 
+def dropped_keys(dataset):
+    report(dataset, "--overwrite")
+    lines = (dataset.parent / "report.drop.txt").read_text().splitlines()
+    return sorted(line.partition("\t")[0] for line in lines if "\t" in line and line[0] != "#")
+
+
+def test_the_drop_list_keeps_the_largest_source_through_later_jobs(tmp_path):
+    def copies(number, sides):
+        return {f"a/{number}_{side}.png": encoded(scene(number).resize((side, side))) for side in sides}
+
+    # Raw records have equal sizes, and the largest source has neither the first key nor the last.
+    source, flags = write_files(tmp_path / "in", copies(0, (100, 300, 90))), {"size": 64, "encoding": "raw"}
+    convert(source, tmp_path / "data", **flags)
+    assert dropped_keys(tmp_path / "data") == ["a/0_100.png", "a/0_90.png"]
+    convert(write_files(source, copies(1, (48, 64))), tmp_path / "data", update=True, **flags)
+    convert(tmp_path / "data", tmp_path / "again", layout="floats", size=48)
+    for name in ("data", "again"):
+        assert dropped_keys(tmp_path / name) == ["a/0_100.png", "a/0_90.png", "a/1_48.png"]
+
+
+def test_without_the_sizes_of_sources_the_drop_list_keeps_the_copy_with_detail(tmp_path):
+    noise = np.random.default_rng(0).integers(-20, 20, (128, 128, 3))
+    photo = Image.fromarray((np.asarray(scene(0, (128, 128))) + noise).clip(0, 255).astype(np.uint8))
+    files = {"a/icon.png": photo.resize((48, 48)).resize(photo.size), "a/photo.png": photo}
+    make_dataset(write_files(tmp_path / "in", {key: encoded(files[key]) for key in files}), tmp_path / "data")
+    assert dropped_keys(tmp_path / "data") == ["a/icon.png"]
+
+
 def test_views_of_one_sample_are_not_duplicates(tmp_path):
     files = {f"{n}.png": encoded(scene(n % 5)) for n in range(6)}
     found, _ = report_on(tmp_path, files, ops="flip", views=8)
