@@ -6,10 +6,13 @@ TensorFlow optimises the graph anew in each epoch, and every branch or loop in i
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from beam_pipelines.errors import UsageError
 from beam_pipelines.format.record import Record
 from beam_pipelines.reading.loaders.loader import Loader
 from beam_pipelines.reading.loaders.settings import UNEQUAL_SIZES
@@ -30,7 +33,7 @@ def decode_batch(loader: Loader, spec: tf.TensorSpec, features: Features) -> tf.
     first, given = loader.first, loader.settings.map_image
     format, channels = ("raw", loader.channels) if comes_decoded(loader) else (first.format, first.channels)
     # A function of its own turns AutoGraph on again, for a caller's `if` on a tensor.
-    map_image = tf.function(lambda image: given(image)) if given else None
+    map_image = tf.function(lambda image: _traced(given, image, loader.settings.shuffle)) if given else None
     shapes = tf.stack([features[name] for name in ("height", "width", "channels")], axis=1)
 
     def one(stored: Features) -> tf.Tensor:
@@ -72,6 +75,20 @@ def decode_batch(loader: Loader, spec: tf.TensorSpec, features: Features) -> tf.
         else:
             images = each()
     return tf.ensure_shape(images, [None, *spec.shape])
+
+
+def _traced(map_image: Callable[[Any], Any], image: tf.Tensor, is_shuffled: bool) -> Any:
+    if not is_shuffled:
+        # A global seed starts the same draws in every pass, and here they would fall on the same images.
+        tf.compat.v1.get_default_graph().seed = None
+    try:
+        return map_image(image)
+    except RuntimeError as error:
+        if is_shuffled or "determinism is enabled" not in str(error):
+            raise
+        raise UsageError(
+            "With op determinism and shuffle=False, map_image would draw the same in every epoch. Use ops."
+        ) from None
 
 
 def _check(keys: tf.Tensor, shapes: tf.Tensor, expected: tf.TensorShape, first: Record) -> tf.Operation:

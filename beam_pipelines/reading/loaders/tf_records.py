@@ -186,7 +186,7 @@ def _keras_is_building() -> bool:
     That look is no epoch. Nothing in the pass tells it from one, because prefetching may read it to its end.
     """
     stacks = map(traceback.walk_stack, sys._current_frames().values())
-    return any(frame.f_code.co_name == "_symbolic_build" for stack in stacks for frame, _ in stack)
+    return any(frame.f_code.co_name.endswith("_symbolic_build") for stack in stacks for frame, _ in stack)
 
 
 def _stretches(records: Records, order: np.ndarray) -> np.ndarray:

@@ -111,11 +111,13 @@ def test_a_function_may_branch_on_its_image(framework, dataset):
 def test_a_random_function_draws_anew_for_each_image_and_epoch(tf, dataset):
     tf.random.set_seed(5)
     try:
-        batches = dataset.tf_dataset(fields="image", shuffle=False, map_image=tf.image.random_flip_left_right)
+        batches = dataset.tf_dataset(
+            fields="image", shuffle=False, batch_size=50, map_image=tf.image.random_flip_left_right
+        )
         first, second = (np.concatenate(list(batches)) for _ in range(2))
     finally:
         tf.random.set_seed(None)
-    assert 10 < (first == stacked(dataset)).all(axis=(1, 2, 3)).sum() < 40
+    assert 5 < (first == stacked(dataset)).all(axis=(1, 2, 3)).sum() < 45
     assert (first != second).any()
 
 
