@@ -39,16 +39,18 @@ def write_card(manifest: Manifest, staging: Staging) -> FileInfo:
 
 def _features(manifest: Manifest, staging: Staging) -> list[dict[str, Any]]:
     """One for each member that any sample has."""
-    formats, present, objects = set(), set(), 0
-    has_masks, have_masks = (column in manifest.schema for column in MASKS)
+    formats: set[str] = set()
+    present: set[str] = set()
+    objects = 0
+    has_mask, has_object_masks = (column in manifest.schema for column in MASKS)
     for shard in manifest.all_shards():
         for line in read_lines(staging.folder, catalogue_of(shard)):
             formats.add(line["format"])
             present.update(line)
-            if have_masks:
+            if has_object_masks:
                 objects = max(objects, len(line.get("columns", {}).get("objects/mask", ())))
     images = [EXTENSIONS[format] for format in sorted(formats)]
-    images += ["mask.png"] * has_masks + [f"mask{number}.png" for number in range(objects)]
+    images += ["mask.png"] * has_mask + [f"mask{number}.png" for number in range(objects)]
     features = [_feature(name, "image") for name in images]
     features += [_feature("cls", "int64")] * ("label" in present) + [_feature("txt", "string")] * (
         "text" in present

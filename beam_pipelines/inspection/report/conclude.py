@@ -38,6 +38,7 @@ from beam_pipelines.stages.source_sizes import source_pixels
 from beam_pipelines.work.folder import load
 
 _EXAMPLES, _LISTED = 27, 10
+_DESCRIBED = ["number", "label", "width", "height", "bytes"]
 
 
 class _Measured:
@@ -78,9 +79,11 @@ class _Measured:
             page: Page = load(self._paths[number])
             first = self.records.split_starts[self.records.splits.index(page.split)]
             for _, place in group:
-                index, label, *size = self.rows[["number", "label", "width", "height", "bytes"]][place].item()
+                index, label, width, height, size = self.rows[_DESCRIBED][place].item()
                 key, name = page.keys[place - self._starts[number]], self.class_name(label)
-                found[place] = Example(key, page.split, index - first, name, *size, size[0] * size[1])
+                found[place] = Example(
+                    key, page.split, index - first, name, width, height, size, width * height
+                )
         examples = [found[place] for place in places.tolist()]
         keys = hash_texts(each.key for each in examples)
         sources = source_pixels(self.records.root, self.records.manifest, keys).tolist()
