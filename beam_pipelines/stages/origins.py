@@ -34,7 +34,7 @@ def write_origins(job: Job, plan: Plan, made: np.ndarray, written: np.ndarray) -
                     origins[name] = column[plan.rows[positions]]
                 origins["fingerprint"] = made["fingerprint"][positions] * wanted
                 file.write(origins.tobytes())
-    return [file.info(), *write_source_sizes(job, known["key"][plan.rows[written]], made[written])]
+    return [*write_source_sizes(job, known["key"][plan.rows[written]], made[written]), file.info()]
 
 
 def update_notices(job: Job, plan: Plan, made: np.ndarray, written: np.ndarray) -> Iterator[str]:
