@@ -41,7 +41,7 @@ class ArrayRecordLayout(CataloguedLayout):
     def rules_for(self, options: Options) -> Rules:
         if importlib.util.find_spec("array_record") is None:
             raise UsageError(
-                "--layout array_record needs an extra: pip install 'beam-pipelines[array_record]'"
+                "--layout array_record needs an extra: pip install 'beam-pipelines[array-record]'"
             )
         return self.rules
 
