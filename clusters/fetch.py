@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from importlib.metadata import version
 from pathlib import Path
 
 from clusters.errors import ClusterError
@@ -19,6 +18,8 @@ from clusters.errors import ClusterError
 FLINK_VERSION = "2.0.1"
 RUNNER_VERSION = "2.77.0"
 """Of Beam's Flink runner, which is Java. It need not be the Python package's version."""
+PRISM_VERSION = "2.78.0"
+"""Nor need this. The Go module of a release may come later than its Python package."""
 
 _JOB_SERVER_SOURCES = Path(__file__).parent / "job_server"
 _BEAM_MODULE = "github.com/apache/beam/sdks/v2"
@@ -58,12 +59,12 @@ def job_server_jar() -> Path:
 
 
 def prism_binary() -> Path:
-    """Prism of the installed Beam's version, changed to listen on loopback only."""
-    release = version("apache-beam")
-    binary = cache_folder() / f"prism-{release}"
+    """Prism, changed to listen on loopback only."""
+    binary = cache_folder() / f"prism-{PRISM_VERSION}"
     if not binary.exists():
-        with _workshop(f"Building Prism {release}") as here:
-            module = json.loads(_run(here, "go", "mod", "download", "-json", f"{_BEAM_MODULE}@v{release}"))
+        with _workshop(f"Building Prism {PRISM_VERSION}") as here:
+            release = f"{_BEAM_MODULE}@v{PRISM_VERSION}"
+            module = json.loads(_run(here, "go", "mod", "download", "-json", release))
             source = shutil.copytree(module["Dir"], here / "beam", copy_function=shutil.copyfile)
             _bind_loopback(source / _PRISM_SERVER)
             flags = f"-o={here / 'prism'}", "-ldflags=-s -w", "-buildvcs=false"

@@ -47,10 +47,12 @@ class Shard:
     embedding: EmbeddingInfo | None
     dataset: Manifest | None = None
     """The manifest so far, only if the layout's rules ask for names."""
+    file_prefix: str = ""
+    """Stands for the split in the names of files, where the glob of another split would take them."""
 
     @property
     def stem(self) -> str:
-        return f"{self.split}-{self.number:05d}-of-{self.count:05d}"
+        return f"{self.file_prefix or self.split}-{self.number:05d}-of-{self.count:05d}"
 
 
 class Placed(NamedTuple):

@@ -1,4 +1,4 @@
-"""What we replace in Beam while it builds and starts a graph."""
+"""What we replace in Beam while it builds and starts a graph. `benchmarks/beam_patches.py` times it."""
 
 from __future__ import annotations
 

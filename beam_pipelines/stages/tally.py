@@ -7,7 +7,7 @@ import itertools
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -146,7 +146,7 @@ def tally(job: Job) -> Iterator[Assembly]:
     )
     manifest = with_inherited(manifest, job.inputs, job.original, copied=job.encoding.copies_records)
     manifest.notices.extend(look_at_embeddings(job, manifest))
-    _enforce_limits(job, manifest, rejects)
+    _enforce_limits(job, manifest, rejects, list(_rejected_splits(plan, outcomes)))
     manifest.notices.extend(job.layout.notices(manifest))
     shards = list(_shards(job, plan, outcomes, manifest))
     splits = {shard.split: SplitInfo(shard.split_records, []) for shard in shards}
@@ -247,7 +247,15 @@ def _uneven_features(extras: set[Extras]) -> Iterator[str]:
             yield f"Records differ in how much `{name}` they have: read it as a feature of variable length."
 
 
-def _enforce_limits(job: Job, manifest: Manifest, rejects: list[str]) -> None:
+def _rejected_splits(plan: Plan, outcomes: _Outcomes) -> Iterator[str]:
+    """Those that have rejects, and no record."""
+    for split, positions in plan.splits.items():
+        numbers = outcomes.numbers[positions.start : positions.stop]
+        if NO_DROP not in numbers and any(outcomes.drops[at].rejected for at in np.unique(numbers)):
+            yield split
+
+
+def _enforce_limits(job: Job, manifest: Manifest, rejects: list[str], lost_splits: list[str]) -> None:
     listed = f"They are listed in {storage.join(job.work.staging.folder, REJECTS)}."
     commonest = f"most often for: {Counter(rejects).most_common(1)[0][0]}" if rejects else ""
     limit = job.options.run.max_rejects.of(manifest.samples - manifest.filtered)
@@ -259,6 +267,11 @@ def _enforce_limits(job: Job, manifest: Manifest, rejects: list[str]) -> None:
         raise JobError(
             f"{len(rejects):,} of {manifest.samples:,} samples were rejected, {commonest}. {listed}\n"
             f"The limit is {limit:,}. To accept them and finish, add --max_rejects {len(rejects)}."
+        )
+    if lost_splits and "max_rejects" not in job.config:
+        raise JobError(
+            f"Rejects leave nothing of the split {lost_splits[0]}. {listed}\n"
+            f"To finish without that split, add --max_rejects {len(rejects)}."
         )
 
 
@@ -292,7 +305,18 @@ def _shards(job: Job, plan: Plan, outcomes: _Outcomes, manifest: Manifest) -> It
                 seed=manifest.seed,
                 header=manifest.header,
                 embedding=manifest.embedding,
+                file_prefix=_file_prefix(split, plan.splits),
             )
+
+
+def _file_prefix(split: str, splits: Collection[str]) -> str:
+    """`train-*` must not take the shards of the split `train-dev`, so those are `train_dev-*`."""
+    if not any(split.startswith(f"{other}-") for other in splits):
+        return ""
+    prefix = split.replace("-", "_")
+    while prefix in splits:
+        prefix += "_"
+    return prefix
 
 
 def _write_slots(work: Work, outcomes: _Outcomes) -> str:

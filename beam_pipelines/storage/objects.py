@@ -15,7 +15,7 @@ from typing import IO, TypeVar, cast
 
 from beam_pipelines.storage.base import Store
 from beam_pipelines.storage.concurrency import for_each
-from beam_pipelines.storage.failures import PassingError, StoreError, not_found, persist
+from beam_pipelines.storage.failures import PassingError, StoreError, StoreSetupError, not_found, persist
 from beam_pipelines.storage.paths import Stat, basename, bucket_of, join
 from beam_pipelines.storage.streams import Reader, Upload, Writer
 
@@ -97,6 +97,9 @@ class ObjectStore(Store):
         for found in self._list(url, "/", PAGE_SIZE):
             name = found.name[skipped:].rstrip("/")
             if not name:
+                if found.name[skipped:]:  # No path of ours can name what lies there.
+                    problem = f"Objects in {join(url, '/')} have two slashes in a row. Rename them."
+                    raise StoreSetupError(errno.EINVAL, problem)
                 continue
             if found.name.endswith("/") or name.endswith(_HADOOP_MARKER):
                 if (name := name.removesuffix(_HADOOP_MARKER)) and name not in folders:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from benchmarks import captions, data, detection, torch_loader, update
+from benchmarks import beam_patches, captions, data, detection, torch_loader, update
 from benchmarks.race import measure, module
 from tests.inputs import class_folders
 from tests.outputs import convert, tf_examples
@@ -29,6 +29,11 @@ def photos(tmp_path):
 def test_a_race_reports_each_contestant(benchmark, flags, names, photos, capsys):
     benchmark.main([str(photos), "--count=8", "--rounds=1", *flags])
     assert re.findall(r"^\| (\w.*?) +\|", capsys.readouterr().out, re.MULTILINE) == names
+
+
+def test_each_patch_of_beam_is_timed(capsys):
+    beam_patches.main(["--rounds=1"])
+    assert len(re.findall(r"^\| With.* \| [\d.]+ \| [\d.]+ \|$", capsys.readouterr().out, re.MULTILINE)) == 4
 
 
 def test_the_detection_script_writes_the_boxes_that_we_write(photos, tmp_path, tf):

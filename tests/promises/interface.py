@@ -1,4 +1,4 @@
-"""All that users may rely on, a line each.
+"""All that users may rely on, a line each: the part of the public names that the manual shows.
 
 python -m tests.promises.interface adds what is new to `interface.txt`. Nothing removes a line from it.
 """
@@ -19,6 +19,7 @@ from beam_pipelines.job.job import Job
 from beam_pipelines.layouts import LAYOUTS
 from beam_pipelines.options import Options
 from beam_pipelines.sources.formats import FORMATS
+from tests.manual.pages import PAGES, read
 from transforms.ops import OPS
 from transforms.presets import PRESETS
 
@@ -26,23 +27,7 @@ PROMISED = Path(__file__).with_name("interface.txt")
 
 WITH_FIELDS = ("Forecast", "Manifest", "Record", "Sample")
 
-# Methods that only Beam and the job call, and that no page describes.
-FOR_THE_JOB = {
-    *("expand", "is_fnapi_compatible", "run_pipeline", "worker_count", "prepare", "of"),
-    *("needs_survey", "resolved", "with_picture", "instance_key", "shaping_settings"),
-    *("all_files", "all_shards", "object_names", "trail_so_far", "with_checksum"),
-    *(
-        "files_read",
-        "key_of",
-        "key_wrapper",
-        "label_files",
-        "narrowed",
-        "scan_counting",
-        "tree",
-        "from_numbers",
-    ),
-}
-OF_THE_JOB = ("fingerprint", "trail")  # Fields of Sample.
+NOT_THE_MANUAL = ("CHANGELOG.md", "architecture.md", "development.md", "measurements.md", "reference.md")
 
 
 def parameters(name, function):
@@ -50,7 +35,7 @@ def parameters(name, function):
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
         position = f" at {place}" if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD else ""
         plain = isinstance(parameter.default, str | int | float | tuple | None)
-        if parameter.name not in ("self", *OF_THE_JOB):
+        if parameter.name != "self":
             yield f"{name}({parameter.name}{f'={parameter.default!r}' if plain else ''}){position}"
 
 
@@ -69,16 +54,14 @@ def python_names():
 
 def members(name, kind):
     for member, found in vars(kind).items():
-        if member.startswith("_") or member in FOR_THE_JOB or hasattr(beam.DoFn, member):
+        if member.startswith("_") or hasattr(beam.DoFn, member):
             continue
         if inspect.isfunction(found):
             yield from parameters(f"{name}.{member}", found)
         if callable(found) or isinstance(found, property | classmethod):
             yield f"{name}.{member}"
     if kind.__name__ in WITH_FIELDS:
-        yield from (
-            f"{name}.{field.name}" for field in dataclasses.fields(kind) if field.name not in OF_THE_JOB
-        )
+        yield from (f"{name}.{field.name}" for field in dataclasses.fields(kind))
 
 
 def job_names():
@@ -111,8 +94,23 @@ def interface():
     return sorted({*python_names(), *job_names(), *command_line()})
 
 
+def shown(lines):
+    """The lines whose Python names all stand as code in the manual. The reference lists the rest."""
+    pages = (read(page) for page in PAGES if page.name not in NOT_THE_MANUAL)
+    code = " ".join(span for page in pages for span in re.findall(r"```.*?```|`[^`]+`", page, re.DOTALL))
+    # Classes take the flags of their step as keywords, and those of a teacher without their prefix.
+    flags = {name.removeprefix("teacher_") for name, _, _ in Options().flags()}
+    words = flags | set(re.findall(r"\w+", re.sub(r"# .*|-of-", " ", code)))
+
+    def is_shown(line):
+        python = re.match(r"(?:beam_pipelines|transforms|job)\.([\w.(]+)", line)
+        return not python or words.issuperset(re.findall(r"\w+", python[1])[-2 if "(" in line else -1 :])
+
+    return list(filter(is_shown, lines))
+
+
 def add_new_lines(path):
-    lines = {*path.read_text().splitlines(), *interface()}
+    lines = {*path.read_text().splitlines(), *shown(interface())}
     path.write_text("".join(f"{line}\n" for line in sorted(lines)))
 
 

@@ -14,7 +14,7 @@ import pytest
 from beam_pipelines import cli, open_dataset
 from tests.outputs import ONE_PROCESS, convert
 from tests.promises import frozen
-from tests.promises.interface import PROMISED, add_new_lines, interface
+from tests.promises.interface import PROMISED, add_new_lines, interface, shown
 
 HERE = Path(__file__).parent
 SEEDED_ORDERS = json.loads((HERE / "seeded_orders.json").read_text())
@@ -28,8 +28,13 @@ def test_no_public_name_argument_or_flag_has_gone_or_changed():
 
 
 def test_whatever_is_new_is_listed():
-    unlisted = sorted(set(interface()) - set(PROMISED.read_text().splitlines()))
+    unlisted = sorted(set(shown(interface())) - set(PROMISED.read_text().splitlines()))
     assert not unlisted, "If it is to stay for ever, add it with: python -m tests.promises.interface"
+
+
+def test_only_what_the_manual_shows_is_promised():
+    lines = ["beam_pipelines.Record.pixels(channels=None) at 1", "transforms.Sample.trail_so_far"]
+    assert set(lines) <= set(interface()) and shown(lines) == lines[:1]
 
 
 def test_adding_to_the_list_keeps_a_broken_promise_in_it(tmp_path):

@@ -97,6 +97,13 @@ def test_markers_are_folders_and_never_files(store):
     assert remote_contents(store.url) == {"inside/1": b"x"}
 
 
+@only_s3
+def test_objects_behind_two_slashes_are_not_passed_over(store):
+    storage.write(f"{store.url}/in//1.jpg", b"x")
+    with pytest.raises(storage.StoreSetupError, match="in// have two slashes"):
+        storage.list_dir(f"{store.url}/in")
+
+
 def test_a_paged_listing_loses_nothing_to_faults(store, tmp_path):
     names = [f"{number:02d}" for number in range(11)]
     url = upload(write_files(tmp_path, {name + "/x" * (int(name) % 2): b"x" for name in names}), store.url)

@@ -96,12 +96,9 @@ def test_syncs_do_not_grow_with_the_images(tmp_path, monkeypatch):
     assert len(syncs) == 2 * few > 0
 
 
-def test_a_split_that_the_glob_of_another_takes_is_pointed_out(tmp_path):
+def test_the_glob_of_one_split_takes_no_shard_of_another(tmp_path):
     class_folders(tmp_path / "in", {"a": 4})
-    (notice,) = convert(tmp_path / "in", tmp_path / "out", split="train=0.5,train-dev=0.5").notices
-    assert (
-        "train-*.tfrecord also takes the split train-dev. Read train as train-?????-of-*.tfrecord" in notice
-    )
-    assert [path.name for path in tmp_path.glob("out/train-?????-of-*.tfrecord")] == [
-        "train-00000-of-00001.tfrecord"
-    ]
+    manifest = convert(tmp_path / "in", tmp_path / "out", split="train=0.5,train-dev=0.5")
+    assert [path.name for path in tmp_path.glob("out/train-*")] == ["train-00000-of-00001.tfrecord"]
+    assert manifest.splits["train-dev"].shards[0].file == "train_dev-00000-of-00001.tfrecord"
+    assert manifest.notices == []
