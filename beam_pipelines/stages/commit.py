@@ -20,7 +20,7 @@ from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import loose_files
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.protection import earlier_names
-from beam_pipelines.layouts.foreign_files import shared_globs, stray_files
+from beam_pipelines.layouts.foreign_files import stray_files
 from beam_pipelines.reading.records import Records
 from beam_pipelines.stages.assemble import Receipt
 from beam_pipelines.stages.plan.look import RECORDS, look_at_records
@@ -48,7 +48,6 @@ def commit(receipts: Iterable[Receipt], job: Job) -> None:
         refuse_foreign_files(output, new, ours=old)
         if strays := stray_files(output, manifest, ours=old | new):
             raise UsageError(f"{strays} Then run the same command again, which will finish the job.")
-        manifest.notices.extend(shared_globs(manifest))
         manifest = public_manifest(manifest, cleaner(job.config))
         journal = _Journal(job.work.folder, sorted(old - new - {MANIFEST}), manifest.with_checksum())
         storage.write(_journal_path(output), to_json(journal), durable=True)

@@ -100,7 +100,7 @@ def shown(lines):
     code = " ".join(span for page in pages for span in re.findall(r"```.*?```|`[^`]+`", page, re.DOTALL))
     # Classes take the flags of their step as keywords, and those of a teacher without their prefix.
     flags = {name.removeprefix("teacher_") for name, _, _ in Options().flags()}
-    words = flags | set(re.findall(r"\w+", re.sub(r"# .*|-of-", " ", code)))
+    words = flags | set(re.findall(r"\w+", re.sub(r"# .*", " ", code))) - {"of"}  # As in names of shards.
 
     def is_shown(line):
         python = re.match(r"(?:beam_pipelines|transforms|job)\.([\w.(]+)", line)

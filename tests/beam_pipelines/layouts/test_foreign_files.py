@@ -96,9 +96,11 @@ def test_syncs_do_not_grow_with_the_images(tmp_path, monkeypatch):
     assert len(syncs) == 2 * few > 0
 
 
-def test_the_glob_of_one_split_takes_no_shard_of_another(tmp_path):
+@pytest.mark.parametrize("layout", ["default", "imagenet", "kaggle", "webdataset", "array_record", "parquet"])
+def test_the_glob_of_one_split_takes_no_shard_of_another(tmp_path, capsys, layout):
     class_folders(tmp_path / "in", {"a": 4})
-    manifest = convert(tmp_path / "in", tmp_path / "out", split="train=0.5,train-dev=0.5")
-    assert [path.name for path in tmp_path.glob("out/train-*")] == ["train-00000-of-00001.tfrecord"]
-    assert manifest.splits["train-dev"].shards[0].file == "train_dev-00000-of-00001.tfrecord"
-    assert manifest.notices == []
+    manifest = convert(tmp_path / "in", tmp_path / "out", split="train=0.5,train-dev=0.5", layout=layout)
+    taken = [path for path in tmp_path.glob("out/**/train-*") if path.parent.name != "index"]
+    assert taken == [tmp_path / "out" / manifest.splits["train"].shards[0].file]
+    assert "train_dev-00000-of-00001" in manifest.splits["train-dev"].shards[0].file
+    assert verify.run([str(tmp_path / "out")]) == 0 and "Warning" not in capsys.readouterr().out
