@@ -62,7 +62,8 @@ def cleaner(config: dict[str, Any]) -> Callable[[str], str]:
     @functools.lru_cache(maxsize=1024)
     def clean(text: str) -> str:
         text = given.sub("", without_secrets(text))
-        return _FOLDERS.sub("", _with_folders(text, lambda _: ""))
+        # Folders that exist may hold spaces, so they first become one that the pattern matches.
+        return _FOLDERS.sub("", _with_folders(text, lambda _: "/folder/"))
 
     return clean
 

@@ -27,8 +27,9 @@ def write_card(manifest: Manifest, staging: Staging) -> FileInfo:
 
     require_distinct_splits(manifest, "Hugging Face")
     files = [
-        {"split": plain_split_name(split), "path": f"{glob.escape(split)}-?????-of-*.tar"}
-        for split in manifest.splits
+        {"split": plain_split_name(name), "path": f"{glob.escape(prefix)}-?????-of-*.tar"}
+        for name, split in manifest.splits.items()
+        for prefix in [split.shards[0].file.rsplit("-", 3)[0]]
     ]
     card = {
         "configs": [{"config_name": "default", "data_files": files}],

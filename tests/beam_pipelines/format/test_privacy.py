@@ -159,6 +159,7 @@ def test_urls_lose_their_secrets_and_nothing_else(text, clean):
             "photos/cat/000.jpg is in photos.",
         ),
         ("[Errno 2] No such file: '{home.parent}/gone.txt'", "[Errno 2] No such file: 'gone.txt'"),
+        ("Only the top of {home.parent}/gone/for/ever.txt exists", "Only the top of ever.txt exists"),
         ("It names /Users/ada/faces/1.jpg and C:\\Users\\Ada L\\2.jpg", "It names 1.jpg and 2.jpg"),
         ("Give --label_regex '([^/.]+)[^/]*/[^/]*$' or --exclude '*/masks/*', and/or 1 / 2", None),
         ("Reading gs://bucket/folder/a.zip/cat/1.jpg", None),
