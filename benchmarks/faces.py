@@ -26,6 +26,7 @@ def report(flags: argparse.Namespace, scratch: Path) -> str:
     rec = data.write_recordio(data.faces(data.find_photos(flags.folder)), flags.count, scratch / "faces")
     contestants: dict[str, Contestant] = {
         OURS: lambda output: convert(rec, output),
+        "With --check structure": lambda output: convert(rec, output, "--check", "structure"),
         "Bare pread pool": lambda output: module(
             "benchmarks.baselines.pread_pool", rec, output, allotted_cpus()
         ),

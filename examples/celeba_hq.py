@@ -73,7 +73,6 @@ def rebuild(celeba: Path, deltas: Path, output: Path) -> Manifest:
         from_function(functools.partial(read_photo, celeba), list_faces(celeba, deltas)),
         output,
         ops=f"align_face({SIDE})",
-        full_decode=True,
         steps=[functools.partial(add_delta, celeba, deltas)],
         encoding="png",
         progress=True,

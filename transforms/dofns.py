@@ -69,9 +69,9 @@ class StepFn(beam.DoFn):
 class Decode(StepFn):
     """Gives each sample upright 8-bit `pixels`.
 
-    With `lazy`, only the header is read here. That lets a later Resize decode at reduced scale, and Encode
-    keep bytes without decoding, but `sample.pixels` may then raise BadImage: use it inside Apply.
-    `full_decode` rules the reduced scale out. `srgb` and `pixel_range` are as the flags of those names.
+    With `lazy`, only the header is read here. That makes a later Resize faster, and lets Encode keep bytes
+    without decoding them in full, but `sample.pixels` may then raise BadImage: use it inside Apply.
+    The other arguments are as the flags of those names, so `full_decode` has no effect.
     """
 
     def __init__(
@@ -84,10 +84,10 @@ class Decode(StepFn):
         full_decode: bool = False,
         srgb: bool = False,
         pixel_range: tuple[float, float] | None = None,
+        main_image: bool = False,
     ) -> None:
-        super().__init__(
-            DecodeStep(Decoding(channels, background, max_pixels, full_decode, srgb, pixel_range), lazy)
-        )
+        decoding = Decoding(channels, background, max_pixels, srgb, pixel_range, main_image=main_image)
+        super().__init__(DecodeStep(decoding, lazy))
 
 
 class Crop(StepFn):
@@ -164,8 +164,10 @@ class Augment(beam.DoFn):
 class Encode(StepFn):
     """Gives each sample the `data` to store, with its `format`, `height`, `width` and `channels`."""
 
-    def __init__(self, format: str = "auto", *, quality: int = 95, check: str = "structure") -> None:
-        super().__init__(EncodeStep(Encoding(format, quality, check)))
+    def __init__(
+        self, format: str = "auto", *, quality: int = 95, check: str = "decode", keep_metadata: bool = False
+    ) -> None:
+        super().__init__(EncodeStep(Encoding(format, quality, check, keep_metadata=keep_metadata)))
 
 
 class Apply(StepFn):

@@ -11,8 +11,9 @@ import numpy as np
 import simplejpeg
 
 from transforms.channels import to_pillow
-from transforms.checks import check_integer, check_name
+from transforms.checks import check_integer, check_name, check_switch
 from transforms.errors import BadImage
+from transforms.formats import jpeg, png
 from transforms.geometry import MAX_SIDE
 from transforms.picture import Picture, RgbxPicture
 
@@ -29,15 +30,18 @@ class Encoding:
     format: str = "auto"
     quality: int = 95
     """For JPEG and WebP."""
-    check: str = "structure"
+    check: str = "decode"
     """How bytes that `auto` keeps are checked."""
     copies_records: bool = False
-    """A sample that was never decoded, and whose format and sizes are known, is stored as it is."""
+    """A sample that was never decoded, and whose format and sizes are known, is not encoded anew."""
+    keep_metadata: bool = False
+    """Bytes that are kept stay whole, with whatever they tell about their maker."""
 
     def __post_init__(self) -> None:
         check_name("encoding", self.format, FORMATS)
         check_integer("quality", self.quality, 1, 100)
         check_name("check", self.check, CHECKS)
+        check_switch("keep_metadata", self.keep_metadata)
 
 
 class Encoded(NamedTuple):
@@ -49,7 +53,7 @@ class Encoded(NamedTuple):
 
 
 def encode(picture: Picture, encoding: Encoding) -> Encoded:
-    """Encodes afresh. Raises BadImage for a picture that the format cannot hold."""
+    """Encodes afresh, with no metadata but the colour profile. Raises BadImage if the format is unfit."""
     format, channels = encoding.format, picture.channels
     if format == "auto":
         fits_jpeg = channels != 4 and max(picture.size) <= _MAX_SIDE["jpeg"]
@@ -58,14 +62,24 @@ def encode(picture: Picture, encoding: Encoding) -> Encoded:
         return Encoded(picture.pixels().tobytes(), "raw", channels)
     if max(picture.size) > _MAX_SIDE[format]:
         raise BadImage(f"{format.upper()} cannot hold a side of {max(picture.size)} pixels")
+    icc = _icc(picture, format)
     if format == "jpeg":
-        return Encoded(_jpeg(picture, encoding.quality), format, channels)
+        data = _jpeg(picture, encoding.quality)
+        return Encoded(jpeg.with_profile(data, icc) if icc else data, format, channels)
     if format == "png":
         # On filtered rows, run lengths alone come close to zlib's default in size at a fraction of its time.
-        return Encoded(_saved(picture.pixels(), "PNG", compress_type=zlib.Z_RLE), format, channels)
-    data = _saved(picture.pixels(), "WEBP", quality=encoding.quality)
-    # WebP has no grey, and leaves out alpha that is opaque everywhere. Only alpha extends its header.
-    return Encoded(data, format, 4 if data[12:16] == b"VP8X" else 3)
+        data = _saved(picture.pixels(), "PNG", compress_type=zlib.Z_RLE, icc_profile=icc)
+        return Encoded(data, format, channels)
+    data = _saved(picture.pixels(), "WEBP", quality=encoding.quality, icc_profile=icc)
+    # WebP has no grey, and leaves out alpha that is opaque everywhere. An extended header has a bit for it.
+    return Encoded(data, format, 4 if data[12:16] == b"VP8X" and data[20] & 0x10 else 3)
+
+
+def _icc(picture: Picture, format: str) -> bytes:
+    """A profile is for grey or for colour, and is invalid in a file of the other kind."""
+    profile, mode = picture.profile(), "L" if picture.channels == 1 and format != "webp" else "RGB"
+    most = png.MAX_METADATA if format == "png" else jpeg.MAX_PROFILE
+    return profile.icc if profile and profile.mode == mode and len(profile.icc) < most else b""
 
 
 def _jpeg(picture: Picture, quality: int) -> bytes:

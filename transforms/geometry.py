@@ -12,7 +12,6 @@ MAX_SIDE = 65_500
 
 Size = tuple[int, int]
 Box = tuple[int, int, int, int]
-FractionalBox = tuple[float, float, float, float]
 Affine = tuple[float, ...]
 """(a, b, c, d, e, f): the point x, y of a result shows a x + b y + c, d x + e y + f of its source."""
 

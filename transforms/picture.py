@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from transforms.channels import from_pillow, from_rgbx, to_pillow, with_channels
+from transforms.formats.profiles import Profile
 from transforms.geometry import Affine, Box, Size
 from transforms.resampling import resample
 
@@ -19,14 +20,19 @@ class Picture:
     Ops move pixels only through `cropped`, `resized`, `padded`, `flipped` and `warped`: see `Tracer`.
     """
 
-    __slots__ = ("_array", "channels", "lossy", "size")
+    __slots__ = ("_array", "_profile", "channels", "lossy", "size")
 
-    def __init__(self, array: np.ndarray, lossy: bool = False) -> None:
+    def __init__(self, array: np.ndarray, lossy: bool = False, profile: Profile | None = None) -> None:
         self._array = array
         self.size: Size = (array.shape[1], array.shape[0])
         self.channels: int = array.shape[2]
         self.lossy = lossy
         """Whether the source was compressed with loss, so that storing it without would be a waste."""
+        self._profile = profile
+
+    def profile(self) -> Profile | None:
+        """What colours its levels stand for, if not those of sRGB."""
+        return self._profile
 
     def pixels(self) -> np.ndarray:
         """The image as height x width x channels, uint8. It may be a strided or read-only view."""
@@ -34,7 +40,7 @@ class Picture:
 
     def with_pixels(self, pixels: np.ndarray) -> Picture:
         """Other pixels from the same source."""
-        return Picture(pixels, self.lossy)
+        return Picture(pixels, self.lossy, self.profile())
 
     def cropped(self, box: Box) -> Picture:
         """The part inside `box`, which lies within the picture. Nothing is copied."""
@@ -43,10 +49,6 @@ class Picture:
     def resized(self, size: Size, filter: str = "lanczos") -> Picture:
         """The picture resampled to `size`."""
         return self if size == self.size else self._resized(size, filter)
-
-    def shared(self, shrink: float) -> Picture:
-        """The same picture for several users, who will each shrink their part by `shrink` or more."""
-        return self
 
     def padded(self, margins: Box, fill: tuple[int, int, int]) -> Picture:
         """The picture with opaque margins on the left, top, right and bottom."""
@@ -113,8 +115,8 @@ class RgbxPicture(Picture):
 
     __slots__ = ("rgbx",)
 
-    def __init__(self, rgbx: np.ndarray, lossy: bool) -> None:
-        super().__init__(rgbx, lossy)
+    def __init__(self, rgbx: np.ndarray, lossy: bool, profile: Profile | None) -> None:
+        super().__init__(rgbx, lossy, profile)
         self.rgbx, self.channels = rgbx, 3
 
     def pixels(self) -> np.ndarray:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import functools
-import math
 import threading
 from typing import Any
 
 import numpy as np
-from PIL.Image import Resampling
+from PIL import Image
 
 from transforms.channels import from_pillow, to_pillow
-from transforms.geometry import FractionalBox, Size
+from transforms.geometry import Size
 
 try:
     import cykooz_resizer as simd
@@ -27,43 +26,44 @@ def has_simd(filter: str) -> bool:
     return simd is not None and filter in _SIMD_FILTERS
 
 
-def resample(
-    pixels: np.ndarray, size: Size, filter: str, box: FractionalBox | None = None, *, rgbx: bool = False
-) -> np.ndarray:
-    """`box` of `pixels`, or all of them, at `size`. As after a crop, pixels outside have no weight.
+def resample(pixels: np.ndarray, size: Size, filter: str) -> np.ndarray:
+    """Grey, RGB or RGBA pixels at `size`."""
+    if has_simd(filter) and pixels.shape[2] < 4:
+        return resample_opaque(pixels, size, filter)
+    return from_pillow(to_pillow(pixels).resize(size, Image.Resampling[filter.upper()]))
 
-    With `rgbx`, the fourth channel is opaque everywhere, and the work of weighting by it is saved.
+
+def resample_opaque(pixels: np.ndarray, size: Size, filter: str, *, sideways: bool = False) -> np.ndarray:
+    """Grey, RGB or RGBX pixels at `size`, by the SIMD library. `sideways` pixels are yet to be turned.
+
+    Pillow resizes the width first, and the library the height. Levels are clipped between the two passes, so
+    on sharp patterns the results are as little as 27 dB apart. Each pass is therefore asked for by itself.
     """
-    if box is None:
-        box = (0, 0, pixels.shape[1], pixels.shape[0])
-    else:
-        left, top = int(box[0]), int(box[1])
-        pixels = pixels[top : math.ceil(box[3]), left : math.ceil(box[2])]
-        box = (box[0] - left, box[1] - top, box[2] - left, box[3] - top)
-    if has_simd(filter):
-        return _with_simd(pixels, size, _simd_options(filter, box, rgbx))
-    return _with_pillow(pixels, size, filter, box)
-
-
-@functools.lru_cache(maxsize=64)
-def _simd_options(filter: str, box: FractionalBox, rgbx: bool) -> Any:
-    return simd.ResizeOptions(
-        simd.ResizeAlg.convolution(simd.FilterType[_SIMD_FILTERS[filter]]),
-        use_alpha=not rgbx,
-        crop_box=simd.CropBox(box[0], box[1], box[2] - box[0], box[3] - box[1]),
-    )
-
-
-def _with_simd(pixels: np.ndarray, size: Size, options: Any) -> np.ndarray:
     # A resizer keeps its scratch memory from one image to the next, so threads must not share one.
     if not hasattr(_thread, "resizer"):
         _thread.resizer = simd.Resizer()
-    height, width, channels = pixels.shape
-    kind = simd.PixelType["U8" if channels == 1 else f"U8x{channels}"]
-    result = simd.ImageData(*size, kind)
-    _thread.resizer.resize(simd.ImageData(width, height, kind, pixels.tobytes()), result, options)
-    return np.frombuffer(result.get_buffer(), np.uint8).reshape(size[1], size[0], channels)
+    image = _without_copying(pixels)
+    for step in ((image.width, size[1]) if sideways else (size[0], image.height), size):
+        if step != image.size:
+            source, image = image, Image.new(image.mode, step, None)
+            _thread.resizer.resize_pil(source, image, _options(filter))
+    return from_pillow(image)
 
 
-def _with_pillow(pixels: np.ndarray, size: Size, filter: str, box: FractionalBox) -> np.ndarray:
-    return from_pillow(to_pillow(pixels).resize(size, Resampling[filter.upper()], box))
+@functools.cache
+def _options(filter: str) -> Any:
+    return simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType[_SIMD_FILTERS[filter]]))
+
+
+def _without_copying(pixels: np.ndarray) -> Image.Image:
+    """Pillow's view of an array or a crop of one. Copying a large photo takes longer than decoding it."""
+    (height, width, channels), row = pixels.shape, pixels.strides[0]
+    if channels == 3:  # Pillow keeps four bytes for each such pixel, so it has to copy.
+        return to_pillow(pixels)
+    if pixels.strides[1] != channels or row < width * channels or (channels > 1 and pixels.strides[2] != 1):
+        pixels, row = np.ascontiguousarray(pixels), width * channels
+    # Pillow asks for whole rows, though it reads none past its width. To the library, CMYK is four channels
+    # of which none is alpha.
+    rows: Any = np.lib.stride_tricks.as_strided(pixels, (height * row,), (1,), writeable=False)
+    mode = "L" if channels == 1 else "CMYK"
+    return Image.frombuffer(mode, (width, height), rows, "raw", mode, row, 1)

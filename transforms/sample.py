@@ -124,7 +124,7 @@ class Sample:
             raise ValueError(
                 f"Pixels must be uint8, height x width x 1, 3 or 4, not {pixels.dtype} {pixels.shape}."
             )
-        picture = Picture(pixels, lossy=self.picture is not None and self.picture.lossy)
+        picture = self.picture.with_pixels(pixels) if self.picture else Picture(pixels)
         if not has_annotations(self.columns) or (self.picture is None and moved is None):
             return self.with_picture(picture)
         trail = self.trail_so_far()

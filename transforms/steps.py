@@ -17,6 +17,7 @@ from transforms.dice import Dice
 from transforms.encoding import Encoding, encode
 from transforms.errors import BadImage, SetupError
 from transforms.following import Following
+from transforms.keeping import copied, kept, without_metadata
 from transforms.ops.base import Op, SizedOp
 from transforms.picture import Picture
 from transforms.recipe import Recipe
@@ -62,7 +63,7 @@ def recipe_steps(
         steps.append((f"{place + 1}. {op}", OpStep(op, repeat, seed, max_pixels, clean_view, following)))
     if views > 1:
         first = next((place for place, op in enumerate(ops) if op.is_random), len(ops))
-        steps.insert(first, ("Views", ViewsStep(views, ops[first] if first < len(ops) else None)))
+        steps.insert(first, ("Views", ViewsStep(views)))
     return steps
 
 
@@ -170,23 +171,16 @@ class ViewsStep:
     """
 
     count: int
-    next_op: Op | None = None
-    """Tells the smallest scale at which the one decoding that the views share may be done."""
 
     def __call__(self, sample: Sample) -> list[Sample]:
         if sample.drop is not None:
             return [sample]
         if not sample.training:
             return [sample.replace(view=0)]
-        positions, picture = sample.positions, sample.picture
+        positions = sample.positions
         if positions and len(positions) != self.count:
             raise SetupError(f"Augment makes {self.count} views, but the job plans for {len(positions)}.")
-        if picture is not None and self.next_op is not None:
-            picture = picture.shared(self.next_op.least_shrink(picture.size))
-        return [
-            sample.replace(picture=picture, view=view, positions=positions[view : view + 1])
-            for view in range(self.count)
-        ]
+        return [sample.replace(view=view, positions=positions[view : view + 1]) for view in range(self.count)]
 
 
 @dataclass(frozen=True)
@@ -209,22 +203,31 @@ class EncodeStep(Step):
             return sample
         if sample.trail and sample.picture:  # Left by a DoFn that did not go through Apply.
             sample = Following()(sample, sample.trail_so_far())
-        if encoding.copies_records and sample.picture is None and sample.format:
-            if encoding.check == "decode":
-                DecodeStep(Decoding()).run(sample)
-            return sample
-        if self.decoding or sample.picture is None:
-            sample = _decoded(sample, self.decoding or Decoding())
-        picture = sample.picture
-        assert picture is not None
-        if encoding.format == "auto" and type(picture) is FilePicture and sample.data is picture.data:
-            picture.check(thoroughly=encoding.check == "decode")
-            return sample.replace(picture=None)
-        data, format, channels = encode(picture, encoding)
+        if sample.columns and not encoding.keep_metadata:
+            sample = sample.replace(columns=without_metadata(sample.columns))
+        if encoding.copies_records and sample.picture is None and sample.format and sample.data:
+            return sample.replace(data=copied(sample.data, sample.format, encoding))
+        picture, may_keep = self._picture(sample)
+        if may_keep and encoding.format == "auto" and isinstance(picture, FilePicture):
+            format, channels = picture.header.format, picture.header.ordinary_channels
+            data = kept(picture.data, picture.header, encoding)
+        else:
+            data, format, channels = encode(picture, encoding)
         width, height = picture.size
         return sample.replace(
             picture=None, data=data, format=format, height=height, width=width, channels=channels
         )
+
+    def _picture(self, sample: Sample) -> tuple[Picture, bool]:
+        """What to store, and whether that is an ordinary file which nothing has changed."""
+        picture = sample.picture
+        if picture is not None and not self.decoding:
+            return picture, type(picture) is FilePicture and sample.data is picture.data
+        decoding = self.decoding or Decoding()
+        if sample.data is None or sample.format == "raw":
+            return _array_picture(sample, decoding), False
+        picture = FilePicture(sample.data, decoding)
+        return picture, decoding.can_keep(picture.header.ordinary_channels)
 
 
 def _not_pixels(sample: Sample) -> SetupError:
@@ -239,7 +242,7 @@ def _decoded(sample: Sample, decoding: Decoding) -> Sample:
     if sample.data is None or sample.format == "raw":
         return sample.with_picture(_array_picture(sample, decoding))
     picture = FilePicture(sample.data, decoding)
-    format, (width, height), _, _, channels = picture.header
+    format, (width, height), _, _, channels, *_ = picture.header
     if not decoding.can_keep(channels):
         return sample.with_picture(picture)
     return sample.replace(picture=picture, format=format, height=height, width=width, channels=channels)

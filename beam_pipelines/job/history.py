@@ -19,7 +19,9 @@ def keeps_images(inputs: Sequence[Input], options: Options) -> bool:
     if options.run.input[0].is_original:
         return True
     ours = datasets(inputs)
-    images = dataclasses.replace(options.images, check=ImageOptions.check, full_decode=False)
+    images = dataclasses.replace(
+        options.images, check=ImageOptions.check, full_decode=False, keep_metadata=False
+    )
     layouts = {options.shards.layout, *(dataset.manifest.layout for dataset in ours)}
     if len(ours) < len(inputs) or images != ImageOptions() or options.views.views > 1:
         return False

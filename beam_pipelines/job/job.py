@@ -16,7 +16,7 @@ from beam_pipelines.format.manifest import MANIFEST, Manifest
 from beam_pipelines.job.corrections import read_drops, read_relabels
 from beam_pipelines.job.history import keeps_images, refuse_mixed_teachers, refuse_views_of_views
 from beam_pipelines.job.identity import files_digest, identify
-from beam_pipelines.job.images import image_settings
+from beam_pipelines.job.images import image_settings, settle_decoding
 from beam_pipelines.job.inputs import Input, open_inputs
 from beam_pipelines.job.missing_shards import refuse_missing_shards
 from beam_pipelines.job.survey import image_sizes, output_sizes
@@ -56,6 +56,8 @@ class Job:
     """The positions of samples that crash a worker."""
     config: dict[str, Any] = dataclasses.field(default_factory=dict)
     """For the manifest, as yet with absolute paths."""
+    notices: tuple[str, ...] = ()
+    """What a look at the files has shown."""
 
     @property
     def teacher(self) -> Teacher | None:
@@ -85,6 +87,7 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     read_drops(options), read_relabels(options)  # Refuses an unusable list before the scan.
     inputs = open_inputs(options)
     refuse_missing_shards([found.source for found in inputs])
+    decoding, notices = settle_decoding(decoding, inputs)
     found_teacher = find_teacher(options.teacher)
     if recipe.needs_survey:
         recipe = recipe.resolved(image_sizes([found.source for found in inputs]))
@@ -108,7 +111,7 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     work = Work(run.output, folder, uuid.uuid4().hex, identity)
     files = files_digest(inputs)
     job = Job(options, inputs, recipe, decoding, encoding, layout, work, found_teacher, files, only_flags)
-    return dataclasses.replace(job, config=_config(given, job, steps))
+    return dataclasses.replace(job, config=_config(given, job, steps), notices=notices)
 
 
 def _from_anywhere(teacher: Teacher) -> Any:

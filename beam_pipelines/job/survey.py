@@ -21,14 +21,19 @@ _SURVEYED = 128
 _ENTRIES_A_PARTITION = 4096
 
 
-def survey(sources: Sequence[Source], count: int) -> Iterator[Sample]:
-    """Up to `count` evenly spaced samples, the same every time. Of a small input, all."""
+def survey(sources: Sequence[Source], count: int, *, briefly: bool = False) -> Iterator[Sample]:
+    """Up to `count` evenly spaced samples, the same every time. Of a small input, all.
+
+    `briefly` lists less of the input, and only the start of one that cannot seek.
+    """
     partitions = [(source, partition) for source in sources for partition in source.partitions()]
-    partitions = [partitions[at] for at in spaced(len(partitions), _PARTITIONS)]
+    places, depth = (count // 2, 2 * count) if briefly else (_PARTITIONS, _ENTRIES_A_PARTITION)
+    is_slow = briefly and not all(source.seekable for source in sources)
+    partitions = partitions[:1] if is_slow else [partitions[at] for at in spaced(len(partitions), places)]
     found = [
         (number, entry)
         for number, (source, partition) in enumerate(partitions)
-        for entry in itertools.islice(list_entries(source, partition), _ENTRIES_A_PARTITION)
+        for entry in itertools.islice(list_entries(source, partition), depth)
         if entry.fault is None
     ]
     found = [found[at] for at in spaced(len(found), count)]

@@ -22,7 +22,6 @@ GAN_RULES = Rules(
     one_shard=True,
     one_size=True,
     power_of_two=True,
-    full_decode=True,
     holds_columns=False,
 )
 

@@ -29,8 +29,6 @@ class Rules:
     one_size: bool = False
     power_of_two: bool = False
     """Images are squares whose side is a power of two."""
-    full_decode: bool = False
-    """A generator would learn the traces that decoding a JPEG at reduced scale leaves."""
     needs_labels: bool = False
     needs_names: bool = False
     """Shards hold names from the manifest, such as those of classes."""
@@ -81,7 +79,6 @@ def settle_flags(options: Options, rules: Rules) -> Options:
         images,
         encoding=rules.encodings[0] if images.encoding == "auto" else images.encoding,
         channels=rules.channels[0] if len(rules.channels) == 1 else images.channels,
-        full_decode=images.full_decode or rules.full_decode,
     )
     shards = dataclasses.replace(
         shards,

@@ -50,9 +50,15 @@ class ImageOptions:
         choices=(1, 3, 4),
     )
     check: str = flag(
-        "structure",
-        "How bytes that are kept get checked: by their structure, or by decoding them.",
+        "decode",
+        "How bytes that are kept get checked: by decoding them, or for trusted data, by their structure.",
         choices=("structure", "decode"),
+    )
+    keep_metadata: bool = flag(
+        False, "Leave EXIF, XMP, comments and thumbnails in bytes that are kept, with any location in them."
+    )
+    main_image: bool = flag(
+        False, "Of a TIFF with further pages or bands, store only the grey or colour of the first page."
     )
     background: tuple[int, int, int] = flag(
         (255, 255, 255),
@@ -60,11 +66,7 @@ class ImageOptions:
         parse=_parse_colour,
         metavar="R,G,B",
     )
-    full_decode: bool = flag(
-        False,
-        "Decode every pixel of a JPEG, even one that is then shrunk many times: exact, but slower on large "
-        "photos. The GAN layouts always do.",
-    )
+    full_decode: bool = flag(False, "Has no effect: every JPEG is decoded in full.", shapes_output=False)
     max_pixels: int | None = flag(
         None, "Reject larger images, before allocating them.", parse=whole_number(1), metavar="N"
     )

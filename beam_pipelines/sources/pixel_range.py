@@ -8,6 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.questions import choice, question
+from transforms.dice import Range
+
+_USUAL: tuple[Range, ...] = ((0, 1), (-1, 1), (0, 255), (0, 1023), (0, 4095), (0, 16_383), (0, 65_535))
 
 
 class PixelRange(NamedTuple):
@@ -41,11 +45,19 @@ def infer_range(what: str, values: np.ndarray) -> PixelRange:
     """The usual range that the first values of `what` stay in and fill more than half of, or UsageError."""
     values = values[np.isfinite(values)]
     least, most = (float(values.min()), float(values.max())) if values.size else (math.nan, math.nan)
-    for low, high in ((0, 1), (-1, 1), (0, 255)):
+    for low, high in _USUAL[:3]:
         usual = PixelRange(low, high, is_inferred=True)
         if usual.holds(least, most) and most - least > (high - low) / 2:
             return usual
-    raise UsageError(
-        f"{what} starts with values from {least:g} to {most:g}, so its range is not certain. "
-        "Give black and white with --pixel_range=LOW,HIGH."
-    )
+    problem = f"{what} starts with values from {least:g} to {most:g}, so its range is not certain."
+    raise range_question(problem, least, most)
+
+
+def range_question(problem: str, least: float, most: float) -> UsageError:
+    """Offers the narrowest usual range that holds the values, and their own."""
+    usual = [ends for ends in _USUAL if PixelRange(*ends).holds(least, most)]
+    ranges = dict.fromkeys(usual[:1], "the narrowest usual range that holds them")
+    if least < most:
+        ranges.setdefault((least, most), "the lowest and highest level that was seen")
+    choices = [choice("--pixel_range={:.7g},{:.7g}".format(*ends), gives=ranges[ends]) for ends in ranges]
+    return question(f"{problem} Say which levels are black and white, with --pixel_range.", choices)

@@ -27,6 +27,8 @@ from beam_pipelines.stages.write import write_outcome
 from beam_pipelines.work.folder import load
 from beam_pipelines.work.progress import count_progress
 from transforms.annotations import LABEL, is_annotation
+from transforms.errors import BadImage
+from transforms.keeping import copied, without_metadata
 from transforms.sample import Sample
 
 
@@ -101,6 +103,9 @@ class Fingerprints:
 class _Update:
     def __init__(self, job: Job, reusable: Reusable, stored: Records) -> None:
         self.reusable, self._job, self._stored, self._prints = reusable, job, stored, Fingerprints(job)
+        made = reusable.manifest.job
+        is_checked = made.versions == job.work.identity.versions and "--check" not in made.flags
+        self._encoding = replace(job.encoding, check="structure") if is_checked else job.encoding
 
     def sort_out(self, task: Task, *, fetching: bool) -> Iterator[tuple[Sample, list[Record] | None]]:
         """Each sample with the records that it keeps, in the order of its views, or None if it cannot."""
@@ -168,7 +173,14 @@ class _Update:
                     records[at] = self._stored[index]
                 elif line["spans"][at, 1]:
                     records[at] = pickle.loads(storage.read_range(spool, *line["spans"][at].tolist()))
-        return records
+        return [record if record and self._is_fit(record) else None for record in records]
+
+    def _is_fit(self, record: Record) -> bool:
+        """Whether this job would store it as it is. An earlier one may have left damage or metadata in it."""
+        with contextlib.suppress(BadImage):
+            is_bare = self._encoding.keep_metadata or without_metadata(record.columns) is record.columns
+            return is_bare and copied(record.image, record.format, self._encoding) is record.image
+        return False
 
 
 def _open_update(job: Job) -> _Update | None:

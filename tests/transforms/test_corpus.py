@@ -3,10 +3,21 @@ import pytest
 from PIL import Image
 
 from tests.transforms.images import convert, difference, on_white, opened, pixels_after, psnr, saved
+from transforms.decoding import Decoding, decode
+from transforms.sample import Sample
+
+
+def source_of(path):
+    """Three files of 16 bits are nearly black, and so are rejects unless their range is given."""
+    data = path.read_bytes()
+    if path.name not in ("i_trns.png", "16bit.cropped.tif", "16bit.MM.cropped.tif"):
+        return data
+    assert "nearly black" in convert(data).drop.reason
+    return Sample.from_pixels("key", decode(data, Decoding(pixel_range=(0, 65_535))))
 
 
 def stored_pixels(path, tf):
-    sample = convert(path.read_bytes())
+    sample = convert(source_of(path))
     assert sample.drop is None, path.name
     pixels = tf.io.decode_image(sample.data).numpy()
     assert pixels.shape == (sample.height, sample.width, sample.channels), path.name
@@ -46,7 +57,7 @@ def test_odd_images_show_what_pillow_shows(corpus, tf):
             levels = np.asarray(image)
             grey = np.where(levels == image.info.get("transparency"), 255, np.rint(levels / 257))
             image = Image.fromarray(grey.astype(np.uint8))
-        assert psnr(pixels_after(path.read_bytes()), on_white(image)) > 50, path.name
+        assert psnr(pixels_after(source_of(path)), on_white(image)) > 50, path.name
         # Red on black loses much to 4:2:0 chroma, so the yardstick is Pillow's JPEG of the same picture.
         yardstick = psnr(np.asarray(opened(saved(on_white(image), quality=95))), on_white(image))
         assert psnr(stored_pixels(path, tf), on_white(image)) > min(yardstick - 1, 35), path.name

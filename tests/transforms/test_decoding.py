@@ -76,10 +76,12 @@ def test_16_bits_are_scaled(format):
     assert decode(saved(Image.fromarray(levels), format), Decoding(1)).ravel().tolist() == [0, 1, 4, 128, 255]
 
 
-@pytest.mark.parametrize("levels", [[0, 0.2, 1], [-3, 51, 300]])
-def test_float_grey_is_white_at_1_or_255(levels):
+@pytest.mark.parametrize(("levels", "white"), [([0, 0.2, 0.8, 1.02], 1), ([-3, 51, 204, 260], 255)])
+def test_float_grey_has_the_white_of_the_dataset_and_not_its_own(levels, white):
     data = saved(Image.fromarray(np.array([levels], np.float32)), "TIFF")
-    assert decode(data, Decoding(1)).ravel().tolist() == [0, 51, 255]
+    assert decode(data, Decoding(1, float_white=white)).ravel().tolist() == [0, 51, 204, 255]
+    with pytest.raises(BadImage, match="--pixel_range"):
+        decode(data, Decoding(1, float_white=256 - white))
 
 
 def test_alpha_is_blended_on_the_background_or_kept():
@@ -100,7 +102,7 @@ def test_a_colour_key_of_a_shallow_png_is_transparent():
     assert decode(data, Decoding(4)).tolist() == [[[51, 51, 51, 0], [17, 17, 17, 255]]]
 
 
-@pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP", "MPO", "TIFF"])
+@pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP", "MPO"])
 def test_an_animation_gives_its_first_frame(format):
     red, blue = Image.new("RGB", (16, 16), "red"), Image.new("RGB", (16, 16), "blue")
     assert difference(decode(saved(red, format, save_all=True, append_images=[blue])), red).max() <= 3
@@ -170,9 +172,15 @@ def test_a_download_filled_up_with_zeros_is_truncated():
 
 def test_only_the_decode_check_sees_damage_between_header_and_end_marker():
     data = JPEG[:-300] + JPEG[-2:]
-    assert convert(data).data is data
-    assert "damaged" in convert(data, check="decode").drop.reason
+    assert convert(data, check="structure").data is data
+    assert "damaged" in convert(data).drop.reason
     assert "damaged" in convert(data, "resize(8)").drop.reason
+
+
+@pytest.mark.parametrize("flaw", ["unknown JFIF version", "broken profile"])
+def test_a_harmless_complaint_does_not_hide_damage(flaw):
+    data = WHOLE[flaw][0]
+    assert "damaged" in convert(data[:-300] + data[-2:]).drop.reason
 
 
 @pytest.mark.parametrize("format", FILES)

@@ -14,9 +14,6 @@ GREY = saved(photo(mode="L"))
 KEPT = {
     "jpeg": (saved(photo()), "", None, 3),
     "progressive": (saved(photo(), progressive=True), "", 3, 3),
-    "upright by EXIF": (saved(photo(), exif=exif(1)), "", None, 3),
-    "trailing bytes": (saved(photo()) + bytes(9), "", None, 3),
-    "mpo": (saved(photo(), "MPO", save_all=True, append_images=[photo(32, 32)]), "", None, 3),
     "png": (saved(photo(), "PNG"), "", None, 3),
     "alpha asked for": (saved(photo(mode="RGBA"), "PNG"), "", 4, 4),
     "grey": (GREY, "", None, 1),
@@ -53,11 +50,12 @@ def assert_describes_itself(sample, tf):
 
 
 @pytest.mark.parametrize("case", KEPT)
-def test_ordinary_files_keep_their_bytes_and_are_not_decoded(case, tf, monkeypatch):
+def test_clean_files_keep_their_bytes_and_trusted_ones_are_not_decoded(case, tf, monkeypatch):
     data, ops, channels, stored_channels = KEPT[case]
-    assert convert(data, ops, channels, check="decode").data is data
+    assert convert(data, ops, channels).data is data
     monkeypatch.delattr(decoding.FilePicture, "_stored")
-    sample = convert(data, ops, channels)
+    monkeypatch.delattr(decoding.jpeg, "decodes_quietly")
+    sample = convert(data, ops, channels, check="structure")
     assert sample.data is data
     assert sample.channels == stored_channels
     assert_describes_itself(sample, tf)
@@ -123,7 +121,7 @@ def test_wrong_settings_are_refused(settings, message):
 
 
 @pytest.mark.parametrize("channels", [None, 1, 3, 4])
-@pytest.mark.parametrize("encoding", [{}, {"check": "decode"}, {"format": "png"}], ids=str)
+@pytest.mark.parametrize("encoding", [{}, {"check": "structure"}, {"format": "png"}], ids=str)
 def test_the_one_step_for_a_job_without_ops_equals_decode_and_encode(channels, encoding):
     files = [data for data, *_ in (*KEPT.values(), *ENCODED.values())]
     files += [b"", GREY[:-40], GREY[:-40] + GREY[-2:]]
@@ -138,12 +136,11 @@ def test_the_one_step_for_a_job_without_ops_equals_decode_and_encode(channels, e
         assert (ours.drop or vars(ours)) == (general.drop or vars(general))
 
 
-def test_a_record_is_copied_whatever_its_format_but_checked_if_asked():
+def test_a_record_is_copied_whatever_its_format_but_checked():
     raw = Sample("raw", bytes(12), format="raw", height=2, width=2, channels=3)
-    assert EncodeStep(Encoding(copies_records=True))(raw) is raw
+    assert EncodeStep(Encoding(copies_records=True))(raw).data is raw.data
     assert EncodeStep(Encoding())(raw).format == "png"
-    checked = EncodeStep(Encoding(check="decode", copies_records=True))
-    assert checked(raw) is raw
+    checked = EncodeStep(Encoding(copies_records=True))
     assert "damaged" in checked(Sample("cut", GREY[:-40] + GREY[-2:], format="jpeg")).drop.reason
 
 

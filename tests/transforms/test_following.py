@@ -145,7 +145,7 @@ def test_an_op_that_moves_nothing_leaves_the_very_columns(ops):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_annotations_fit_a_turned_jpeg_that_is_decoded_at_reduced_scale(orientation):
+def test_annotations_fit_a_turned_jpeg_that_is_shrunk(orientation):
     sample = scene(random.Random(orientation), (1000, 800), scale=5)
     undo = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}
     image = Image.fromarray(sample.pixels)

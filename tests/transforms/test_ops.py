@@ -2,11 +2,11 @@ import math
 
 import numpy as np
 import pytest
+import simplejpeg
 from PIL import Image, ImageOps
 
 from tests.transforms.images import convert, difference, exif, opened, photo, pixels_after, psnr, saved
-from transforms import decoding, resampling
-from transforms.decoding import Decoding, FilePicture
+from transforms import resampling
 from transforms.errors import SetupError
 from transforms.formats import jpeg
 from transforms.ops.resize import FILTERS
@@ -15,6 +15,26 @@ from transforms.sample import Drop, Sample
 
 IMAGE = photo(97, 64)
 PNG = saved(IMAGE, "PNG")
+Y, X = np.mgrid[:400, :400]
+
+
+def two_colours(where, one=(0, 0, 0), other=(255, 255, 255)):
+    return np.where(where[..., None], one, other).astype(np.uint8)
+
+
+PATTERNS = {
+    "noise": np.random.default_rng(0).integers(0, 2, (400, 400, 3), np.uint8) * np.uint8(255),
+    "checks": two_colours((X // 8 + Y // 8) % 2),
+    "lines": two_colours(X % 7 == 0),
+    "slanted": two_colours((X + Y) // 5 % 2),
+    "red and green": two_colours((X + 1) // 2 % 2, (255, 0, 0), (0, 255, 0)),
+    **{
+        f"waves of {period}": np.dstack([127 + 120 * np.sin((X + Y / 9) * math.tau / period)] * 3).astype(
+            "u1"
+        )
+        for period in (2.04, 2.9, 4.13, 8.5)
+    },
+}
 
 
 @pytest.fixture(params=["default", "pillow"])
@@ -92,50 +112,46 @@ def test_crop_ratio_floors_both_edges_and_stays_inside(size, ratio, box):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize(("side", "eighths"), [(100, 8), (70, 3), (30, 2), (12, 1)])
-def test_a_reduced_decode_shows_the_same_upright_box(orientation, side, eighths, either_resizer, monkeypatch):
-    data = saved(photo(75, 67).resize((603, 541), Image.BICUBIC), quality=95, exif=exif(orientation))
-    # A small file stands in for the large ones that get the smallest scales.
-    monkeypatch.setattr(decoding, "_REDUCED_SCALES", [(*scale[:2], 0) for scale in decoding._REDUCED_SCALES])
-    reductions, decode = [], jpeg.decode
-    monkeypatch.setattr(
-        jpeg, "decode", lambda *arguments: reductions.append(arguments[2]) or decode(*arguments)
+@pytest.mark.parametrize(("mode", "channels"), [("RGB", 3), ("L", 1), ("L", 3)])
+def test_a_resize_shows_the_same_upright_box(orientation, mode, channels, either_resizer):
+    data = saved(
+        Image.fromarray(PATTERNS["noise"][:, :380]).convert(mode), quality=95, exif=exif(orientation)
     )
-    expected = (
-        ImageOps.exif_transpose(opened(data)).crop((37, 61, 498, 482)).resize((side + 1, side), Image.LANCZOS)
-    )
-    assert psnr(pixels_after(data, f"crop(37, 61, 461, 421)|resize({side + 1}, {side})"), expected) > 45
-    assert reductions == [eighths]
+    upright = ImageOps.exif_transpose(opened(data)).convert("RGB" if channels == 3 else "L")
+    expected = upright.crop((37, 61, 380, 380)).resize((201, 250), Image.LANCZOS)
+    assert psnr(pixels_after(data, "crop(37, 61, 343, 319)|resize(201, 250)", channels), expected) > 45
 
 
-@pytest.mark.parametrize("period", [2.1, 2.3, 3.0, 4.2, 8.5])
-def test_fine_stripes_leave_no_moire(period):
-    x, y = np.meshgrid(np.arange(400), np.arange(400))
-    weave = 128 + 20 * np.sin(math.tau * x / period) + 20 * np.sin(math.tau * y / period)
-    data = saved(Image.fromarray(weave.astype(np.uint8)).convert("RGB"), quality=95)
-    for side in (20, 32, 48, 64, 68, 80, 112):
-        expected = opened(data).resize((side, side), Image.LANCZOS)
-        assert psnr(pixels_after(data, f"resize({side})"), expected) > 45, side
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_sharp_patterns_stay_within_45_db_of_pillow(pattern, format):
+    data = saved(Image.fromarray(PATTERNS[pattern]), format)
+    for size in [(1, 1), (8, 8), (33, 20), (64, 64), (256, 256), (390, 400), (600, 450)]:
+        for filter in ("lanczos", "bicubic"):
+            expected = opened(data).resize(size, Image.Resampling[filter.upper()])
+            assert psnr(pixels_after(data, f"resize({size[0]}, {size[1]}, filter={filter})"), expected) > 45
 
 
-def test_a_full_decode_gives_what_the_same_pixels_give_from_a_png():
-    data = saved(photo(400, 300))
-
-    def resized(data, **settings):
-        return FilePicture(data, Decoding(**settings)).resized((20, 15)).pixels()
-
-    exact = resized(saved(opened(data), "PNG"))
-    assert difference(resized(data), exact).any()
-    assert not difference(resized(data, full_decode=True), exact).any()
-
-
-@pytest.mark.parametrize("side", [401, 2001])
-def test_cmyk_shrinks_well_at_a_scale_that_pillow_has_or_lacks(side):
-    data = saved(photo(40, 30, "CMYK").resize((side + 98, side), Image.BICUBIC), quality=95)
+def test_sharp_alpha_is_resized_as_pillow_does():
+    image = Image.fromarray(np.dstack([PATTERNS["noise"], PATTERNS["checks"][..., 0]]))
     assert (
-        psnr(pixels_after(data, "resize(30)"), opened(data).convert("RGB").resize((30, 30), Image.LANCZOS))
-        > 40
+        psnr(pixels_after(saved(image, "PNG"), "resize(256)", 4), image.resize((256, 256), Image.LANCZOS))
+        > 45
     )
+
+
+def test_stripes_that_a_reduced_decode_cannot_tell_from_a_flat_colour_are_resized_right():
+    stripes = saved(Image.fromarray(PATTERNS["red and green"]), quality=90)
+    reduced = simplejpeg.decode_jpeg(stripes, min_width=150, min_height=150)
+    expected = opened(stripes).resize((8, 8), Image.LANCZOS)
+    assert not np.ptp(reduced, axis=(0, 1)).any() and psnr(reduced[:8, :8], expected) < 30
+    assert psnr(pixels_after(stripes, "resize(8)"), expected) > 45
+
+
+def test_cmyk_shrinks_well():
+    data = saved(photo(499, 401, "CMYK"), quality=95)
+    expected = opened(data).convert("RGB").resize((30, 30), Image.LANCZOS)
+    assert psnr(pixels_after(data, "resize(30)"), expected) > 45
 
 
 def test_min_size_filters_under_one_name_whatever_the_size():

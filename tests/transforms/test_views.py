@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from tests.transforms.images import augmented, photo, psnr, saved, views_of
+from tests.transforms.images import augmented, photo, saved, views_of
 from tests.transforms.test_dofns import assert_pipeline_gives
 from transforms import Augment, Decode, Encode, Recipe, Sample, picture
 from transforms.decoding import Decoding
@@ -56,32 +56,17 @@ def test_a_clean_view_that_no_op_touches_keeps_its_bytes():
     assert [view.data == JPEG for view in views] == [True, False]
 
 
-@pytest.mark.parametrize(
-    ("ops", "eighths"),
-    [
-        ("random_resized_crop(20)", 3),
-        ("random_resized_crop(32)", 8),
-        ("flip|resize(32)", 8),
-        ("resize(32)", 3),
-    ],
-)
-def test_all_views_share_one_decoding(monkeypatch, ops, eighths):
+@pytest.mark.parametrize("ops", ["random_resized_crop(20)", "flip|resize(32)", "resize(32)"])
+def test_all_views_share_one_decoding(monkeypatch, ops):
     decodings = calls_of(monkeypatch, jpeg, "decode")
     assert len(views_of(saved(photo(640, 480)), ops, 12, clean_view=True)) == 12
-    assert [arguments[2] for arguments in decodings] == [eighths]
+    assert len(decodings) == 1
 
 
 def test_ops_before_the_first_random_one_run_once(monkeypatch):
     resamplings = calls_of(monkeypatch, picture, "resample")
     views_of(photo(), "resize(48)|random_crop(40)|resize(20)", 5)
     assert [arguments[1] for arguments in resamplings] == [(48, 48), *[(20, 20)] * 5]
-
-
-def test_a_random_resized_crop_decodes_at_reduced_scale_and_shows_the_same(monkeypatch):
-    image, ops = photo(1280, 960), "random_resized_crop(64, area=(0.5, 1))"
-    decodings = calls_of(monkeypatch, jpeg, "decode")
-    assert psnr(augmented(saved(image, quality=98, subsampling=0), ops), augmented(image, ops)) > 40
-    assert [arguments[2] for arguments in decodings] == [3]
 
 
 def test_pickling_between_steps_changes_no_view():

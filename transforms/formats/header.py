@@ -21,6 +21,10 @@ class Header(NamedTuple):
     ordinary_channels: int
     """The channels of an ordinary file, and 0 for any other. An ordinary file is a whole, upright, 8-bit
     JPEG or PNG from which every stock reader gets the picture that we get."""
+    bare_scan: int = 0
+    """Where a JPEG's first scan starts, if nothing but what decoding needs comes before it."""
+    further: str = ""
+    """What a TIFF holds besides its main image, in words."""
 
 
 def exif_orientation(exif: bytes) -> int:

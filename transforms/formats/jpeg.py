@@ -1,10 +1,11 @@
-"""JPEG: the header walk, and decoding at full or reduced scale."""
+"""JPEG: the header walk, removing metadata, and decoding."""
 
 from __future__ import annotations
 
+import itertools
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import simplejpeg
@@ -12,22 +13,24 @@ import simplejpeg
 from transforms.errors import BadImage
 from transforms.formats import pillow
 from transforms.formats.header import Header, exif_orientation
-from transforms.geometry import Size
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
-_SCAN, _EXIF = 0xDA, 0xE1
+_SCAN, _JFIF, _EXIF, _PROFILE, _ADOBE = 0xDA, 0xE0, 0xE1, 0xE2, 0xEE
+_USUAL_START = _START + b"\xff\xe0\0\x10JFIF\0"
+_PROFILE_NAME = b"ICC_PROFILE\0"
+_PROFILE_PART = 65_519
+MAX_PROFILE = 255 * _PROFILE_PART
 _HUFFMAN_FRAMES = {0xC0, 0xC1, 0xC2}
 _PROGRESSIVE_FRAME = 0xC2
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-# JFIF and Adobe segments are not among these: they say which colour space the pixels are in.
-_METADATA = {*range(0xE1, 0xEE), 0xEF, 0xFE}
+_METADATA = set(range(0xE0, 0xFF))
 _FRAME = struct.Struct(">BHHB")
 # A marker that starts a segment: not stuffing, fill, a restart, or the start or end of the image.
 _SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
 _SEGMENT_MARKERS = {*range(0xC0, 0xD0), *range(0xDA, 0xFF)}
-_PLAIN_SEGMENTS = _SEGMENT_MARKERS - _FRAMES - {_SCAN, _EXIF}
-# For the byte after 0xFF: not stuffing, a restart or fill.
-_IS_MARKER = ~np.isin(np.arange(256), [0, *range(0xD0, 0xD8), 0xFF])
+_TABLES = _SEGMENT_MARKERS - _FRAMES - _METADATA - {_SCAN}
+# Whatever ends a scan: not stuffing, a restart or fill.
+_MARKER = re.compile(rb"\xff[^\0\xd0-\xd7\xff]")
 # The warnings after which libjpeg makes pixels up. Its others leave the picture whole.
 _DAMAGE = re.compile("premature end|bad huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
 _COLOURSPACES = {1: "GRAY", 4: "CMYK"}
@@ -37,20 +40,22 @@ _TRUNCATED = "truncated JPEG"
 def read_header(data: bytes) -> Header:
     """Walks the segments up to the first scan, then looks for the end marker."""
     # The one loop that every kept JPEG pays for, hence no generator and no calls.
-    at, frame, orientation, tidy = 2, 0, 0, True
+    at, frame, orientation, tidy, bare = 20 if data.startswith(_USUAL_START) else 2, 0, 0, True, True
     try:
         while True:
             marker = data[at + 1]
-            if data[at] != 0xFF or marker not in _PLAIN_SEGMENTS:
+            if data[at] != 0xFF or marker not in _TABLES:
                 if data[at] != 0xFF or marker not in _SEGMENT_MARKERS:
                     found = _SEGMENT.search(data, at)
                     at, tidy = found.start() if found else len(data), False
                     continue
                 if marker == _SCAN:
                     break
-                if marker != _EXIF:
+                if marker in _FRAMES:
                     frame = frame or at
-                elif not orientation and data.startswith(b"Exif\0", at + 4):
+                else:
+                    bare = False
+                if marker == _EXIF and not orientation and data.startswith(b"Exif\0", at + 4):
                     orientation = exif_orientation(data[at + 10 : at + 2 + data[at + 2] * 256 + data[at + 3]])
             at += 2 + data[at + 2] * 256 + data[at + 3]
     except IndexError:
@@ -68,83 +73,107 @@ def read_header(data: bytes) -> Header:
         # Searching from the scan skips a thumbnail's end marker, and allows for bytes after the image's own.
         and (data.endswith(_END) or data.find(_END, at) > 0)
     )
-    return Header("jpeg", (width, height), orientation or 1, True, components if ordinary else 0)
+    channels = components if ordinary else 0
+    return Header("jpeg", (width, height), orientation or 1, True, channels, at if bare and tidy else 0)
 
 
-def has_stray_marker(data: bytes) -> bool:
-    """Whether a marker stands where none belongs, as most damage among the pixels leaves one.
+def stripped(data: bytes, header: Header) -> tuple[bytes, bool]:
+    """The file without metadata, thumbnails and trailer; and whether that cut anything off a scan.
 
-    This takes a tenth of the time of decoding, or less, and only decoding tells whether harm was done.
+    Most damage among the pixels leaves a marker where none belongs, which such a cut removes too. Only
+    decoding tells whether harm was done. A file with nothing to remove is returned itself.
     """
-    everything = np.frombuffer(data, np.uint8)
-    places = np.flatnonzero(everything[:-1] == 0xFF)
-    end = 2
-    for at in places[_IS_MARKER[everything[1:][places]]].tolist():
-        if at >= end:
-            marker, end = data[at + 1], at + 2 + int.from_bytes(data[at + 2 : at + 4], "big")
-            if marker == _END[1]:
-                # What follows the image may be another, but cannot otherwise end as one does.
-                return data.endswith(_END, at + 2) and data.find(_START, at) < 0
-            if marker not in _SEGMENT_MARKERS or (marker != _SCAN and data[end : end + 1] != b"\xff"):
-                return True
+    if header.bare_scan:
+        found = _MARKER.search(data, header.bare_scan + 2)
+        if found and found.end() == len(data) and data.endswith(_END):
+            return data, False
+    view, parts, end, in_scans, is_cut = memoryview(data), list[bytes | memoryview]([_START]), 2, False, False
+    while (found := _MARKER.search(data, end)) and found[0] != _END:
+        start, marker = found.start(), found[0][1]
+        is_cut |= in_scans and (start > end or marker in _METADATA or marker not in _SEGMENT_MARKERS)
+        end = start + 2
+        if marker in _SEGMENT_MARKERS:
+            end += int.from_bytes(data[end : end + 2], "big")
+            if marker == _SCAN:
+                found, in_scans = _MARKER.search(data, end), True
+                end = found.start() if found else len(data)
+            parts.append(_needed(data[start:end]) if marker in _METADATA else view[start:end])
+    result = b"".join([*parts, _END])
+    return data if result == data else result, is_cut or not found or end + 2 != len(data)
+
+
+def _needed(segment: bytes) -> bytes:
+    """What decoding needs of a segment of metadata. JFIF's and Adobe's say which colour space is used."""
+    marker, body = segment[1], segment[4:]
+    if marker == _JFIF and body.startswith(b"JFIF\0") and len(body) >= 14:
+        return _segment(marker, body[:12] + b"\0\0")  # The size of its thumbnail.
+    if marker == _ADOBE and body.startswith(b"Adobe"):
+        return _segment(marker, body[:12])
+    return segment if marker == _PROFILE and body.startswith(_PROFILE_NAME) else b""
+
+
+def _segment(marker: int, body: bytes) -> bytes:
+    return struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body
+
+
+def profile(data: bytes) -> bytes:
+    """The colour profile, which may come in numbered parts, or nothing."""
+    head = itertools.takewhile(lambda segment: segment[0] != _SCAN, _segments(data))
+    parts = [data[start + 16 : end] for _, start, end in head if data.startswith(_PROFILE_NAME, start + 4)]
+    return b"".join(part[2:] for part in sorted(parts))
+
+
+def count_components(data: bytes) -> int:
+    """1 for grey, 3 for colour and 4 for CMYK, of a file whose header has been read."""
+    return next((data[start + 9] for marker, start, _ in _segments(data) if marker in _FRAMES), 0)
+
+
+def with_profile(data: bytes, icc: bytes) -> bytes:
+    """A file that was just encoded, with a colour profile after its JFIF segment."""
+    parts = [icc[at : at + _PROFILE_PART] for at in range(0, len(icc), _PROFILE_PART)]
+    segments = (
+        _segment(_PROFILE, _PROFILE_NAME + bytes([number, len(parts)]) + part)
+        for number, part in enumerate(parts, 1)
+    )
+    return b"".join([data[:20], *segments, data[20:]])
+
+
+def decodes_quietly(data: bytes) -> bool:
+    """Whether libjpeg has no complaint. Grey at 1/8 scale takes half the time, and reads every bit."""
+    try:
+        simplejpeg.decode_jpeg(data, "GRAY", min_width=1, min_height=1)
+    except ValueError:
+        return False
     return True
 
 
-def sound_headers(files: Sequence[bytes]) -> list[tuple[int, int, int] | None]:
-    """The width, height and channels of each file that is plainly an ordinary JPEG without a stray marker.
+def decode(data: bytes, header: Header, may_pad: bool = False, *, repair: bool = False) -> np.ndarray:
+    """The stored pixels: grey, RGB or, with `may_pad`, RGBX.
 
-    None says only that a file needs a closer look. All are searched at once, which is several times faster.
+    They are never decoded at a reduced scale, at which fine coloured stripes and a flat colour can give the
+    very same pixels, though their resizes are 28 dB apart.
     """
-    everything = np.frombuffer(b"".join([*files, b"\0"]), np.uint8)
-    places = np.flatnonzero((everything[:-1] == 0xFF) & (everything[1:] != 0))
-    places = np.append([0, 0], places[_IS_MARKER[everything[places + 1]]])
-    scans = np.cumsum(everything.take(places + 1, mode="clip") == _SCAN)
-    ends = np.cumsum([0, *map(len, files)])
-    lasts = np.searchsorted(places, ends - 1).clip(2) - 1
-    # The last marker ends the file, and the one before starts its only scan.
-    plain = (places[lasts] == ends - 2) & (scans[lasts - 1] > scans[lasts - 2])
-    plain = plain[1:] & (np.diff(scans[lasts]) == 1)
-    return [
-        _ordinary(data) if is_plain else None for data, is_plain in zip(files, plain.tolist(), strict=True)
-    ]
-
-
-def _ordinary(data: bytes) -> tuple[int, int, int] | None:
-    try:
-        _, (width, height), _, _, channels = read_header(data)
-    except BadImage:
-        return None
-    is_whole = data.startswith(_START) and data.endswith(_END)
-    return (width, height, channels) if channels and width and height and is_whole else None
-
-
-def reduced_size(size: Size, eighths: int) -> Size:
-    return -(-size[0] * eighths // 8), -(-size[1] * eighths // 8)
-
-
-def decode(data: bytes, header: Header, eighths: int = 8, may_pad: bool = False) -> np.ndarray:
-    """The stored pixels: grey, RGB or, with `may_pad`, RGBX. They have the reduced size, or else the full."""
-    if header.ordinary_channels:
+    if header.ordinary_channels and not repair:
         components, ended = header.ordinary_channels, True
     else:
         data, components, ended = _repaired(data)
-    width, height = reduced_size(header.size, eighths)
     # Unlike RGBX, libjpeg's RGBA promises an opaque fourth byte.
     colourspace = _COLOURSPACES.get(components, "RGBA" if may_pad else "RGB")
     try:
-        pixels = simplejpeg.decode_jpeg(data, colourspace, min_width=width, min_height=height)
+        pixels = simplejpeg.decode_jpeg(data, colourspace)
     except ValueError as error:
         if _DAMAGE.search(str(error)):
             raise BadImage(f"truncated or damaged JPEG: {error}") from None
+        if header.ordinary_channels and not repair:  # A complaint about metadata may hide one about pixels.
+            return decode(data, header, may_pad, repair=True)
         if not ended:
             # libjpeg reports only its first complaint, so nothing shows that the last rows are there.
             raise BadImage(f"JPEG without an end marker: {error}") from None
     else:
-        if components != 4 and pixels.shape[:2] == (height, width):
+        if components != 4:
             return pixels
     # Pillow knows the conventions of CMYK, takes any chroma layout, and passes over harmless warnings.
-    # It reduces only by whole numbers.
-    return pillow.decode_jpeg(_repaired(data)[0], 1 if 8 % eighths else 8 // eighths)
+    return pillow.decode(data, "jpeg")
 
 
 def _repaired(data: bytes) -> tuple[bytes, int, bool]:
@@ -155,7 +184,9 @@ def _repaired(data: bytes) -> tuple[bytes, int, bool]:
         if marker == _SCAN:
             scan = start
             break
-        if marker not in _METADATA:
+        if marker == _JFIF and (jfif := _needed(data[start:end])):
+            parts.append(jfif[:9] + b"\1" + jfif[10:])  # libjpeg complains of any other version.
+        elif marker == _ADOBE or marker not in _METADATA:
             parts.append(data[start:end])
         if marker in _FRAMES:
             frame = frame or data[start:end]

@@ -17,9 +17,10 @@ import numpy as np
 from PIL import Image
 
 from transforms.channels import from_pillow
-from transforms.dice import Range
 from transforms.errors import BadImage
+from transforms.formats import tiff
 from transforms.formats.header import Header, exif_orientation
+from transforms.formats.levels import OWN_SCALE, Levels, Scale
 
 # Naming the plugin keeps out those that run other programs, such as EPS.
 _PLUGINS = {
@@ -59,52 +60,59 @@ def read_header(data: bytes, format: str) -> Header:
             or (format == "webp" and _is_lossy_webp(data))
             or image.info.get("compression") in ("jpeg", "tiff_jpeg")
         )
-        return Header(format, image.size, orientation, lossy, 0)
+        further = tiff.further(data) if format == "tiff" else ""
+        return Header(format, image.size, orientation, lossy, 0, further=further)
 
 
 def decode(
-    data: bytes, format: str, pixel_range: Range | None = None, colour_key: tuple[int, ...] | None = None
+    data: bytes, format: str, scale: Scale = OWN_SCALE, colour_key: tuple[int, ...] | None = None
 ) -> np.ndarray:
-    """The stored pixels of the first frame: grey, RGB or RGBA. Those of `colour_key` are transparent.
-
-    `pixel_range` has the levels of black and white in a file of more than 8 bits.
-    """
+    """The stored pixels of the first frame: grey, RGB or RGBA. Those of `colour_key` are transparent."""
     with opened(data, format) as image:
-        if not (pixel_range and is_deep(image)):
-            return _pixels(image, colour_key)
-        plain = _pixels(image, colour_key)
-    pixels = _scaled(deep_levels(data, format), *pixel_range)
-    if plain.shape[2] < 4:
+        levels = _levels(image, data, format)
+        if levels and len(image.getbands()) == 1:
+            plain = levels.values
+        else:
+            image.load()
+            mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+            plain = from_pillow(image if image.mode == mode else image.convert(mode))
+    pixels = scale.pixels(levels) if levels else plain
+    if colour_key is not None:
+        alpha = (plain != colour_key).any(axis=2) * np.uint8(255)
+    elif levels and plain.shape[2] == 4:
+        alpha = plain[:, :, 3]
+    else:
         return pixels
-    return np.dstack([np.broadcast_to(pixels, (*plain.shape[:2], 3)), plain[:, :, 3]])
+    return np.dstack([np.broadcast_to(pixels, (*alpha.shape, 3)), alpha])
 
 
-def is_deep(image: Any) -> bool:
-    """Whether an image that is not yet decoded has levels of more than 8 bits that can be read."""
-    return image.mode.startswith(("I", "F")) or _raw_mode(image) in _LOW_BYTES
+def deep_levels(data: bytes, format: str) -> Levels | None:
+    """What a file of more than 8 bits stores. Any other file gives None, and is not decoded."""
+    with opened(data, format) as image:
+        return _levels(image, data, format)
 
 
-def deep_levels(data: bytes, format: str) -> np.ndarray:
-    """The grey or RGB numbers that a deep file stores."""
-    with opened(data, format) as image, opened(data, format) as again:
-        if (raw_mode := _raw_mode(image)) not in _LOW_BYTES:
-            # Pillow stretches a PGM from its stated maximum to 16 bits.
-            most = image.tile[0].args[-1] if format == "pnm" and image.tile[0].codec_name != "raw" else 65_535
-            return from_pillow(image) if most == 65_535 else np.rint(from_pillow(image) * (most / 65_535))
-        low = _LOW_BYTES[raw_mode]
-        again.tile = [
-            tile._replace(args=low if isinstance(tile.args, str) else (low, *tile.args[1:]))
-            for tile in again.tile
-        ]
-        levels = from_pillow(image).astype(np.uint16) << 8 | from_pillow(again)
-        return levels[:, :, : 1 if raw_mode.startswith("L") else 3]
-
-
-def decode_jpeg(data: bytes, reduction: int) -> np.ndarray:
-    """The stored pixels, with each side divided by `reduction` and rounded up."""
-    with opened(data, "jpeg") as image:
-        image.draft(None, (image.width // reduction, image.height // reduction))
-        return _pixels(image, None)
+def _levels(image: Any, data: bytes, format: str) -> Levels | None:
+    raw_mode = _raw_mode(image)
+    if raw_mode in _LOW_BYTES:
+        with opened(data, format) as again:
+            low = _LOW_BYTES[raw_mode]
+            again.tile = [
+                tile._replace(args=low if isinstance(tile.args, str) else (low, *tile.args[1:]))
+                for tile in again.tile
+            ]
+            values = from_pillow(image).astype(np.uint16) << 8 | from_pillow(again)
+        return Levels(values[:, :, : 1 if raw_mode.startswith("L") else 3], 65_535)
+    if image.mode == "F":
+        return Levels(from_pillow(image), None)
+    if not image.mode.startswith("I"):
+        return None
+    if format == "pnm" and image.tile[0].codec_name != "raw":
+        white = image.tile[0].args[-1]  # Pillow stretches a PGM from this, its stated maximum, to 16 bits.
+        return Levels(np.rint(from_pillow(image) * (white / 65_535)).astype(np.uint16), white)
+    # 32-bit files mostly hold 16-bit levels.
+    bits = min(getattr(image, "tag_v2", {}).get(_TIFF_BITS, (16,))[0], 16)
+    return Levels(from_pillow(image), 2**bits - 1)
 
 
 @contextlib.contextmanager
@@ -116,7 +124,7 @@ def opened(data: bytes, format: str) -> Iterator[Any]:
         try:
             # Not Image.open, whose own pixel limit would overrule the user's.
             yield reader(io.BytesIO(data))
-        except MemoryError:
+        except (MemoryError, BadImage):
             raise
         except Exception as error:  # Damaged files make Pillow's plugins raise nearly anything.
             raise BadImage(f"cannot decode {format.upper()}: {error}") from None
@@ -139,34 +147,6 @@ def _reader(format: str) -> Any:
         with contextlib.suppress(OSError, AttributeError):
             ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler(None)
     return getattr(plugin, f"{name}ImageFile")
-
-
-def _pixels(image: Image.Image, colour_key: tuple[int, ...] | None) -> np.ndarray:
-    if image.mode.startswith(("I", "F")):
-        levels = from_pillow(image)
-        pixels = _to_8_bits(levels, getattr(image, "tag_v2", {}).get(_TIFF_BITS, (16,))[0])
-    else:
-        image.load()
-        mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
-        levels = pixels = from_pillow(image if image.mode == mode else image.convert(mode))
-    if colour_key is None:
-        return pixels
-    alpha = (levels != colour_key).any(axis=2) * np.uint8(255)
-    return np.dstack([np.broadcast_to(pixels, (*alpha.shape, 3)), alpha])
-
-
-def _to_8_bits(levels: np.ndarray, bits: int) -> np.ndarray:
-    """Scales deep grey, which Pillow's own conversion would clip."""
-    highest = np.nan_to_num(levels).max()
-    if levels.dtype.kind == "f":
-        return _scaled(levels, 0, 1 if highest <= 1 else 255)
-    # 32-bit files mostly hold 16-bit levels.
-    return _scaled(levels, 0, 2 ** min(bits, 16) - 1 if highest < 2**16 else 2**31 - 1)
-
-
-def _scaled(levels: np.ndarray, black: float, white: float) -> np.ndarray:
-    above = np.nan_to_num(levels.astype(np.float32) - np.float32(black), copy=False)
-    return np.rint(above.clip(0, white - black) * (255 / (white - black))).astype(np.uint8)
 
 
 def _raw_mode(image: Any) -> str:

@@ -1,4 +1,4 @@
-"""PNG: the chunk walk, and decoding that no metadata can upset."""
+"""PNG: the chunk walk, removing metadata, and decoding that no metadata can upset."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from transforms.dice import Range
 from transforms.errors import BadImage
 from transforms.formats import pillow
 from transforms.formats.header import Header, exif_orientation
+from transforms.formats.levels import OWN_SCALE, Scale
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _CHUNK = struct.Struct(">I4s")
@@ -19,11 +19,13 @@ _IHDR = struct.Struct(">4x4sIIBB")
 _GREY, _RGB, _PALETTE, _RGBA = 0, 2, 3, 6
 _CHANNELS = {_GREY: 1, _RGB: 3, _RGBA: 4}
 _CRITICAL = {b"IHDR", b"PLTE", b"IDAT", b"IEND"}
+# These say how the pixels look, and hold nothing of their maker's.
+_OF_PIXELS = _CRITICAL | set(b"tRNS iCCP sRGB gAMA cHRM cICP mDCV cLLI sBIT bKGD hIST pHYs".split())
 # Readers disagree on colour keys and animation.
 _UNUSUAL = {b"tRNS", b"acTL"}
 # Pillow refuses a file with metadata that inflates to more than a megabyte.
 _DEFLATED = {b"zTXt", b"iTXt", b"iCCP"}
-_MAX_METADATA = 1 << 20
+MAX_METADATA = 1 << 20
 
 
 def read_header(data: bytes) -> Header:
@@ -42,7 +44,21 @@ def read_header(data: bytes) -> Header:
     return Header("png", size, orientation, False, _CHANNELS.get(colour, 0) if ordinary else 0)
 
 
-def decode(data: bytes, pixel_range: Range | None = None) -> np.ndarray:
+def stripped(data: bytes) -> bytes:
+    """The file without metadata and trailer. A file with nothing to remove is returned itself."""
+    parts = [memoryview(SIGNATURE), *(chunk for kind, chunk in _chunks(data) if kind in _OF_PIXELS)]
+    return data if sum(map(len, parts)) == len(data) else b"".join(parts)
+
+
+def profile(data: bytes) -> bytes:
+    """The colour profile, or nothing."""
+    for kind, chunk in _chunks(data):
+        if kind == b"iCCP" and _inflates_safely(chunk):
+            return zlib.decompressobj().decompress(bytes(chunk[8:-4]).partition(b"\0")[2][1:])
+    return b""
+
+
+def decode(data: bytes, scale: Scale = OWN_SCALE) -> np.ndarray:
     """The stored pixels: grey, RGB or RGBA."""
     _, bits, colour = _first_chunk(data)
     parts: list[bytes | memoryview] = [SIGNATURE]
@@ -56,7 +72,7 @@ def decode(data: bytes, pixel_range: Range | None = None) -> np.ndarray:
             elif colour in (_GREY, _RGB) and len(chunk) == 12 + 2 * _CHANNELS[colour]:
                 key = _as_pillow_reads(struct.unpack(f">{_CHANNELS[colour]}H", chunk[8:-4]), bits, colour)
     # No end chunk is added: after a chunk that was cut short, it would be read as pixels.
-    return pillow.decode(b"".join(parts), "png", pixel_range, key)
+    return pillow.decode(b"".join(parts), "png", scale, key)
 
 
 def decode_levels(data: bytes) -> np.ndarray:
@@ -115,8 +131,8 @@ def _inflates_safely(chunk: memoryview) -> bool:
     elif body.startswith(b"\1"):
         deflated = body[2:].split(b"\0", 2)[-1]
     else:
-        return len(body) < _MAX_METADATA
+        return len(body) < MAX_METADATA
     try:
-        return len(zlib.decompressobj().decompress(deflated, _MAX_METADATA)) < _MAX_METADATA
+        return len(zlib.decompressobj().decompress(deflated, MAX_METADATA)) < MAX_METADATA
     except zlib.error:
         return False

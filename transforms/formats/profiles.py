@@ -12,7 +12,8 @@ from PIL import Image
 
 from transforms.channels import from_pillow, to_pillow
 from transforms.errors import BadImage
-from transforms.formats import pillow
+from transforms.formats import jpeg, pillow, png
+from transforms.formats.header import Header
 
 _MODES = {"GRAY": "L", "RGB ": "RGB", "CMYK": "CMYK"}
 _ROUNDING = 2
@@ -20,49 +21,68 @@ _ROUNDING = 2
 
 
 class Profile(NamedTuple):
-    """A profile under which levels mean other colours than in sRGB."""
+    """A profile under which levels mean other colours than in sRGB.
 
-    name: str
+    It holds no transform, because Beam pickles samples and Little CMS's objects cannot be pickled.
+    """
+
+    icc: bytes
     mode: str
-    to_srgb: Any
 
     def applied(self, pixels: np.ndarray, data: bytes, format: str) -> np.ndarray:
         """The `pixels` that were decoded from a file, in sRGB. They keep their channels and alpha."""
+        to_srgb = _to_srgb(self)
         if self.mode == "CMYK":
             with pillow.opened(data, format) as inks:
-                return from_pillow(self.to_srgb.apply(inks))
-        colours = self.to_srgb.apply(to_pillow(pixels).convert(self.mode))
+                return from_pillow(to_srgb.apply(inks))
+        colours = to_srgb.apply(to_pillow(pixels).convert(self.mode))
         if pixels.shape[2] == 4:
             return np.dstack([from_pillow(colours), pixels[:, :, 3]])
         return from_pillow(colours.convert("L") if pixels.shape[2] == 1 else colours)
 
 
-def profile_of(data: bytes, format: str) -> Profile | None:
+def profile_of(data: bytes, header: Header) -> Profile | None:
     """None for sRGB, and for a profile that is missing, broken, or for another kind of pixel."""
-    with contextlib.suppress(BadImage), pillow.opened(data, format) as image:
-        profile = _parsed(icc) if (icc := image.info.get("icc_profile")) else None
-        # Pillow opens 16-bit grey with alpha as RGBA.
-        grey = Image.getmodebase(image.mode) == "L" or (format == "png" and data[25] == 4)
-        if profile and profile.mode == ("CMYK" if image.mode == "CMYK" else "L" if grey else "RGB"):
+    if header.bare_scan:
+        return None
+    with contextlib.suppress(BadImage):
+        icc, mode = _icc_and_mode(data, header.format)
+        if icc and _is_unlike_srgb(profile := Profile(icc, mode)):
             return profile
     return None
 
 
+def _icc_and_mode(data: bytes, format: str) -> tuple[bytes | None, str]:
+    """Pillow is not asked about JPEG and PNG, of which it refuses some for their other metadata."""
+    if format == "jpeg":
+        icc = jpeg.profile(data)
+        return icc, {1: "L", 4: "CMYK"}.get(jpeg.count_components(data), "RGB") if icc else ""
+    if format == "png":
+        return png.profile(data), "RGB" if data[25] & 2 else "L"
+    with pillow.opened(data, format) as image:
+        mode = "CMYK" if image.mode == "CMYK" else "L" if Image.getmodebase(image.mode) == "L" else "RGB"
+        return image.info.get("icc_profile"), mode
+
+
 @functools.lru_cache(maxsize=16)
-def _parsed(icc: bytes) -> Profile | None:
+def _to_srgb(profile: Profile) -> Any:
+    """None if the profile is broken, or is not for pixels of that mode."""
     from PIL import ImageCms
 
-    try:
-        source = ImageCms.ImageCmsProfile(io.BytesIO(icc))
-        mode = _MODES[source.profile.xcolor_space]
-        # Optimised, Little CMS gets the dark levels of a grey profile wrong by ten and more.
-        flags = ImageCms.Flags.NOOPTIMIZE if mode == "L" else ImageCms.Flags.NONE
-        to_srgb = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=flags)
-    except (OSError, KeyError, ValueError, ImageCms.PyCMSError):
-        return None
-    # Names are no guide, so a profile is judged by what it does to a cube of colours.
-    cube = to_pillow((np.indices((6, 6, 6)).reshape(3, 1, -1).T * 51).astype(np.uint8)).convert(mode)
+    with contextlib.suppress(OSError, KeyError, ValueError, TypeError, ImageCms.PyCMSError):
+        source, mode = ImageCms.ImageCmsProfile(io.BytesIO(profile.icc)), profile.mode
+        if _MODES[source.profile.xcolor_space] == mode:
+            # Optimised, Little CMS gets the dark levels of a grey profile wrong by ten and more.
+            flags = ImageCms.Flags.NOOPTIMIZE if mode == "L" else ImageCms.Flags.NONE
+            return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=flags)
+    return None
+
+
+@functools.lru_cache(maxsize=64)
+def _is_unlike_srgb(profile: Profile) -> bool:
+    """Names are no guide, so a profile is judged by what it does to a cube of colours."""
+    if not (to_srgb := _to_srgb(profile)):
+        return False
+    cube = to_pillow((np.indices((6, 6, 6)).reshape(3, 1, -1).T * 51).astype(np.uint8)).convert(profile.mode)
     change = from_pillow(to_srgb.apply(cube)).astype(int) - from_pillow(cube.convert("RGB"))
-    if mode != "CMYK" and np.abs(change).max() <= _ROUNDING:
-        return None
-    return Profile(source.profile.profile_description or "unnamed", mode, to_srgb)
+    return profile.mode == "CMYK" or bool(np.abs(change).max() > _ROUNDING)

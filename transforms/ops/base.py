@@ -56,10 +56,6 @@ class Op(ABC):
         """The size that `apply` gives a picture of `size`, or None if it filters it. May raise BadImage."""
         return size
 
-    def least_shrink(self, size: Size) -> float:
-        """By how much the op is sure to shrink a picture of `size` before it looks at any pixel."""
-        return 1
-
     def __str__(self) -> str:
         """The op as a recipe spells it: leading sizes by position, the rest by name, defaults left out."""
         arguments: list[str] = []

@@ -84,11 +84,6 @@ class RandomResizedCrop(RandomOp, SizedOp):
     def output_size(self, size: Size) -> Size:
         return self.size
 
-    def least_shrink(self, size: Size) -> float:
-        narrowest = min(self.ratio[0], 1 / self.ratio[1])
-        side = min(math.sqrt(size[0] * size[1] * self.area[0] * narrowest), *size)
-        return max(1, side / max(self.size))
-
     def apply(self, picture: Picture) -> Picture:
         shape = self.size[0] / self.size[1]
         return picture.cropped(middle_box(picture.size, (shape, shape))).resized(self.size, self.filter)

@@ -112,19 +112,3 @@ def test_the_zip_refuses_a_record_without_a_class_among_others(tmp_path, labels)
 def test_ids_too_large_for_one_hot_rows_are_refused(tmp_path, layout):
     with pytest.raises(UsageError, match="below 100,000.*20000000"):
         write(with_labels([20_000_000, 1]), tmp_path, layout)
-
-
-@pytest.mark.parametrize("layout", ["stylegan", "png_pyramid", "stylegan_zip"])
-def test_jpegs_are_decoded_in_full(tmp_path, layout):
-    noise = np.random.default_rng(0).integers(0, 256, (512, 512, 3), np.uint8)
-    (tmp_path / "in").mkdir()
-    Image.fromarray(noise).save(tmp_path / "in/a.jpg")
-    gan, full, usual = (
-        open_dataset(write(tmp_path / "in", tmp_path / name, kind, size=16, **flags))[0].pixels()
-        for name, kind, flags in (
-            ("gan", layout, {}),
-            ("full", "default", {"encoding": "raw", "full_decode": True}),
-            ("usual", "default", {"encoding": "raw"}),
-        )
-    )
-    assert (gan == full).all() and (gan != usual).any()

@@ -87,6 +87,6 @@ def test_pngsuite(converted):
 
 
 def test_odd_images(converted):
-    manifest, _, rejected = converted("images")
+    manifest, _, rejected = converted("images", pixel_range="0,65535")
     assert manifest.samples == 22
     assert set(rejected) <= {"monkey12.jpg"}

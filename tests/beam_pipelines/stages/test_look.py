@@ -63,7 +63,7 @@ def test_deep_images_that_come_out_black_are_noticed_in_the_stored_records(tmp_p
         pixels = np.random.default_rng(number).integers(0, 4096, (8, 8), np.uint16)
         Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
         write_files(tmp_path / "in", {f"{number}.png": file.getvalue()})
-    run_stages(claimed(tmp_path))
+    run_stages(claimed(tmp_path, pixel_range="0,65535"))
     assert "nearly black or white" in " ".join(read_manifest(str(tmp_path / "out")).notices)
 
 

@@ -1,0 +1,59 @@
+"""TIFF: what a file holds besides the one picture that is decoded."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterator
+from typing import Any
+
+_KIND, _OLD_KIND, _WIDTH, _HEIGHT, _COLOURS, _DESCRIPTION = 254, 255, 256, 257, 262, 270
+_BANDS, _NESTED, _EXTRA_BANDS, _DEPTH = 277, 330, 338, 32_997
+_REDUCED, _MASK = 1, 4
+_BANDS_OF_COLOURS = {0: 1, 1: 1, 3: 1, 5: 4}
+# Past 4 GB, ImageJ describes only the first page of a stack.
+_IMAGEJ_STACK = re.compile(r"ImageJ=.*\nimages=(?!1\b)", re.DOTALL)
+
+
+def further(data: bytes) -> str:
+    """In words, or nothing. Thumbnails and the levels of a pyramid do not count."""
+    pages = _pages(data)
+    first = next(pages)
+    if (
+        any(not _is_thumbnail(page, first) for page in pages)
+        or (first.get(_KIND, 0) & _REDUCED and _NESTED in first)
+        or first.get(_DEPTH, 1) != 1
+        or _IMAGEJ_STACK.match(str(first.get(_DESCRIPTION)))
+    ):
+        return "further pages"
+    # Some writers do not declare their alpha. Those that declare a band and not its meaning give a 0.
+    has_alpha = first.get(_EXTRA_BANDS, (2,))[0] != 0
+    return (
+        "further bands"
+        if first.get(_BANDS, 1) > _BANDS_OF_COLOURS.get(first.get(_COLOURS), 3) + has_alpha
+        else ""
+    )
+
+
+def _pages(data: bytes) -> Iterator[Any]:
+    """The tags of each page. Pillow's own way through the pages stops at one that it cannot decode."""
+    from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
+    file, start, seen = io.BytesIO(data), data[: 16 if data[2] == 43 else 8], {0}
+    at: Any = ImageFileDirectory_v2(start).next
+    while at not in seen and at < len(data):
+        seen.add(at)
+        file.seek(at)
+        page = ImageFileDirectory_v2(start)
+        page.load(file)
+        if _WIDTH in page and _HEIGHT in page:
+            yield page
+        at = page.next
+
+
+def _is_thumbnail(page: Any, first: Any) -> bool:
+    """It is marked as one, or has the first page's shape at half its size or less."""
+    if page.get(_KIND, 0) & (_REDUCED | _MASK) or page.get(_OLD_KIND) == 2:
+        return True
+    (width, height), (across, down) = ((tags[_WIDTH], tags[_HEIGHT]) for tags in (first, page))
+    return 2 * across <= width + 1 and abs(width * down - height * across) <= max(width, height)
