@@ -14,15 +14,13 @@ def train(path: str, epochs: int = 12) -> tuple[keras.Model, float]:
     """The model, which gives logits, and its accuracy on the validation split."""
     keras.utils.set_random_seed(0)
     dataset = open_dataset(path, "train")
-    # A teacher is given pixels of about -1 to 1 by default, so this model can be one as it is.
-    training = dataset.tf_dataset(
-        batch_size=20, normalize="signed", map_image=tf.image.random_flip_left_right
-    )
-    validation = open_dataset(path, "val").tf_dataset(normalize="signed", shuffle=False)
+    training = dataset.tf_dataset(batch_size=20, map_image=tf.image.random_flip_left_right)
+    validation = open_dataset(path, "val").tf_dataset(shuffle=False)
 
     model = keras.Sequential(
         [
             keras.Input(training.element_spec[0].shape[1:]),
+            keras.layers.Rescaling(1 / 127.5, -1),  # In the model, a job that it teaches can see this.
             keras.layers.Conv2D(16, 3, strides=2, activation="relu"),
             keras.layers.Conv2D(32, 3, strides=2, activation="relu"),
             keras.layers.Conv2D(32, 3, activation="relu"),

@@ -20,6 +20,7 @@ from beam_pipelines.options.teacher import TeacherOptions
 from beam_pipelines.own_transforms import import_own_transforms
 
 _RUN_FLAGS = ("output", "max_rejects", "overwrite", "work_dir", "no_pointers", "job_tag")
+_TEACHER_FLAGS = [each.name for each in dataclasses.fields(TeacherOptions) if each.name != "keep_embeddings"]
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -27,7 +28,7 @@ def run(arguments: Sequence[str]) -> int:
     parser = Parser("embed", __doc__, usage=usage)
     parser.add_argument("--input", metavar="DIR", help="A dataset that beam-pipelines wrote.")
     parser.add_config()
-    parser.add_flags([_only(RunOptions, _RUN_FLAGS), TeacherOptions])
+    parser.add_flags([_only(RunOptions, _RUN_FLAGS), _only(TeacherOptions, _TEACHER_FLAGS)])
     parser.add_argument("--name", dest="teacher_column", metavar="NAME", help="The same as --teacher_column.")
     parsed, beam_args = parser.parse_with_beam(arguments)
     given = parser.flags(parsed) | {"input": parsed.input and [parsed.input]}

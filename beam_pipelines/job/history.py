@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.manifest import Manifest, TeacherInfo
+from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.job.inputs import Input
 from beam_pipelines.options import Options
 from beam_pipelines.options.images import ImageOptions
@@ -35,25 +35,6 @@ def refuse_views_of_views(inputs: Sequence[Input], options: Options) -> None:
             raise UsageError(f"{dataset.root} has views already. Leave out --views, or convert its source.")
 
 
-def refuse_mixed_teachers(inputs: Sequence[Input], replaced: Container[str | None]) -> None:
-    """Distances between the outputs of two teachers mean nothing. None stands for the embedding."""
-    firsts: dict[str | None, tuple[str, TeacherInfo]] = {}
-    for dataset in datasets(inputs):
-        for column, teacher in [(None, dataset.manifest.teacher), *dataset.manifest.column_teachers.items()]:
-            if not teacher or column in replaced:
-                continue
-            first = firsts.setdefault(column, (dataset.root, teacher))
-            if _space(teacher) != _space(first[1]):
-                both = "".join(
-                    f"\n  {root}: {its.name} ({its.sha256[:12]}), {its.settings}"
-                    for root, its in (first, (dataset.root, teacher))
-                )
-                raise UsageError(
-                    f"The inputs have {column or 'embeddings'} from different teachers or settings:{both}\n"
-                    "Give --teacher to compute all of them anew, or convert the inputs apart."
-                )
-
-
 def inherited_views(inputs: Sequence[Input]) -> list[int]:
     """How many views of each training image each input has."""
     return [found.source.manifest.views if isinstance(found.source, DatasetSource) else 1 for found in inputs]
@@ -71,24 +52,15 @@ def with_inherited(
     inherited["unused"] = list(
         dict.fromkeys([*manifest.unused, *(u for each in earlier for u in each.unused)])
     )
-    taught = {name: teacher for each in earlier for name, teacher in each.column_teachers.items()}
-    inherited["column_teachers"] = taught | manifest.column_teachers
     if len(earlier) == len(inputs):
         for name in ("recipe", "group_column", *(["channels"] if copied else [])):
             if not getattr(manifest, name) and len({getattr(each, name) for each in earlier}) == 1:
                 inherited[name] = getattr(earlier[0], name)
-        if manifest.embedding and not manifest.teacher and len({_space(e.teacher) for e in earlier}) == 1:
-            inherited["teacher"] = earlier[0].teacher
     if original:
         inherited |= {
             name: getattr(original, name) for name in ("seed", "num_classes", "classes", "channels")
         }
     return dataclasses.replace(manifest, **inherited)
-
-
-def _space(teacher: TeacherInfo | None) -> tuple[str, ...] | None:
-    """Equal where embeddings are comparable. A model may be renamed, but one file may hold many functions."""
-    return (teacher.sha256, teacher.name.partition(":")[2], teacher.settings) if teacher else None
 
 
 def datasets(inputs: Sequence[Input]) -> list[DatasetSource]:

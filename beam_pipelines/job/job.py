@@ -14,13 +14,14 @@ from beam_pipelines.errors import UsageError, usage_errors
 from beam_pipelines.format.digests import digest
 from beam_pipelines.format.manifest import MANIFEST, Manifest
 from beam_pipelines.job.corrections import read_drops, read_relabels
-from beam_pipelines.job.history import keeps_images, refuse_mixed_teachers, refuse_views_of_views
+from beam_pipelines.job.history import keeps_images, refuse_views_of_views
 from beam_pipelines.job.identity import files_digest, identify
 from beam_pipelines.job.images import image_settings, settle_decoding
 from beam_pipelines.job.inputs import Input, open_inputs
 from beam_pipelines.job.missing_shards import refuse_missing_shards
 from beam_pipelines.job.survey import image_sizes, output_sizes
 from beam_pipelines.job.teacher import FoundTeacher, find_teacher
+from beam_pipelines.job.teacher_outputs import InputOutputs, input_outputs
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.layouts.base import Layout
 from beam_pipelines.layouts.rules import settle_flags
@@ -58,6 +59,7 @@ class Job:
     """For the manifest, as yet with absolute paths."""
     notices: tuple[str, ...] = ()
     """What a look at the files has shown."""
+    input_outputs: InputOutputs = dataclasses.field(default_factory=InputOutputs)
 
     @property
     def teacher(self) -> Teacher | None:
@@ -95,8 +97,8 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     if not steps and keeps_images(inputs, options):
         encoding = dataclasses.replace(encoding, copies_records=True)
     only_flags = steps is not None and not steps
-    if only_flags and rules.holds_embeddings:
-        refuse_mixed_teachers(inputs, [found_teacher.teacher.column] if found_teacher else [])
+    teacher = found_teacher.teacher if found_teacher else None
+    outputs = input_outputs(inputs, options, recipe, rules, teacher, only_flags=only_flags)
     # The user's own steps may change the size.
     sizes = output_sizes(recipe, [found.source for found in inputs]) if rules.one_size and only_flags else []
     layout.prepare(options, usual_size(options.shards.layout, rules, sizes))
@@ -111,7 +113,7 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     work = Work(run.output, folder, uuid.uuid4().hex, identity)
     files = files_digest(inputs)
     job = Job(options, inputs, recipe, decoding, encoding, layout, work, found_teacher, files, only_flags)
-    return dataclasses.replace(job, config=_config(given, job, steps), notices=notices)
+    return dataclasses.replace(job, config=_config(given, job, steps), notices=notices, input_outputs=outputs)
 
 
 def _from_anywhere(teacher: Teacher) -> Any:

@@ -88,6 +88,10 @@ class _StoreLast(argparse.Action):
     def __call__(self, parser: Any, parsed: argparse.Namespace, value: Any, name: str | None = None) -> None:
         earlier = getattr(parsed, self.dest)
         if self.given and earlier != value:
+            if self.dest == "teacher":
+                raise UsageError(
+                    "A job takes one --teacher. Add the other afterwards with the command embed --name NAME."
+                )
             _note(f"{name} takes one value, so {value!r} replaces {earlier!r}.")
         self.given = True
         setattr(parsed, self.dest, value)

@@ -51,6 +51,11 @@ class TeacherOptions:
         "How embeddings are stored (default: float32, or as the input has them).",
         choices=("float32", "float16"),
     )
+    keep_embeddings: bool = flag(
+        False,
+        "Pass on the teachers' outputs that the input has, though the job changes its images or nothing "
+        "shows that one model made them all.",
+    )
     teacher_kind: str | None = _setting(
         None,
         "The kind of file, where detection is wrong.",

@@ -11,7 +11,7 @@ from beam_pipelines.job.job import Job
 from beam_pipelines.job.survey import output_sizes
 from beam_pipelines.job.updating import require_updatable
 from beam_pipelines.stages.keep import needs_no_samples
-from transforms.teachers.probe import USUAL_SIZES
+from transforms.teachers.feed import USUAL_SIZES
 
 if TYPE_CHECKING:
     import apache_beam as beam
@@ -43,7 +43,9 @@ def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) ->
         sizes = output_sizes(job.recipe, sources=())
         if not (sizes and job.only_flags):  # The user's own steps may change the size.
             sizes += USUAL_SIZES
-        tried, announcement = job.found_teacher.tried(sizes, local_processes(pipeline))
+        sources = [found.source for found in job.inputs if job.found_teacher.may_lack_scaling]
+        stored = sorted(set(output_sizes(job.recipe, sources)))
+        tried, announcement = job.found_teacher.tried(sizes, local_processes(pipeline), stored)
         job = dataclasses.replace(job, found_teacher=tried)
         require_updatable(job)
     seed, views = job.options.run.seed, job.options.views

@@ -145,6 +145,7 @@ def tally(job: Job) -> Iterator[Assembly]:
         group_column=job.options.labels.group_column,
     )
     manifest = with_inherited(manifest, job.inputs, job.original, copied=job.encoding.copies_records)
+    manifest = job.input_outputs.described(manifest)
     manifest.notices.extend(look_at_embeddings(job, manifest))
     _enforce_limits(job, manifest, rejects, list(_rejected_splits(plan, outcomes)))
     manifest.notices.extend(job.layout.notices(manifest))

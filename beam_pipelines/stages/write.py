@@ -21,6 +21,7 @@ _is_cheap = functools.lru_cache(maxsize=16)(storage.has_cheap_requests)
 def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int]:
     """Returns what became of the sample (`records`, `rejected` or `filtered`) and at how many positions."""
     shape: tuple[int, ...] = ()
+    sample = job.input_outputs.without_stale(sample)
     if sample.drop is None and sample.embedding is not None:
         shape = _kept_shape(sample.embedding, job)
         sample = _with_stored_embedding(

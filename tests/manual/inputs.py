@@ -121,14 +121,15 @@ def _tfds(path):
 
 def _keras_model(path):
     keras = _tf().keras
-    keras.Sequential([keras.Input((32, 32, 3)), keras.layers.GlobalAveragePooling2D()]).save(path)
+    layers = keras.layers.Rescaling(1 / 255), keras.layers.GlobalAveragePooling2D()
+    keras.Sequential([keras.Input((32, 32, 3)), *layers]).save(path)
 
 
 def _onnx_model(path):
     import onnx
 
     model = """<ir_version: 8, opset_import: ["": 13]>
-        mean_colour (float[N, 3, 32, 32] images) => (float[N, 3] colour) {
+        mean_colour (float[N, 3, 112, 112] images) => (float[N, 3] colour) {
             colour = ReduceMean <axes = [2, 3], keepdims = 0> (images)
         }"""
     onnx.save(onnx.parser.parse_model(model), path)

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import fcntl
-import functools
-import itertools
 import os
 import tempfile
 import zlib
@@ -38,16 +35,14 @@ class NoGpuError(SetupError):
     """A GPU was asked for, or was to be expected, and cannot be used."""
 
 
-def choose_device(asked: str, gpus: Gpus) -> str:
-    """`cpu`, `mps` or `cuda:N`. The processes of a machine take several GPUs in turn.
+def choose_devices(asked: str, gpus: Gpus) -> list[str]:
+    """Every GPU that fits what was asked, as `mps` or `cuda:N`. Without any, the CPU is used.
 
     Raises NoGpuError, also for `auto` where the machine has a GPU or the framework was built for one.
     """
     fitting = [device for device in gpus.devices if asked in ("auto", device, device.partition(":")[0])]
-    if fitting:
-        return fitting[_process_number(os.getpid()) % len(fitting) if len(fitting) > 1 else 0]
-    if asked == "auto" and not (gpus.is_cuda_build or cuda_device_count()):
-        return "cpu"
+    if fitting or (asked == "auto" and not (gpus.is_cuda_build or cuda_device_count())):
+        return fitting
     if asked == "mps":
         cause = "Only PyTorch on an Apple chip has MPS."
     elif gpus.devices:
@@ -83,23 +78,13 @@ def private_path(name: str) -> str:
     return os.path.join(folder, name)
 
 
-def lock(name: str, *, wait: bool) -> int:
-    """A descriptor that holds the lock of that name until it is closed. Raises BlockingIOError."""
+def lock(name: str) -> int:
+    """A descriptor that holds the lock of that name until it is closed."""
     # NFS gives an exclusive lock only on a file that is open for writing.
     descriptor = os.open(private_path(f"{name}.lock"), os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
     except BaseException:
         os.close(descriptor)
         raise
     return descriptor
-
-
-@functools.cache
-def _process_number(pid: int) -> int:
-    """The lowest number that no living process of this user holds. Beam does not number its workers."""
-    for number in itertools.count():
-        with contextlib.suppress(BlockingIOError):
-            lock(f"process-{number}", wait=False)  # Held until the process ends.
-            break
-    return number

@@ -51,7 +51,8 @@ class Embed(beam.DoFn):
         self._waiting_bytes += len(sample.data or b"")
         if sample.picture is not None:
             self._waiting_bytes += sample.height * sample.width * sample.channels
-        if len(self._waiting) >= self._loaded.batch_size or self._waiting_bytes >= MOST_BATCH_BYTES:
+        batches = max(len(self._waiting) / self._loaded.batch_size, self._waiting_bytes / MOST_BATCH_BYTES)
+        if batches >= len(self._loaded.models):  # One for each GPU.
             yield from self._embed_waiting()
 
     def finish_bundle(self) -> Iterator[WindowedValue]:

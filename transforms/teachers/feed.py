@@ -10,24 +10,31 @@ import numpy as np
 
 from transforms.channels import with_channels
 from transforms.decoding import Decoding
-from transforms.errors import SetupError
+from transforms.errors import BadImage, SetupError
 from transforms.geometry import Size
 from transforms.resampling import resample
 from transforms.sample import Sample
 from transforms.steps import DecodeStep
+from transforms.teachers.scaling import FACE_SIZES, FACES, PIXELS, Scaling, UnknownScaling
 from transforms.teachers.teacher import Teacher
+
+USUAL_SIZES = ((112, 112), (224, 224))
+"""Those at which a model with an open size is tried."""
+# Scaling the shorter side of a sliver to a model's size can take gigabytes.
+_MOST_ASPECT = 1000
 
 
 @dataclass(frozen=True)
 class Feed:
-    """What a model is given. The default scaling is that of face recognition models."""
+    """What a model is given."""
 
     layout: str
     size: Size | None = None
     """None where images go in at their stored size."""
     channels: int = 3
-    mean: tuple[float, ...] = (127.5,)
-    scale: tuple[float, ...] = (128.0,)
+    mean: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
+    """Each is empty while it is unknown."""
     bgr: bool = False
     dtype: str = "float32"
     fixed_batch: int | None = None
@@ -46,19 +53,36 @@ class Feed:
         batch, height, width, channels = (sizes[layout.index(axis)] for axis in "NHWC")
         size = (width, height) if width and height else None
         feed = cls(layout, size, 1 if channels == 1 else 3, dtype=dtype, fixed_batch=batch)
-        return dataclasses.replace(feed, mean=(0.0,), scale=(1.0,)) if dtype == "uint8" else feed
+        return feed.scaled(PIXELS) if dtype == "uint8" else feed
+
+    def scaled(self, scaling: Scaling | None) -> Feed:
+        """With that scaling, in place of what is unknown."""
+        mean, scale = scaling or ((), ())
+        return dataclasses.replace(self, mean=self.mean or mean, scale=self.scale or scale)
+
+    def settled(self, size: Size | None) -> Feed:
+        """With a scaling for images that go in at that size. Raises UnknownScaling."""
+        if not (self.has_scaling or size in FACE_SIZES):
+            raise UnknownScaling(
+                "The teacher's file does not say how pixels were scaled when it was trained.", self.channels
+            )
+        return self.scaled(FACES)
 
     def changed_by(self, teacher: Teacher) -> Feed:
         """With the settings that the user gave."""
         given = teacher.shaping_settings()
         feed = dataclasses.replace(self, **{name: given[name] for name in vars(self) if name in given})
-        if teacher.size or teacher.channels == 1:
+        if teacher.size or feed.channels != self.channels:
             feed = dataclasses.replace(feed, fit=None)
         if max(len(feed.mean), len(feed.scale)) > feed.channels:
             raise SetupError("The teacher takes one channel, so its mean and scale are one number each.")
         if feed.dtype == "uint8" and feed.scales:
             raise SetupError("The teacher takes uint8 pixels, which cannot be given a mean or a scale.")
         return feed
+
+    @property
+    def has_scaling(self) -> bool:
+        return bool(self.mean and self.scale)
 
     @property
     def scales(self) -> bool:
@@ -70,6 +94,8 @@ class Feed:
         pixels = DecodeStep(decoding, lazy=True).run(sample).pixels
         pixels = with_channels(pixels, self.channels, decoding.background)
         if self.fit:
+            if max(pixels.shape[:2]) > _MOST_ASPECT * min(pixels.shape[:2]):
+                raise BadImage("too narrow for the teacher's own resizing")
             return self.fit(pixels)
         if self.size not in (None, (pixels.shape[1], pixels.shape[0])):
             pixels = resample(pixels, self.size, "bicubic")

@@ -16,8 +16,9 @@ from pathlib import Path
 
 from transforms.errors import SetupError
 from transforms.teachers.failures import explained
-from transforms.teachers.hub import CONFIG, FILES, from_hub, model_files
+from transforms.teachers.hub import CONFIG, HUB_KINDS, from_hub, model_files
 from transforms.teachers.modules import Module, module_source
+from transforms.teachers.onnx_graph import weight_files
 from transforms.teachers.teacher import KINDS, Teacher
 
 Fetch = Callable[..., str]
@@ -33,6 +34,9 @@ _CHECKPOINT = re.compile(r"(.+),(\d+)")
 _FUNCTION = re.compile(r"(.+\.py|[\w.]+):([^\W\d][\w.]*)")
 _TIMM = re.compile(r"timm[:/]([\w.-]+(?:/[\w.-]+)?)(?:@(\w+))?")
 _HUB = re.compile(r"(transformers:)?(\w[\w.-]*/[\w.-]+)(?:@(\w+))?")
+_QUOTED_WEIGHTS = re.compile(
+    rb"""["']([^"'\n]+\.(?:onnx|h5|hdf5|keras|pt[h2]?|ckpt|safetensors|bin|np[yz]|pkl|tar))["']"""
+)
 _FILE_SUFFIXES = (
     ".onnx",
     ".h5",
@@ -68,6 +72,18 @@ class ModelFiles:
         if expected not in (None, found):
             raise SetupError(f"The teacher {self.name} has changed: its SHA-256 is now {found}.")
         return found
+
+
+def with_named_weights(files: ModelFiles) -> ModelFiles:
+    """With the weights that a function's file names in quotes, beside itself or in the working folder."""
+    if files.kind != "function":
+        return files
+    source = files.paths[0]
+    names = sorted(set(map(os.fsdecode, _QUOTED_WEIGHTS.findall(source.read_bytes()))))
+    places = (
+        Path(folder, os.path.expanduser(name)).absolute() for name in names for folder in (source.parent, "")
+    )
+    return dataclasses.replace(files, paths=(*files.paths, *filter(os.path.isfile, dict.fromkeys(places))))
 
 
 def locate(teacher: Teacher) -> ModelFiles:
@@ -116,7 +132,7 @@ def find_model(reference: str, kind: str | None = None, fetch: Fetch | None = No
     if path.name in ("saved_model.pb", "model.safetensors") and "://" not in reference:
         return find_model(str(path.parent), kind)
     kind = kind or _recognise(path, reference)
-    paths_of_kind = _folder_files(kind, path) if kind in FILES else (path, *_external_weights(path))
+    paths_of_kind = _folder_files(kind, path) if kind in HUB_KINDS else (path, *_external_weights(path))
     return ModelFiles(kind, reference, path.name, paths_of_kind)
 
 
@@ -174,8 +190,12 @@ def _module(module: str, fetch: Fetch | None) -> Module:
 
 def _on_hub(kind: str, name: str, revision: str | None) -> ModelFiles:
     require(*KINDS[kind][1:])
-    repository, folder = from_hub(kind, name, revision)
-    return ModelFiles(kind, f"{kind}:{repository}@{folder.name}", repository, _folder_files(kind, folder))
+    repository, registered, folder = from_hub(kind, name, revision)
+    # As with a function, what follows the colon tells apart the models that share these files.
+    name = f"{repository}:{registered}" if registered else repository
+    return ModelFiles(
+        kind, f"{kind}:{registered or repository}@{folder.name}", name, _folder_files(kind, folder)
+    )
 
 
 def _folder_files(kind: str, folder: Path) -> tuple[Path, ...]:
@@ -183,7 +203,9 @@ def _folder_files(kind: str, folder: Path) -> tuple[Path, ...]:
 
 
 def _external_weights(path: Path) -> list[Path]:
-    return [beside for end in _ONNX_WEIGHTS if (beside := Path(f"{path}{end}")).is_file()]
+    usual = [Path(f"{path}{end}") for end in _ONNX_WEIGHTS]
+    named = weight_files(path) if path.suffix == ".onnx" and path.is_file() else []
+    return [beside for beside in dict.fromkeys([*usual, *named]) if beside.is_file()]
 
 
 def _files_in(path: Path) -> Iterator[Path]:

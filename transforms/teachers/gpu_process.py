@@ -71,7 +71,7 @@ class SharedModel:
 
 @contextlib.contextmanager
 def _turn_to_start(device: str) -> Iterator[None]:
-    descriptor = lock(device.replace(":", "-"), wait=True)
+    descriptor = lock(device.replace(":", "-"))
     try:
         yield
     finally:
@@ -100,6 +100,8 @@ def _start(address: str, load: Load, teacher: Teacher) -> Connection:
             stdout=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],
             start_new_session=True,
+            # Or NVIDIA's libraries round float32 to 10 bits of mantissa, under every framework.
+            env=os.environ | {"NVIDIA_TF32_OVERRIDE": "0"},
         )
         order = pickle.dumps((listener.fileno(), load, teacher))
     threading.Thread(target=process.communicate, args=[order], daemon=True).start()

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
+import os
 import pkgutil
+import queue
 import threading
 import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +23,7 @@ from transforms.decoding import Decoding
 from transforms.errors import BadImage, SetupError
 from transforms.sample import Sample
 from transforms.teachers.backends.base import Model
-from transforms.teachers.devices import NoGpuError, choose_device, default_threads
+from transforms.teachers.devices import NoGpuError, choose_devices, default_threads
 from transforms.teachers.failures import explained
 from transforms.teachers.feed import Feed
 from transforms.teachers.files import ModelFiles, locate
@@ -48,7 +53,7 @@ def load(teacher: Teacher) -> LoadedTeacher:
 
 
 class LoadedTeacher:
-    """Threads may share one: they decode side by side, and take turns at the model. Raises SetupError."""
+    """Threads may share one: they decode side by side, and take turns at the models. Raises SetupError."""
 
     def __init__(self, teacher: Teacher) -> None:
         files = locate(teacher)
@@ -59,8 +64,12 @@ class LoadedTeacher:
         self.notice: str | None = None
         """Why the model does not run where the user may expect it to."""
         self.notice_is_told = False
-        self.model = self._place(files, teacher.replace(threads=teacher.threads or default_threads()))
-        self.feed: Feed = self.model.feed.changed_by(teacher)
+        self.models = self._place(files, teacher.replace(threads=teacher.threads or default_threads()))
+        """One on each GPU, or one on the CPU."""
+        self._idle: queue.SimpleQueue[Model | SharedModel] = queue.SimpleQueue()
+        for model in self.models:
+            self._idle.put(model)
+        self.feed: Feed = self.models[0].feed.changed_by(teacher)
         usual = _CPU_BATCH if self.device == "cpu" else _GPU_BATCH
         self.batch_size = self.feed.fixed_batch or teacher.batch_size or usual
         # A user who gives the count of images of a known size has chosen the memory as well.
@@ -68,12 +77,11 @@ class LoadedTeacher:
         self._most_values = math.inf if is_chosen else MOST_BATCH_BYTES // 4
         if self.feed.size:
             self.batch_size = self.images_a_batch(math.prod(self.feed.size) * self.feed.channels)
-        self._turn = threading.Lock()
         is_patches = files.kind in ("timm", "transformers") and teacher.output == "patches"
         self._keeps_shape = bool(teacher.keep_shape or teacher.column or is_patches)
 
-    def _place(self, files: ModelFiles, teacher: Teacher) -> Model | SharedModel:
-        """Loads the model on the device that the teacher asks for, or that suits it."""
+    def _place(self, files: ModelFiles, teacher: Teacher) -> Sequence[Model | SharedModel]:
+        """Loads the model on the devices that the teacher asks for, or that suit it."""
         with _loading_errors(files):
             backend = pkgutil.resolve_name(KINDS[files.kind].backend)
             gpus = None if teacher.device == "cpu" else backend.find_gpus(teacher)
@@ -82,19 +90,18 @@ class LoadedTeacher:
         if gpus is None and teacher.device not in ("auto", "cpu"):
             self.notice = f"The teacher is your own code, which must move itself to {teacher.device}."
         try:
-            device = choose_device(teacher.device, gpus) if gpus else "cpu"
-            if device != "cpu":
+            if devices := choose_devices(teacher.device, gpus) if gpus else []:
                 # The files are here already, and a user's `fetch` may not pickle.
-                shared = SharedModel(
-                    partial(_load_model, backend, files), teacher.replace(device=device, fetch=None)
-                )
-                self.device = device
-                return shared
+                copies = [teacher.replace(device=device, fetch=None) for device in devices]
+                models = _side_by_side(partial(SharedModel, partial(_load_model, backend, files)), copies)
+                self.device = devices[0]
+                first = os.getpid() % len(models)  # Workers with less than a batch for each start apart.
+                return models[first:] + models[:first]
         except NoGpuError as error:
             if teacher.device != "auto":
                 raise SetupError(f"The teacher cannot use {teacher.device}: {error}") from None
             self.notice = f"The teacher runs on the CPU, without --teacher_device cpu to say so: {error}"
-        return _load_model(backend, files, teacher.replace(device="cpu"))
+        return [_load_model(backend, files, teacher.replace(device="cpu"))]
 
     def images_a_batch(self, values_an_image: int) -> int:
         """How many images of that size one call of the model takes."""
@@ -111,10 +118,11 @@ class LoadedTeacher:
         `announce` is given each sample before it is decoded, and None before the model runs.
         """
         results = list(samples)
-        for images in self._batches(results, decoding, announce):
+        batches = self._batches(results, decoding, announce)
+        while group := list(itertools.islice(batches, len(self.models))):
             announce(None)
-            outputs = self.shaped_outputs(np.stack(list(images.values())))
-            for at, output in zip(images, outputs, strict=True):
+            outputs = _side_by_side(self.shaped_outputs, [np.stack(list(each.values())) for each in group])
+            for at, output in zip(itertools.chain(*group), itertools.chain(*outputs), strict=True):
                 results[at] = self._with_output(samples[at], output)
         return results
 
@@ -142,6 +150,9 @@ class LoadedTeacher:
                 by_shape, values = defaultdict(dict), 0
             by_shape[pixels.shape][at] = pixels
             values += pixels.size
+            if len(by_shape[pixels.shape]) == self.batch_size:
+                values -= self.batch_size * pixels.size
+                yield by_shape.pop(pixels.shape)
         yield from by_shape.values()
 
     def outputs(self, images: np.ndarray) -> np.ndarray:
@@ -168,9 +179,13 @@ class LoadedTeacher:
             images = np.concatenate([images, images[:1].repeat(spare, axis=0)])
         failure = f"The teacher {self.name} fails on {width}x{height} images in a batch of {len(images)}"
         remedy = _INPUT_REMEDY + ("" if self.device == "cpu" else " Or try --teacher_device cpu.")
-        with self._turn, explained(failure, remedy):
-            # Copied while it is our turn, since a model may reuse its buffer.
-            output = np.array(self.model.run(images, self.feed), np.float32)
+        feed, model = self.feed.settled((width, height)), self._idle.get()
+        try:
+            with explained(failure, remedy):
+                # Copied while it is our turn, since a model may reuse its buffer.
+                output = np.array(model.run(images, feed), np.float32)
+        finally:
+            self._idle.put(model)
         if output.shape[:1] != images.shape[:1] or not output.size:
             raise SetupError(
                 f"The teacher {self.name} gives the shape {output.shape} for {len(images)} images, "
@@ -180,13 +195,23 @@ class LoadedTeacher:
         return output[:count] if is_shaped else output[:count].reshape(count, -1)
 
 
+def _side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """With a thread for each item, if there are several."""
+    if len(items) == 1:
+        return [function(items[0])]
+    with ThreadPoolExecutor(len(items)) as pool:
+        return list(pool.map(function, items))
+
+
 def _load_model(
     backend: Callable[[ModelFiles, Teacher], Model], files: ModelFiles, teacher: Teacher
 ) -> Model:
     with _loading_errors(files):
         if files.imports:
             imported(files.imports)
-        return backend(files, teacher)
+        model = backend(files, teacher)
+        model.read_scaling(teacher)
+        return model
 
 
 @contextlib.contextmanager

@@ -93,17 +93,12 @@ def look_at_embeddings(job: Job, manifest: Manifest) -> Iterator[str]:
     """Where they come from."""
     if job.found_teacher:
         yield from job.found_teacher.notices
-    if not manifest.embedding or not job.only_flags or job.teacher:
-        return
-    if len(job.inputs) > 1 and not manifest.teacher:
+    has_uncredited = bool(manifest.embedding and job.only_flags and not manifest.teacher)
+    yield from job.input_outputs.notices(has_uncredited=has_uncredited)
+    if len(job.inputs) > 1 and has_uncredited:
         yield (
             "Nothing shows that the embeddings of the inputs come from one model. If not, they cannot "
             "be compared: compute them anew with --teacher."
-        )
-    if flag := _flag_that_changes_pixels(job):
-        yield (
-            f"The embeddings are the input's, and so describe the images as they were before {flag}. "
-            "To compute them from the stored images, use --teacher or the embed command."
         )
 
 
@@ -235,11 +230,3 @@ def _level_range(record: Record) -> tuple[float, float]:
         levels = np.sort(levels[:: len(levels) // 4096 | 1])
         return levels[len(levels) // 10], levels[-1]
     return 0, 255
-
-
-def _flag_that_changes_pixels(job: Job) -> str | None:
-    if not all(op.only_filters for op in job.recipe.ops):
-        return "--ops" if job.options.images.ops.strip() else "--size"
-    if job.encoding.format in ("jpeg", "webp"):
-        return f"--encoding {job.encoding.format}"
-    return "--channels 1" if job.decoding.channels == 1 else None

@@ -94,12 +94,15 @@ class TestMergingEmbeddings:
         merged = convert([taught("a"), taught("b")], tmp_path / "out")
         assert (merged.teacher, merged.notices) == (open_dataset(tmp_path / "a").manifest.teacher, [])
 
-    def test_of_unknown_origin_gets_a_notice(self, taught, tmp_path):
+    def test_of_unknown_origin_is_asked_about(self, taught, tmp_path):
         def own(sample):
             return sample.replace(embedding=np.ones(3, np.float32))
 
         convert(from_arrays(NOISE[..., :3]), tmp_path / "own", steps=[own])
-        merged = convert([taught("a"), tmp_path / "own"], tmp_path / "out")
+        inputs = [taught("a"), tmp_path / "own"]
+        with pytest.raises(UsageError, match="nothing shows what made(?s:.*)  --keep_embeddings"):
+            convert(inputs, tmp_path / "out")
+        merged = convert(inputs, tmp_path / "out", keep_embeddings=True)
         assert merged.teacher is None and "come from one model" in merged.notices[0]
 
 

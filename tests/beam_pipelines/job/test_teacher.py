@@ -111,6 +111,19 @@ def test_a_finished_job_loads_nothing_and_knows_its_teacher(photos, tmp_path, lo
         convert(photos, output, teacher=f"{model}:Logged")
 
 
+def test_a_function_is_also_known_by_the_weights_that_it_names(photos, tmp_path):
+    (tmp_path / "weighted.py").write_text(
+        "import pathlib, numpy\n"
+        "net = lambda batch: batch[:, 0, 0] @ numpy.load(pathlib.Path(__file__).parent / 'w.npy')\n"
+    )
+    np.save(tmp_path / "w.npy", np.eye(3))
+    for _ in range(2):
+        convert(photos, tmp_path / "out", teacher=f"{tmp_path}/weighted.py:net")
+    np.save(tmp_path / "w.npy", 2 * np.eye(3))
+    with pytest.raises(UsageError, match="--teacher has changed"):
+        convert(photos, tmp_path / "out", teacher=f"{tmp_path}/weighted.py:net")
+
+
 def test_a_python_teacher_is_known_by_the_values_that_it_carries(photos, tmp_path):
     def projection(weights):
         return Teacher(lambda batch: batch.mean(axis=(1, 2)) @ weights, l2=True)
@@ -203,9 +216,9 @@ def test_the_trial_run_is_at_the_size_that_the_recipe_gives(photos, tmp_path):
     ],
     ids=["batch statistics", "dropout"],
 )
-def test_a_teacher_in_training_mode_gets_a_notice(photos, tmp_path, model):
-    (notice,) = convert(photos, tmp_path / "out", size=8, teacher=model).notices
-    assert "saved in training mode" in notice
+def test_a_teacher_in_training_mode_is_refused(photos, tmp_path, model):
+    with pytest.raises(UsageError, match="saved in training mode"):
+        convert(photos, tmp_path / "out", size=8, teacher=model)
 
 
 def test_a_teacher_that_gives_nearly_one_output_gets_a_notice(photos, tmp_path):
@@ -218,20 +231,10 @@ def test_a_teacher_that_gives_nearly_one_output_gets_a_notice(photos, tmp_path):
     assert not convert(photos, tmp_path / "once", **flags).notices
 
 
-def test_the_last_of_two_teachers_wins_with_a_notice(photos, tmp_path, capsys):
+def test_two_teachers_are_refused(photos, tmp_path, capsys):
     teachers = f"--teacher={MODELS}:everything", f"--teacher={MODELS}:corners"
-    assert command("convert", "--input", photos, "--output", tmp_path / "out", *teachers) == 0
-    assert open_dataset(tmp_path / "out").manifest.embedding.size == 6
-    assert any("--teacher" in line for line in "".join(capsys.readouterr()).splitlines())
-
-
-def test_embeddings_that_are_passed_on_get_a_notice_if_stale(photos, tmp_path):
-    old = convert(photos, tmp_path / "old", size=16, teacher=models.corners)
-    same = convert(tmp_path / "old", tmp_path / "same", ops="min_size(4)", encoding="png")
-    assert old.notices == same.notices == []
-    (notice,) = convert(tmp_path / "old", tmp_path / "stale", ops="flip").notices
-    assert "as they were before --ops" in notice
-    assert not convert(tmp_path / "old", tmp_path / "fresh", ops="flip", teacher=models.corners).notices
+    assert command("convert", "--input", photos, "--output", tmp_path / "out", *teachers) == 2
+    assert "embed --name" in capsys.readouterr().err
 
 
 class TestEmbedCommand:

@@ -30,7 +30,9 @@ class StandIn(Model):
             raise NoGpuError("CUDA does not start.")
         with files.paths[0].with_name("loads").open("a") as log:
             print(teacher.device, os.getpid(), file=log)
-        self._loaded_at = time.monotonic()
+        self._path, self._loaded_at = files.paths[0], time.monotonic()
+        self._settings = json.loads(self._path.read_text())
+        assert teacher.device == "cpu" or os.environ["NVIDIA_TF32_OVERRIDE"] == "0"
 
     def forward(self, batch):
         if (batch == 254).all():
@@ -39,5 +41,12 @@ class StandIn(Model):
             os._exit(1)
         began = time.monotonic() - self._loaded_at
         time.sleep(0.01)
+        if self._settings.get("steady"):
+            return batch.mean(axis=(1, 2))
+        if self._settings.get("meet"):  # No batch ends before every GPU is at work on one.
+            self._path.with_name(f"busy-{os.getpid()}").touch()
+            while len(list(self._path.parent.glob("busy-*"))) < self._settings["gpus"]:
+                assert time.monotonic() - self._loaded_at < began + 120
+                time.sleep(0.01)
         ended = time.monotonic() - self._loaded_at
         return np.array([[image.flat[0], os.getpid(), began, ended] for image in batch])

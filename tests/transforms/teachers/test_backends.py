@@ -13,7 +13,10 @@ from PIL import Image
 
 from beam_pipelines import UsageError, open_dataset
 from tests.inputs import class_folders
-from tests.outputs import convert
+from tests.outputs import convert, run_command
+from transforms.teachers import Teacher, hub
+from transforms.teachers.files import find_model
+from transforms.teachers.inference import LoadedTeacher
 
 WIDTH, HEIGHT = 20, 16
 
@@ -25,7 +28,8 @@ def stored(tmp_path):
 
     def run(teacher, size=f"{WIDTH},{HEIGHT}", **flags):
         settings = {"ops": f"resize({size})", "quality": 60, "teacher_batch_size": 4, "overwrite": True}
-        convert(tmp_path / "in", tmp_path / "out", teacher=teacher, **settings, **flags)
+        scaling = {} if str(teacher).startswith("timm/") else {"teacher_mean": 127.5, "teacher_scale": 128}
+        convert(tmp_path / "in", tmp_path / "out", teacher=teacher, **settings | scaling | flags)
         return read(tmp_path / "out")
 
     return run
@@ -144,25 +148,11 @@ class TestOnnx:
         images, found = stored(path, teacher_output="logits", teacher_bgr=True, teacher_scale=127.5)
         assert_same(found, session.run(None, {"image": nchw((images[..., ::-1] - 127.5) / 127.5)})[1])
 
-    @pytest.mark.parametrize(("first", "is_scaled"), [("Identity", False), ("Sin", True)])
-    def test_a_model_that_scales_its_input_gets_pixels(self, stored, tmp_path, first, is_scaled):
-        import onnx
-
-        text = f"""<ir_version: 8, opset_import: ["" : 17]>
-            net (float[N, 3, {HEIGHT}, {WIDTH}] data) => (float[N, M] out)
-            <float mean = {{127.5}}, float factor = {{0.0078125}}> {{
-                a = {first}(data)
-                b = Sub(a, mean)
-                c = Mul(b, factor)
-                out = Flatten(c)
-            }}"""
-        onnx.save(onnx.parser.parse_model(text), path := tmp_path / "net.onnx")
-        images, found = stored(path)
-        expected = scaled(np.sin(scaled(images)) if is_scaled else images)
-        assert_same(found, nchw(expected).reshape(len(images), -1))
-        if not is_scaled:
-            images, found = stored(path, teacher_mean=1, teacher_scale=2)
-            assert_same(found, nchw(scaled((images - 1) / 2)).reshape(len(images), -1))
+    def test_weights_in_a_file_of_any_name_are_part_of_the_model(self, tmp_path):
+        path = self.save(tmp_path / "net.onnx", "N", save_as_external_data=True, location="weights.bin")
+        sha256 = find_model(str(path)).checked_sha256(None)
+        (tmp_path / "weights.bin").write_bytes(bytes((tmp_path / "weights.bin").stat().st_size))
+        assert find_model(str(path)).checked_sha256(None) != sha256
 
     def test_says_what_is_wrong(self, stored, tmp_path):
         path = self.save(tmp_path / "net.onnx", "N")
@@ -300,6 +290,11 @@ def test_an_mxnet_checkpoint_matches_mxnet(mxnet_python, tmp_path):
     np.save(tmp_path / "batch.npy", nchw(images))
     python("-c", _MXNET_MODEL, tmp_path / "net", tmp_path / "batch.npy")
     assert_same(found, np.load(tmp_path / "batch.npy"))
+    # At a size that is not that of faces, the model's first nodes must show that it takes 0 to 255.
+    python(
+        "-m", "beam_pipelines.convert", *job, "--teacher_size=110", "--overwrite", "--direct_num_workers=1"
+    )
+    assert "110x110, RGB, NCHW, 0 to 255" in open_dataset(tmp_path / "out").manifest.teacher.settings
 
 
 _CUSTOM_LAYER = """
@@ -320,3 +315,81 @@ def test_a_custom_keras_layer_comes_from_the_module_that_the_error_asks_for(tf, 
         stored(tmp_path / name)
     images, embeddings = stored(tmp_path / name, teacher_import=str(module))
     assert_same(embeddings, 2 * scaled(images).mean(axis=(1, 2)))
+
+
+@pytest.mark.frameworks
+def test_a_timm_name_means_what_its_registry_says_and_not_what_the_repository_does(tmp_path, monkeypatch):
+    import timm
+    import torch
+    from timm.models._hub import save_for_hf
+
+    name, theirs = "vit_base_patch32_clip_quickgelu_224.openai", "vit_base_patch32_clip_224.openai"
+    save_for_hf(timm.create_model(theirs), tmp_path / "abc", safe_serialization=True)
+    monkeypatch.setattr(hub, "_download", lambda kind, repository, revision: folders[repository])
+    folders = {f"timm/{theirs}": tmp_path / "abc"}
+    images = np.random.default_rng(0).integers(0, 256, (2, 224, 224, 3), np.uint8)
+    found = LoadedTeacher(Teacher(find_model(f"timm/{name}@abc").reference, output="logits")).outputs(images)
+    net = timm.create_model(name, checkpoint_path=tmp_path / "abc/model.safetensors").eval()
+    batch = nchw((images / 255 - net.pretrained_cfg["mean"]) / net.pretrained_cfg["std"])
+    with torch.no_grad():
+        assert_same(found, net(torch.tensor(batch).float()))
+
+
+def test_a_keras_file_whose_weights_start_where_hdf5_looks_is_still_a_zip(tf, stored, tmp_path):
+    net = keras_net(tf.keras)
+    net.save(tmp_path / "first.keras")
+    with (
+        zipfile.ZipFile(tmp_path / "first.keras") as old,
+        zipfile.ZipFile(tmp_path / "net.keras", "w") as new,
+    ):
+        new.writestr("pad", bytes(512 - 2 * 30 - len("pad") - len("model.weights.h5")))
+        for name in sorted(old.namelist(), reverse=True):
+            new.writestr(name, old.read(name))
+    assert (tmp_path / "net.keras").read_bytes().find(b"\x89HDF") == 512
+    images, found = stored(tmp_path / "net.keras")
+    assert_same(found, net(scaled(images)))
+
+
+@pytest.mark.frameworks
+def test_a_keras_file_runs_on_the_backend_that_the_user_has_set(tf, tmp_path, monkeypatch):
+    class_folders(tmp_path / "in", {"a": 3}, (WIDTH, HEIGHT))
+    net = keras_net(tf.keras)
+    layers = [tf.keras.Input((HEIGHT, WIDTH, 3)), tf.keras.layers.Rescaling(1 / 255), net]
+    tf.keras.Sequential(layers).save(tmp_path / "net.keras")
+    monkeypatch.setenv("KERAS_BACKEND", "torch")
+    job = "--input=in", "--output=out", "--teacher=net.keras", "--direct_num_workers=1"
+    done = run_command("convert", *job, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    images, found = read(tmp_path / "out")
+    assert_same(found, net(images / 255))
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"crop_pct": 0.8, "interpolation": "bilinear"},
+        {"crop_pct": 0.9, "crop_mode": "squash"},
+        {"crop_mode": "border"},
+        {"input_size": (1, 32, 48), "mean": (0.4,), "std": (0.2,)},
+    ],
+    ids=["centre", "squash", "border", "grey"],
+)
+def test_a_timm_model_gets_what_its_own_transform_gives(tmp_path, settings):
+    import timm
+    import torch
+    from timm.models._hub import save_for_hf
+
+    settings = {"input_size": (3, 64, 64)} | settings
+    channels = settings["input_size"][0]
+    net = timm.create_model("test_resnet", in_chans=channels, pretrained_cfg_overlay=settings).eval()
+    save_for_hf(net, tmp_path / "net", model_args={"in_chans": channels}, safe_serialization=True)
+    class_folders(tmp_path / "in", {"a": 2}, (150, 70))
+    class_folders(tmp_path / "in", {"b": 1}, (40, 90))
+    convert(tmp_path / "in", tmp_path / "out", teacher=tmp_path / "net", teacher_output="logits")
+    records = list(open_dataset(tmp_path / "out"))
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(net))
+    images = [Image.open(io.BytesIO(each.image)).convert("RGB" if channels == 3 else "L") for each in records]
+    with torch.no_grad():
+        expected = net(torch.stack(list(map(transform, images))))
+    assert_same(np.stack([record.embedding for record in records]), expected, 1e-3)

@@ -13,7 +13,7 @@ from PIL import Image
 
 from tests.inputs import image_bytes, write_files
 from transforms.decoding import Decoding
-from transforms.errors import SetupError
+from transforms.errors import BadImage, SetupError
 from transforms.sample import Drop, Sample
 from transforms.teachers import Teacher
 from transforms.teachers.dofn import Embed
@@ -51,6 +51,12 @@ def test_another_size_is_stretched_as_pillow_would():
     data = image_bytes(1, (40, 24), "PNG")
     expected = Image.open(io.BytesIO(data)).resize((10, 16), Image.Resampling.BICUBIC)
     np.testing.assert_allclose(embedding(Sample("a", data), size=(10, 16)), np.ravel(expected), atol=1)
+
+
+def test_a_sliver_is_rejected_before_a_models_own_resizing():
+    feed = Feed("NHWC", (8, 8), fit=lambda pixels: pixels[:1, :1])
+    with pytest.raises(BadImage, match="too narrow"):
+        feed.pixels(Sample.from_pixels("line", np.zeros((1, 1001, 3), np.uint8)), Decoding(3))
 
 
 def test_grey_is_repeated_and_alpha_blended_on_white():

@@ -14,9 +14,11 @@ import psutil
 import pytest
 
 from tests.transforms.teachers import stand_in
+from transforms.decoding import Decoding
 from transforms.errors import SetupError
+from transforms.sample import Sample
 from transforms.teachers import Teacher, devices
-from transforms.teachers.devices import Gpus, choose_device
+from transforms.teachers.devices import Gpus, choose_devices
 from transforms.teachers.inference import LoadedTeacher
 from transforms.teachers.probe import probe
 from transforms.teachers.teacher import KINDS
@@ -77,14 +79,22 @@ def test_four_workers_share_one_model_on_each_of_two_gpus(model, tmp_path):
     assert rows[..., 0].tolist() == [[number] * 5 for number in range(4)]
     loads = sorted(line.split() for line in (tmp_path / "loads").read_text().splitlines())
     assert [device for device, _ in loads] == ["cuda:0", "cuda:1"]
+    assert set(rows[..., 1].flat) == {int(process) for _, process in loads}
     for _, process in loads:
         times = sorted(rows[rows[..., 1] == int(process)][:, 2:].tolist())
-        assert len(times) == 10
         assert all(earlier[1] <= later[0] for earlier, later in itertools.pairwise(times))
         deadline = time.monotonic() + 30
         while not has_ended(int(process)):
             assert time.monotonic() < deadline
             time.sleep(0.02)
+
+
+def test_one_worker_keeps_three_gpus_busy_at_once(model):
+    loaded = LoadedTeacher(Teacher(model(gpus=3, meet=True), batch_size=2))
+    samples = [Sample.from_pixels(str(number), image(number)[0]) for number in range(7)]
+    rows = np.array([sample.embedding for sample in loaded.embed(samples, Decoding(3))])
+    assert rows[:, 0].tolist() == list(range(7))
+    assert len(set(rows[:6, 1])) == 3
 
 
 def test_failures_on_the_gpu_are_explained_and_the_next_batch_runs(model):
@@ -103,7 +113,7 @@ def test_failures_on_the_gpu_are_explained_and_the_next_batch_runs(model):
     [({"gpus": 0}, "recent driver"), ({"gpus": 1, "no_libraries": True}, "CUDA does not start")],
 )
 def test_a_gpu_build_takes_the_cpu_only_with_a_notice_and_never_if_asked_for_a_gpu(model, settings, cause):
-    result = probe(Teacher(model(**settings)))
+    result = probe(Teacher(model(**settings, steady=True)))
     assert result.device == "cpu" and "runs on the CPU" in result.notices[0] and cause in result.notices[0]
     assert LoadedTeacher(Teacher(model(**settings), device="cpu")).notice is None
     with pytest.raises(SetupError, match=f"cannot use cuda: .*{cause}"):
@@ -123,15 +133,15 @@ def test_a_function_that_is_given_a_gpu_gets_a_notice():
 
 def test_a_named_device_is_taken_or_refused():
     apple, four = Gpus("X", ("mps",)), Gpus.cuda("X", 4, True)
-    assert choose_device("auto", apple) == choose_device("mps", apple) == "mps"
-    assert choose_device("cuda:2", four) == "cuda:2"
+    assert choose_devices("auto", apple) == choose_devices("mps", apple) == ["mps"]
+    assert choose_devices("cuda:2", four) == ["cuda:2"]
     for asked, gpus in (("cuda:4", four), ("mps", four), ("cuda", apple)):
         with pytest.raises(devices.NoGpuError):
-            choose_device(asked, gpus)
+            choose_devices(asked, gpus)
 
 
 def test_a_lock_is_open_for_writing_as_nfs_demands():
-    descriptor = devices.lock("test", wait=False)
+    descriptor = devices.lock("test")
     assert fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDWR
     os.close(descriptor)
 

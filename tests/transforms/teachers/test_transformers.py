@@ -87,6 +87,44 @@ def test_clip_gives_the_features_that_match_its_texts_and_has_no_logits(transfor
         stored(tmp_path / "clip", teacher_output="logits")
 
 
+@pytest.mark.frameworks
+def test_a_folder_may_hold_the_image_processor_inside_that_of_images_and_texts(
+    transformers, stored, tmp_path
+):
+    config = transformers.CLIPConfig(text_config=TINY, vision_config=TINY_VISION, projection_dim=8)
+    images = transformers.CLIPImageProcessor(size=32, crop_size=32, image_mean=[0.1, 0.2, 0.3])
+    processor = transformers.CLIPProcessor(images, transformers.CLIPTokenizer())
+    model = saved(tmp_path / "clip", transformers.CLIPModel(config), processor)
+    features, batch = stored(tmp_path / "clip")
+    assert_same(features, model.get_image_features(**batch).pooler_output)
+    assert "processor_config.json" in [path.name for path in find_model(str(tmp_path / "clip")).paths]
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("name", ["EfficientNet", "Siglip2"])
+def test_a_processor_that_we_cannot_follow_prepares_the_images_itself(transformers, stored, tmp_path, name):
+    if name == "Siglip2":
+        model = transformers.Siglip2VisionModel(transformers.Siglip2VisionConfig(**TINY, num_patches=16))
+        processor = transformers.Siglip2ImageProcessor(max_num_patches=16)
+    else:
+        model = transformers.ViTModel(transformers.ViTConfig(**TINY_VISION))
+        processor = transformers.EfficientNetImageProcessor(size={"height": 32, "width": 32})
+    saved(tmp_path / "net", model, processor)
+    features, batch = stored(tmp_path / "net")
+    assert_same(features, model(**batch).pooler_output)
+    with pytest.raises(UsageError, match="Only its own processor"):
+        stored(tmp_path / "net", teacher_mean=0)
+
+
+@pytest.mark.frameworks
+def test_a_masked_autoencoder_sees_the_whole_image(transformers, stored, tmp_path):
+    model = transformers.ViTMAEModel(transformers.ViTMAEConfig(**TINY_VISION, initializer_range=0.5))
+    saved(tmp_path / "mae", model, transformers.ViTImageProcessor(size={"height": 32, "width": 32}))
+    features, batch = stored(tmp_path / "mae")
+    model.config.mask_ratio = 0.0
+    assert_same(features, model(**batch).last_hidden_state[:, 0])
+
+
 @pytest.mark.parametrize("path", ["models/net", "missing/net.onnx", "missing/deeper/net"])
 def test_a_mistyped_path_is_not_looked_for_on_the_hub(tmp_path, monkeypatch, path):
     monkeypatch.chdir(tmp_path)

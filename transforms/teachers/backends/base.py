@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import abc
+import contextlib
+import dataclasses
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from transforms.checks import check_name
+from transforms.geometry import Size
 from transforms.teachers.devices import Gpus
-from transforms.teachers.feed import Feed
+from transforms.teachers.feed import USUAL_SIZES, Feed
+from transforms.teachers.scaling import PIXELS, stated_scaling
 from transforms.teachers.teacher import Teacher
 
 
@@ -38,6 +43,27 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def forward(self, batch: Any) -> Any:
         """The output for a batch that is laid out and scaled."""
+
+    def front(self, batch: np.ndarray) -> Any:
+        """What reaches the first trained layer, or the output if there is none. `read_scaling` asks."""
+        raise NotImplementedError
+
+    def read_scaling(self, teacher: Teacher) -> None:
+        """Gives the feed the scaling that the model states, unless the user or its format has given one."""
+        feed = self.feed.changed_by(teacher)
+        for size in [] if feed.has_scaling else [feed.size] if feed.size else USUAL_SIZES:
+            with contextlib.suppress(Exception):  # The trial reports a model that does not run.
+                self.feed = self.feed.scaled(stated_scaling(partial(self._front_at, feed, size)))
+                return
+
+    def _front_at(self, feed: Feed, size: Size, level: int) -> Any:
+        images = np.full((feed.fixed_batch or 2, size[1], size[0], feed.channels), level, np.uint8)
+        return self.front(dataclasses.replace(feed, **PIXELS._asdict()).batch(images))
+
+
+def off_device(value: Any) -> Any:
+    """A PyTorch tensor as an array. NumPy can read those of other frameworks as they are."""
+    return value.detach().float().cpu().numpy() if hasattr(value, "detach") else value
 
 
 def choose_output(wanted: str | None, names: Sequence[str]) -> str:

@@ -12,13 +12,11 @@ from transforms.teachers.backends.base import Model, choose_output
 from transforms.teachers.devices import Gpus
 from transforms.teachers.feed import Feed
 from transforms.teachers.files import ModelFiles
+from transforms.teachers.scaling import FACE_SIZES, PIXELS
 from transforms.teachers.teacher import Teacher
 
 
 class MxnetModel(Model):
-    # These models scale their input themselves.
-    feed = Feed("NCHW", (112, 112), mean=(0.0,), scale=(1.0,))
-
     @classmethod
     def find_gpus(cls, teacher: Teacher) -> Gpus:
         mx = _import_mxnet(teacher)
@@ -27,6 +25,8 @@ class MxnetModel(Model):
     def __init__(self, files: ModelFiles, teacher: Teacher) -> None:
         self._mx = mx = _import_mxnet(teacher)
         self._context = mx.cpu() if teacher.device == "cpu" else mx.gpu(int(teacher.device.partition(":")[2]))
+        # InsightFace gives its MXNet models 0 to 255, whatever they start with.
+        self.feed = Feed("NCHW", (112, 112)).scaled(PIXELS if teacher.size in (None, *FACE_SIZES) else None)
         symbol = mx.sym.load(str(files.paths[0]))
         inner = symbol.get_internals()
         layers = [name for name in inner.list_outputs() if name.endswith("_output")]
@@ -46,11 +46,17 @@ class MxnetModel(Model):
 
     def forward(self, batch: Any) -> Any:
         if batch.shape != self._shape:
-            self._executor, self._shape = self._bind(batch.shape), batch.shape
+            self._executor, self._shape = self._bind(self._symbol, batch.shape), batch.shape
         return self._executor.forward(is_train=False, data=batch)[0].asnumpy()
 
-    def _bind(self, shape: tuple[int, ...]) -> Any:
-        symbol, weights = self._symbol, self._weights
+    def front(self, batch: Any) -> Any:
+        layers = (layer for layer in self._symbol.get_internals() if layer.get_children() is not None)
+        first = next(layer for layer in layers if not self._weights.keys().isdisjoint(layer.list_inputs()))
+        executor = self._bind(first.get_children()[0], batch.shape)
+        return executor.forward(is_train=False, data=batch)[0].asnumpy()
+
+    def _bind(self, symbol: Any, shape: tuple[int, ...]) -> Any:
+        weights = self._weights
         shapes = zip(symbol.list_arguments(), symbol.infer_shape(data=shape)[0], strict=True)
         inputs = {
             name: self._mx.nd.zeros(size, self._context) for name, size in shapes if name not in weights

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from transforms.teachers.backends.base import Model, pick_output
+from transforms.teachers.backends.base import Model, off_device, pick_output
 from transforms.teachers.feed import Feed
 from transforms.teachers.files import ModelFiles
 from transforms.teachers.modules import Module, imported
+from transforms.teachers.scaling import PIXELS
 from transforms.teachers.teacher import Teacher
 
-_PLAIN = Feed("NHWC", mean=(0.0,), scale=(1.0,))
+_PLAIN = Feed("NHWC").scaled(PIXELS)
 
 
 class FunctionModel(Model):
@@ -28,7 +29,7 @@ class FunctionModel(Model):
 
     def forward(self, batch: Any) -> Any:
         self.output, value = pick_output(self._function(batch), self._wanted)
-        return _off_device(value)
+        return off_device(value)
 
 
 class HandlerModel(Model):
@@ -45,12 +46,8 @@ class HandlerModel(Model):
         rows = []
         for result in self._handler.run_inference(list(batch), self._model, None):
             self.output, row = pick_output(getattr(result, "inference", result), self._wanted)
-            rows.append(np.asarray(_off_device(row)))
+            rows.append(np.asarray(off_device(row)))
         return rows
-
-
-def _off_device(value: Any) -> Any:
-    return value.detach().float().cpu().numpy() if hasattr(value, "detach") else value
 
 
 def _imported(files: ModelFiles) -> Any:

@@ -5,15 +5,20 @@ from __future__ import annotations
 import abc
 import contextlib
 import dataclasses
+import functools
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from transforms.channels import to_pillow
 from transforms.errors import SetupError
-from transforms.teachers.backends.base import Model, choose_output, pick_output
+from transforms.geometry import Size
+from transforms.teachers.backends.base import Model, choose_output, off_device, pick_output
 from transforms.teachers.devices import Gpus
 from transforms.teachers.failures import explained
 from transforms.teachers.feed import Feed
@@ -21,6 +26,7 @@ from transforms.teachers.files import ModelFiles
 from transforms.teachers.teacher import Teacher
 
 _ONLY_WEIGHTS = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
+_TRAINED = re.compile(r"conv(olution|\dd)|^linear|mm$|matmul|einsum|_norm")
 
 
 class TorchModel(Model):
@@ -40,6 +46,7 @@ class TorchModel(Model):
         self._device = torch.device(teacher.device)
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)  # Or it also takes memory on the first GPU.
+            torch.backends.cudnn.allow_tf32 = False
         self._teacher = teacher
         self._module = self._load(files)
 
@@ -64,6 +71,25 @@ class TorchModel(Model):
             tuple(result) if type(result) is list else result, self._teacher.output
         )
         return value
+
+    def front(self, batch: np.ndarray) -> Any:
+        with torch.no_grad(), _UpToWeights() as stop:
+            try:
+                reached = self.forward(torch.from_numpy(batch).to(self._device))
+            except Exception:  # TorchScript wraps what an operator raises.
+                reached = stop.reached
+        return off_device(reached)
+
+
+class _UpToWeights(TorchDispatchMode):
+    """Stops a model at its first trained operator, and keeps what that was given."""
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = operator.overloadpacket.__name__
+        if _TRAINED.search(name):
+            self.reached = args[1 if name in ("addmm", "baddbmm") else 0]
+            raise RuntimeError("stopped")
+        return operator(*args, **(kwargs or {}))
 
 
 class ScriptModel(TorchModel):
@@ -103,11 +129,19 @@ class TimmModel(TorchModel):
     def _load(self, files: ModelFiles) -> Any:
         import timm
 
-        model: Any = timm.create_model(f"local-dir:{files.paths[0].parent}", pretrained=True).eval()
+        if files.reference.startswith("timm:") and (registered := files.name.partition(":")[2]):
+            weights = {"file": str(files.paths[1])}
+            model: Any = timm.create_model(registered, pretrained=True, pretrained_cfg_overlay=weights).eval()
+        else:
+            model = timm.create_model(f"local-dir:{files.paths[0].parent}", pretrained=True).eval()
         config = timm.data.resolve_model_data_config(model)
         dtype = "float16" if self._teacher.half else "float32"
+        feed = Feed.declared([None, *config["input_size"]], dtype, "NCHW")
+        # With a prefetcher, timm's transform ends before scaling, which is done on the device.
+        transform = timm.data.create_transform(**config, use_prefetcher=True)
         self.feed = dataclasses.replace(
-            Feed.declared([None, *config["input_size"]], dtype, "NCHW"),
+            feed,
+            fit=functools.partial(_timm_fit, transform, feed.size),
             mean=tuple(255 * level for level in config["mean"]),
             scale=tuple(255 * level for level in config["std"]),
         )
@@ -120,6 +154,13 @@ class TimmModel(TorchModel):
             return self._module(batch)
         patches = self._module.forward_features(batch)
         return patches if self.output == "patches" else self._module.forward_head(patches, pre_logits=True)
+
+
+def _timm_fit(transform: Any, size: Size | None, pixels: np.ndarray) -> np.ndarray:
+    """An image of the model's size has been cropped already, and a second crop would cut more away."""
+    if (pixels.shape[1], pixels.shape[0]) == size:
+        return pixels
+    return np.asarray(transform(to_pillow(pixels))).transpose(1, 2, 0)
 
 
 @contextlib.contextmanager

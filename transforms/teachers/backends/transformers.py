@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,17 @@ import torch
 import transformers
 from PIL import Image
 
+from transforms.channels import to_pillow
 from transforms.errors import SetupError
-from transforms.teachers.backends.base import choose_output
+from transforms.teachers.backends.base import choose_output, off_device
 from transforms.teachers.backends.torch import TorchModel
 from transforms.teachers.feed import Feed
 from transforms.teachers.files import ModelFiles
+from transforms.teachers.scaling import PIXELS
 
 _OUTPUTS = ("features", "patches", "logits")
+_ROUNDING = 1.5
+"""In levels of 0 to 255. Some processors resize floats, where workers resize bytes."""
 
 
 class TransformersModel(TorchModel):
@@ -37,12 +43,53 @@ class TransformersModel(TorchModel):
         self._has_pooler = not any("pooler" in name for name in missing)
         if needed := [name for name in missing if "pooler" not in name and "mask_token" not in name]:
             raise SetupError(f"{files.name} has no weights for {needed[0]}, which its {self.output} need.")
-        self.feed = _feed(transformers.AutoImageProcessor.from_pretrained(folder, **local), dtype)
+        if getattr(model.config, "mask_ratio", None):  # A masked autoencoder hides patches even in eval mode.
+            model.config.mask_ratio = 0.0
+        # A model of images and texts, such as CLIP, has a call for images alone.
+        self._call = getattr(model, "get_image_features", model)
+        self._takes = inspect.signature(getattr(model, "get_image_features", model.forward)).parameters
+        self._processor = transformers.AutoImageProcessor.from_pretrained(folder, **local)
+        followed = self._followed_feed(dtype)
+        self._is_followed, self.feed = bool(followed), followed or Feed("NHWC", dtype=dtype).scaled(PIXELS)
+        if not followed and (self._teacher.mean or self._teacher.scale or self._teacher.bgr):
+            raise SetupError(
+                f"Only its own processor can prepare images for {files.name}. "
+                "Leave out --teacher_mean, --teacher_scale and --teacher_bgr."
+            )
         return model.to(self._device, getattr(torch, dtype)).eval()
 
+    def _inputs(self, images: np.ndarray) -> dict[str, Any]:
+        """The model's arguments as its processor makes them. Images of one size are not padded to match."""
+        made = self._processor(list(map(to_pillow, images)), return_tensors="pt")
+        return {name: value for name, value in made.items() if name in self._takes or name == "pixel_values"}
+
+    def _followed_feed(self, dtype: str) -> Feed | None:
+        """A feed that lets workers size images and the device scale them, if that gives the same inputs."""
+        with contextlib.suppress(Exception):  # Many processors cannot size an image without scaling it.
+            feed, noise = _feed(self._processor, dtype), np.random.default_rng(0)
+            for shape in ((150, 333, 3), (700, 500, 3)):
+                pixels = noise.integers(0, 256, shape, np.uint8)
+                ours, theirs = feed.batch(_fit(self._processor, pixels)[None]), self._inputs(pixels[None])
+                levels = np.abs(ours - theirs.pop("pixel_values").numpy()).max() * max(feed.scale)
+                if levels > _ROUNDING or not all(
+                    name == "pixel_mask" and theirs[name].all() for name in theirs
+                ):
+                    return None
+            return feed
+        return None
+
+    def run(self, images: np.ndarray, feed: Feed) -> Any:
+        if self._is_followed:
+            return super().run(images, feed)
+        inputs = transformers.BatchFeature(self._inputs(images)).to(getattr(torch, feed.dtype))
+        with torch.inference_mode():
+            return off_device(self._output_for(**inputs.to(self._device)))
+
     def forward(self, batch: Any) -> Any:
-        # A model of images and texts, such as CLIP, has a call for images alone.
-        result = getattr(self._module, "get_image_features", self._module)(pixel_values=batch)
+        return self._output_for(pixel_values=batch)
+
+    def _output_for(self, **inputs: Any) -> Any:
+        result = self._call(**inputs)
         if self.output != "features":
             return result.logits if self.output == "logits" else result.last_hidden_state
         if self._has_pooler and (pooled := result.get("pooler_output")) is not None:
