@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from beam_pipelines.job.history import datasets
 from beam_pipelines.job.inputs import Input
@@ -52,33 +52,25 @@ def settle_decoding(decoding: Decoding, inputs: Sequence[Input]) -> tuple[Decodi
 
     A file that is not among these few, and would lose them, becomes a reject.
     """
-    sources = [
-        found.source
-        for found in inputs
-        if not (found.from_python or datasets([found]))
-        and not (isinstance(found.source, ArraySource) and found.source.has_only_numbers)
-    ]
     faults: dict[int, list[str]] = {white: [] for white in _FLOAT_WHITES}
     ends, decoded = list[float](), 0
-    for sample in survey(sources, _FILES, briefly=True):
-        if not sample.data or sample.format in ("raw", "float32"):
-            continue
+    for key, data in _some_files(inputs):
         with contextlib.suppress(BadImage):
-            header = read_header(sample.data)
+            header = read_header(data)
             if header.further and not decoding.main_image:
                 raise question(
-                    printable(f"{sample.key} is a TIFF with {header.further}, which would be lost."),
+                    printable(f"{key} is a TIFF with {header.further}, which would be lost."),
                     [choice("--main_image", gives="the grey or colour of each first page, and nothing else")],
                 )
             if header.format == "jpeg" or header.ordinary_channels or decoded > _MOST_LEVELS:
                 continue
             check_pixel_limit(header.size, decoding.max_pixels)
-            if levels := deep_levels(sample.data, header.format):
+            if levels := deep_levels(data, header.format):
                 ends += levels.span()
                 decoded += levels.values.size
                 for white, found in faults.items():
                     if fault := Scale(decoding.pixel_range, white).fault(levels):
-                        found.append(printable(f"{sample.key} has more than 8 bits, and its {fault}."))
+                        found.append(printable(f"{key} has more than 8 bits, and its {fault}."))
     white = min(faults, key=lambda white: len(faults[white]))
     if faults[white]:
         raise range_question(faults[white][0], min(ends), max(ends))
@@ -87,3 +79,18 @@ def settle_decoding(decoding: Decoding, inputs: Sequence[Input]) -> tuple[Decodi
     if decoding.pixel_range and not is_heeded:
         notices.append("--pixel_range had no effect on the files that were looked at: they have 8 bits.")
     return dataclasses.replace(decoding, float_white=white), tuple(notices)
+
+
+def _some_files(inputs: Sequence[Input]) -> Iterator[tuple[str, bytes]]:
+    """Keys and bytes, but not from our own datasets, arrays of numbers, or a user's own source."""
+    sources = [
+        found.source
+        for found in inputs
+        if not (found.from_python or datasets([found]))
+        and not (isinstance(found.source, ArraySource) and found.source.has_only_numbers)
+    ]
+    # If reading fails, the job will meet the same error, and report it with its work kept.
+    with contextlib.suppress(OSError):
+        for sample in survey(sources, _FILES, briefly=True):
+            if sample.data and sample.format not in ("raw", "float32"):
+                yield sample.key, sample.data

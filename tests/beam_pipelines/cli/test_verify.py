@@ -112,7 +112,7 @@ def test_decoding_names_every_jpeg_that_stops_tensorflow(tmp_path, tf, capsys, m
             [data[at : at + 8], b"", chance.randbytes(8), b"\xff" + chance.randbytes(7)]
         )
         (tmp_path / "in" / f"{number}.jpg").write_bytes(data)
-    convert(tmp_path / "in", out, num_shards=1, max_rejects=60)
+    convert(tmp_path / "in", out, num_shards=1, max_rejects=60, check="structure")
     assert cli.run(["verify", out]) == 0
     assert cli.run(["verify", "--decode", out]) == 1
     report, stopped = capsys.readouterr().out, 0

@@ -17,9 +17,9 @@ def keys(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "change", [{"split_by": "class"}, {"group_column": "site"}, {"check": "decode"}], ids=str
+    "change", [{"split_by": "class"}, {"group_column": "site"}, {"keep_metadata": True}], ids=str
 )
-def test_no_old_sample_is_moved_or_taken_for_checked(keys, tmp_path, change):
+def test_no_old_sample_is_moved_or_taken_to_have_its_metadata(keys, tmp_path, change):
     (tmp_path / "table.csv").write_text("file,site\n" + "".join(f"{key},{key[:3]}s\n" for key in keys))
     flags = {"split": "test=0.5", "label_file": "table.csv"}
     convert("in", "out", **flags)
