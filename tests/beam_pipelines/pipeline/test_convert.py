@@ -47,7 +47,7 @@ def test_the_output_holds_the_documented_files_and_nothing_else(photos, out):
     expected = {*(f"{name}.tfrecord" for name in names), *(f"index/{name}.idx" for name in names)}
     assert set(contents(out)) == expected | {"manifest.json", "rejects.jsonl", "index/origins.bin"}
     assert sorted(path.name for path in out.iterdir() if path.is_dir()) == ["index"]
-    assert [name for name, data in contents(out).items() if str(photos).encode() in data] == ["manifest.json"]
+    assert [name for name, data in contents(out).items() if str(photos).encode() in data] == []
 
 
 def test_the_first_record_of_each_shard_is_a_sample_that_describes_the_shard(tf, photos, out):
