@@ -15,17 +15,16 @@ import numpy as np
 from beam_pipelines import convert_dataset, from_arrays
 
 _PATCHES = {
-    "With all": None,
-    "Without cached views of the options": "patches._remembering_views",
-    "Without cached signatures": "patches._remembering_methods",
-    "With the sampler's thread": "bundle._never_sample",
+    "With both": None,
+    "Without cached views of the options": "_remembering_views",
+    "Without cached signatures": "_remembering_methods",
 }
 
 
 def _seconds(patch: str | None) -> tuple[float, float]:
     """On the CPU, and on the clock."""
     source = from_arrays(np.zeros((5, 8, 8, 3), np.uint8))
-    undone = mock.patch(f"beam_pipelines.runners.{patch}", lambda original: original)
+    undone = mock.patch(f"beam_pipelines.runners.patches.{patch}", lambda original: original)
     with undone if patch else contextlib.nullcontext(), tempfile.TemporaryDirectory() as output:
         cpu, clock = time.process_time(), time.perf_counter()
         convert_dataset(source, output, size=4, beam_args=["--direct_num_workers=1"])

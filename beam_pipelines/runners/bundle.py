@@ -9,7 +9,7 @@ from typing import Any
 
 from apache_beam.portability.api import beam_fn_api_pb2 as fn_api
 from apache_beam.runners.portability.fn_api_runner.worker_handlers import FNAPI_RUNNER_CAPABILITIES
-from apache_beam.runners.worker import data_plane, sdk_worker, statesampler
+from apache_beam.runners.worker import data_plane, sdk_worker
 from apache_beam.runners.worker.bundle_processor import BundleProcessor
 from apache_beam.runners.worker.statecache import StateCache
 
@@ -44,7 +44,6 @@ def _process(stage: Stage, bundle: int) -> fn_api.ProcessBundleResponse:
         state,
         data_plane.InMemoryDataChannelFactory(_Channel(stage, bundle)),
     )
-    _never_sample(processor.state_sampler)
     try:
         with state.process_instruction_id(name, []):
             residuals, needs_finalizing = processor.process_bundle(name)
@@ -54,15 +53,6 @@ def _process(stage: Stage, bundle: int) -> fn_api.ProcessBundleResponse:
     finally:
         processor.shutdown()
     return fn_api.ProcessBundleResponse(residual_roots=residuals, monitoring_infos=metrics)
-
-
-def _never_sample(sampler: Any) -> None:
-    """Beam times steps from a thread that naps for up to 0.2 s, and ends each bundle by waiting for it.
-
-    Counters need only the sampler, not its thread.
-    """
-    sampler.start = lambda: statesampler.set_current_tracker(sampler)
-    sampler.stop_if_still_running = lambda: statesampler.set_current_tracker(None)
 
 
 @contextlib.contextmanager

@@ -33,7 +33,7 @@ def test_a_race_reports_each_contestant(benchmark, flags, names, photos, capsys)
 
 def test_each_patch_of_beam_is_timed(capsys):
     beam_patches.main(["--rounds=1"])
-    assert len(re.findall(r"^\| With.* \| [\d.]+ \| [\d.]+ \|$", capsys.readouterr().out, re.MULTILINE)) == 4
+    assert len(re.findall(r"^\| With.* \| [\d.]+ \| [\d.]+ \|$", capsys.readouterr().out, re.MULTILINE)) == 3
 
 
 def test_the_detection_script_writes_the_boxes_that_we_write(photos, tmp_path, tf):
