@@ -5,6 +5,7 @@ The choices are part of the message, so that a question survives the trip from a
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.wording import printable
 
 _LEADS = (" Add:", " Add one of:")
+_OR = ", or "
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,14 @@ def choice(*flags: object, gives: str = "") -> Choice:
     return Choice(tuple(map(str, flags)), gives)
 
 
-def question(problem: str, choices: Iterable[Choice]) -> UsageError:
+def question(problem: str, choices: Iterable[Choice], kind: type[UsageError] = UsageError) -> UsageError:
     """The error to raise. `problem` is one or more whole sentences."""
     lines = {shlex.join(each.flags): printable(each.gives) for each in choices}
     if not lines:
-        return UsageError(problem)
+        return kind(problem)
     width = max(map(len, lines))
     shown = (f"  {flags:<{width}}  # {gives}" if gives else f"  {flags}" for flags, gives in lines.items())
-    return UsageError("\n".join([problem + _LEADS[len(lines) > 1], *shown]))
+    return kind("\n".join([problem + _LEADS[len(lines) > 1], *shown]))
 
 
 def split_question(message: str) -> tuple[str, list[Choice]]:
@@ -50,3 +52,12 @@ def split_question(message: str) -> tuple[str, list[Choice]]:
 def _parsed(line: str) -> Choice:
     flags = shlex.split(line, comments=True)
     return Choice(tuple(flags), line.removeprefix(f"  {shlex.join(flags)}").strip().removeprefix("# "))
+
+
+def remedies(alternatives: Iterable[Iterable[str]]) -> str:
+    """The text after a line of "Not used". Each alternative is some flags that would use what it names."""
+    return _OR.join(map(shlex.join, alternatives))
+
+
+def split_remedies(text: str) -> list[Choice]:
+    return [Choice(tuple(shlex.split(part))) for part in re.split(f"{_OR}(?=--)", text) if part]

@@ -14,7 +14,7 @@ from beam_pipelines.options import Options
 from beam_pipelines.stages.assemble import assemble
 from beam_pipelines.stages.commit import commit
 from beam_pipelines.stages.keep import encoded_samples
-from beam_pipelines.stages.plan import plan_tasks
+from beam_pipelines.stages.planning import plan_tasks
 from beam_pipelines.stages.runs import RunWriter
 from beam_pipelines.stages.scan import list_parts, scan_part
 from beam_pipelines.stages.tally import tally

@@ -17,14 +17,19 @@ _MAKE_ROOM = "Make room on the disk of the output or --work_dir, and the same co
 
 def run_aloud(options: Options, beam_args: Sequence[str]) -> None:
     """Shows the progress, and then a summary or how to resume."""
+    from beam_pipelines.job.steps import load_steps
+    from beam_pipelines.stages.trial import trying_choices
+
+    with trying_choices(options, steps := load_steps(options)):
+        _run(options, steps, beam_args)
+
+
+def _run(options: Options, steps: Sequence[object], beam_args: Sequence[str]) -> None:
     from beam_pipelines.format.summary import summarise, summarise_plan
     from beam_pipelines.job.job import make_job
-    from beam_pipelines.job.steps import load_steps
     from beam_pipelines.pipeline.api import plan_job, run_job
 
-    started = time.monotonic()
-    steps = load_steps(options)
-    job = make_job(options, steps)
+    started, job = time.monotonic(), make_job(options, steps)
     if options.run.plan_only:
         print(summarise_plan(plan_job(job, progress=True)))
         return

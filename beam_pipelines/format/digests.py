@@ -6,7 +6,10 @@ import hashlib
 import inspect
 import pickle
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 def digest(values: Iterable[object]) -> str:
@@ -22,6 +25,15 @@ def short_digest(*values: object, content: bytes = b"") -> int:
     hashed = hashlib.sha256(ascii(values).encode())
     hashed.update(content)
     return int.from_bytes(hashed.digest()[:8], "little")
+
+
+def hash_texts(texts: Iterable[str]) -> np.ndarray:
+    """64 bits for each text. Every seeded draw starts from those of a key, so they must never change."""
+    import numpy as np
+
+    blake = hashlib.blake2s
+    digests = [blake(text.encode("utf-8", "surrogateescape"), digest_size=8).digest() for text in texts]
+    return np.frombuffer(b"".join(digests), "<u8")
 
 
 def key_hash(key: str) -> int:

@@ -9,6 +9,16 @@ from beam_pipelines.format.manifest import Unused
 
 
 @dataclass(frozen=True)
+class Role:
+    """What the job took some columns of a table for."""
+
+    table: str
+    role: str
+    columns: tuple[str, ...]
+    evidence: str
+
+
+@dataclass(frozen=True)
 class Forecast:
     """The result of `plan_only`. Fields are as in the manifest, before any image is rejected."""
 
@@ -29,3 +39,4 @@ class Forecast:
     schema: list[Column]
     unused: list[Unused]
     notices: list[str]
+    roles: list[Role]

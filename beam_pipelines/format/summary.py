@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -44,6 +45,9 @@ def summarise_plan(plan: Forecast) -> str:
     if plan.missing:
         lines.append(f"{plan.missing:,} rejected: listed in a label file, but not in the input")
     lines += _contents(plan)
+    for table, roles in itertools.groupby(plan.roles, lambda role: role.table):
+        lines.append(f"Taken from {table}:")
+        lines += [f"  {one.role:<11}{first_of(one.columns, 5)} ({one.evidence})" for one in roles]
     lines.append(f"Recipe: {plan.recipe or 'none'}")
     if plan.bytes is None:
         lines.append("Size: unknown, since none of the samples that were tried gave a record")

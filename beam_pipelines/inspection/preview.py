@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import tempfile
 from collections.abc import Sequence
 
@@ -20,10 +19,10 @@ from beam_pipelines.inspection.sheet import Card, Tile, draw_sheet
 from beam_pipelines.job.job import Job, make_job
 from beam_pipelines.options import Options
 from beam_pipelines.reading.records import Records, chosen_splits
-from beam_pipelines.stages.plan import load_plan, plan_tasks
-from beam_pipelines.stages.plan.decide import Plan
+from beam_pipelines.stages.planning import Plan, load_plan, plan_tasks
 from beam_pipelines.stages.read import read_chosen
 from beam_pipelines.stages.scan import list_parts, scan_part
+from beam_pipelines.stages.trial import trying_choices
 from beam_pipelines.wording import counted
 from transforms.sample import Sample
 from transforms.steps import DecodeStep, image_steps, run_steps
@@ -75,17 +74,20 @@ def preview_source(options: Options, splits: Sequence[str], count: int, side: in
     The input is scanned and planned as a job would, so that keys, labels, splits, landmarks and random draws
     are those that `convert` will use. Only the samples on the sheet are read.
     """
-    with tempfile.TemporaryDirectory() as folder:
-        job = make_job(dataclasses.replace(options, run=dataclasses.replace(options.run, output=folder)))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        trying_choices(options := options.with_flags(output=folder), None),
+    ):
+        job = make_job(options)
         job.work.claim()
         for _ in plan_tasks([scan_part(part, job) for part in list_parts(job)], job):
             pass  # Only the saved plan is of use here.
-        saved, sections = load_plan(job), {}
-        for split in chosen_splits(list(saved.plan.splits), splits):
-            positions = saved.plan.splits[split]
-            rows = np.unique(saved.plan.rows[positions.start : positions.stop])
-            samples = read_chosen(job, saved.keys, rows[spaced(len(rows), count)])
-            cards = [_sample_card(job, sample, saved.plan, side) for sample in samples]
+        plan, sections = load_plan(job), {}
+        for split in chosen_splits(list(plan.splits), splits):
+            positions = plan.splits[split]
+            rows = np.unique(plan.rows[positions.start : positions.stop])
+            samples = read_chosen(job, plan.tasks, rows[spaced(len(rows), count)])
+            cards = [_sample_card(job, sample, plan, side) for sample in samples]
             sections[f"{split}: {len(cards):,} of {counted(len(rows), 'sample')}"] = cards
     title = ", ".join(storage.basename(found.path) for found in job.inputs)
     return draw_sheet(title, str(job.recipe) or "No recipe", sections, side)

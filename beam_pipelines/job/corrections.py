@@ -8,11 +8,13 @@ from collections.abc import Iterator
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.example import utf8
+from beam_pipelines.format.text import stored_text
+from beam_pipelines.meaning.titles import plain, titled
 from beam_pipelines.options import Options
-from beam_pipelines.tables import text
-
-_KEY_TITLES = ("key", "path", "file", "filename", "file_name", "image", "name", "id")
-_LABEL_TITLES = ("new_label", "new label", "label", "class")
+from beam_pipelines.tables.delimited import open_text_table
+from beam_pipelines.tables.files import line_blocks
+from beam_pipelines.tables.sheet import Reading
 
 
 def correction_files(options: Options) -> Iterator[tuple[str, str]]:
@@ -23,30 +25,31 @@ def correction_files(options: Options) -> Iterator[tuple[str, str]]:
 
 def read_drops(options: Options) -> list[str]:
     """A line has a key, as it is or as a JSON string. What follows a tab is a remark."""
-    if not (path := options.selection.drop) or not (encoding := _encoding("--drop", path, options)):
+    if not (path := _existing("--drop", options.selection.drop)):
         return []
-    with text.open_text(path, encoding) as file:
-        keys = [_key(line) for line in (line.strip(" \r\n\xa0\ufeff") for line in file) if line[:1] != "#"]
+    blocks = line_blocks(path, Reading(options.source.label_encoding))
+    lines = (line.strip(" \xa0\ufeff") for block in blocks for line in block.split("\n"))
+    keys = [_key(line) for line in lines if line[:1] != "#"]
     return list(dict.fromkeys(filter(None, keys)))
 
 
 def read_relabels(options: Options) -> dict[str, str]:
-    """The new label of each key."""
-    if not (path := options.selection.relabel) or not (encoding := _encoding("--relabel", path, options)):
+    """The new label of each key. A line that starts with `#` is a remark, unless a sample has its key."""
+    if not (path := _existing("--relabel", options.selection.relabel)):
         return {}
-    lines = text.read_lines(path, encoding, text.find_delimiter(path, encoding))
-    rows = [(number, cells) for number, cells in lines if not cells[0].startswith(("#", "sep="))]
-    titles = [cell.lower() for cell in rows[0][1]] if rows else []
+    with open_text_table(path, Reading(options.source.label_encoding)) as table:
+        rows = [(number, cells) for number, cells in table.lines() if not cells[0].startswith("sep=")]
+    titles = next((cells for _, cells in rows if not cells[0].startswith("#")), [])
     key_at, label_at, width = 0, 1, 2
-    if {*titles} & {*_KEY_TITLES} and {*titles} & {*_LABEL_TITLES}:
-        key_at, label_at = (
-            next(titles.index(title) for title in known if title in titles)
-            for known in (_KEY_TITLES, _LABEL_TITLES)
-        )
-        rows, width = rows[1:], len(titles)
+    new = [title for title in titles if plain(title) == "newlabel"] or titled(titles, "label")
+    if new and (keys := titled(titles, "file") or titled(titles, "key")):
+        key_at, label_at, width = titles.index(keys[0]), titles.index(new[0]), len(titles)
+        rows = [row for row in rows if row[1] is not titles]
     labels: dict[str, str] = {}
     for number, cells in rows:
         if not max(key_at, label_at) < len(cells) <= width or not cells[label_at]:
+            if cells[0].startswith("#"):
+                continue
             raise UsageError(
                 f"{path}, line {number}: expected a key and its new label, as in cats/7.jpg,dogs. If there "
                 "are more columns, title those two key and label."
@@ -58,15 +61,14 @@ def read_relabels(options: Options) -> dict[str, str]:
     return labels
 
 
-def _encoding(flag: str, path: str, options: Options) -> str | None:
-    """None for an empty file."""
-    if not storage.exists(path) or storage.is_dir(path):
+def _existing(flag: str, path: str | None) -> str | None:
+    if path and (not storage.exists(path) or storage.is_dir(path)):
         raise UsageError(f"{flag} {path}: there is no such file.")
-    return text.find_encoding(path, options.labels.label_encoding) if storage.stat(path).size else None
+    return path
 
 
 def _key(line: str) -> str:
     if line.startswith('"'):
         with contextlib.suppress(ValueError):
-            return str(json.JSONDecoder().raw_decode(line)[0])
+            return stored_text(utf8(str(json.JSONDecoder().raw_decode(line)[0])))
     return line.partition("\t")[0].rstrip(" ")

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import glob
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.meaning.wishes import source_options
 from beam_pipelines.options import Options
 from beam_pipelines.options.labels import NONE, LabelOptions
-from beam_pipelines.sources.base import Source
+from beam_pipelines.options.run import GivenInput
+from beam_pipelines.sources.base import NoImagesError, Source
 from beam_pipelines.sources.detect import exclude_keys, open_source
+from beam_pipelines.sources.folder import FolderSource
+from beam_pipelines.sources.stylegan_labels import DATASET_JSON, stylegan_labels
 from beam_pipelines.storage import real_path
 from beam_pipelines.tables.annotations.base import Found
 from beam_pipelines.tables.annotations.choice import choose
-from beam_pipelines.tables.annotations.roles import below, look, split_of, with_roles
-from beam_pipelines.tables.annotations.table import AnnotationTable, parse, settle
-from beam_pipelines.tables.matching import Keys
-from beam_pipelines.tables.table import open_tables, own_label_file, read_class_names
+from beam_pipelines.tables.annotations.parts import below, look, with_parts
+from beam_pipelines.tables.files import require_file
+from beam_pipelines.tables.opening import read_class_names
 
 
 @dataclass(frozen=True)
@@ -59,11 +62,22 @@ def open_inputs(options: Options) -> tuple[Input, ...]:
         if real_path(path) in seen:
             raise UsageError(f"--input {path} is given twice.")
         seen.add(real_path(path))
-        source = open_source(path, options.source, skip=[output] if output else ())
-        own, metadata = own_label_file(path), tuple(source.label_files)
+        inner, reading = _inputs_within(path, options.run.input), source_options(options)
+        try:
+            source = open_source(
+                path, replace(reading, exclude=(*reading.exclude, *inner)), skip=[output] if output else ()
+            )
+        except NoImagesError:
+            if inner:
+                continue
+            raise
+        own, metadata = _own_label_file(path, source), tuple(source.label_files)
         inputs.append(Input(path, given.split, source, label_file=own, metadata=metadata))
     inputs = _annotated(inputs, options)
-    _check_label_files(inputs, options.labels)
+    for path in label_files(inputs, options.labels):
+        require_file(path)
+    if options.labels.class_file:
+        read_class_names(options.labels.class_file, options.source.label_encoding)
     return tuple(inputs)
 
 
@@ -94,29 +108,6 @@ def annotation_stamps(inputs: Sequence[Input]) -> Iterator[object]:
     return (stamp for found in inputs for one in found.annotations for stamp in one.stamps())
 
 
-def annotation_tables(
-    inputs: Sequence[Input], options: Options, keys: Keys, ranked: Callable[[set[str]], list[str]]
-) -> list[AnnotationTable]:
-    """Reads all annotations. `ranked` puts the names of classes in the order of their ids."""
-    tables, outlines = [], options.annotations.instance_masks
-    for number, found in enumerate(inputs):
-        for one in found.annotations:
-            parsed = parse(one, keys, outlines=outlines, box_format=options.source.box_format)
-            table = AnnotationTable(one, parsed, _key_maker(found.source, one))
-            table.input = number if one.images and len(inputs) > 1 else None
-            table.strict &= not options.source.exclude
-            if one.format != "list" and split_of(one, found.annotations):
-                table.split = None  # The source gives it.
-            tables.append(table)
-    settle(tables, ranked)
-    return tables
-
-
-def _key_maker(source: Source, found: Found) -> Callable[[str], str]:
-    folder = below(source.tree, found.images) if found.images and source.tree else None
-    return str if folder is None else lambda name: source.key_of(f"{folder}/{name}".lstrip("/"))
-
-
 def _annotated(inputs: list[Input], options: Options) -> list[Input]:
     """Annotations are not inferred where a flag or a pattern says that the job is about something else."""
     labels, wanted = options.labels, options.annotations
@@ -139,7 +130,7 @@ def _annotated(inputs: list[Input], options: Options) -> list[Input]:
     return [
         replace(
             found,
-            source=with_roles(found.source, chosen, its, inferred=inferred, keep_classes=keep_classes),
+            source=with_parts(found.source, chosen, its, inferred=inferred, keep_classes=keep_classes),
             annotations=tuple(one for one in chosen if home(one) == number),
         )
         for number, (found, its) in enumerate(zip(inputs, seen, strict=True))
@@ -150,8 +141,16 @@ def _is_pattern(found: Input) -> bool:
     return glob.has_magic(found.path) and not storage.exists(found.path)
 
 
-def _check_label_files(inputs: Sequence[Input], options: LabelOptions) -> None:
-    """Refuses an unusable file before the scan. The plan reads it again, so that it need not travel."""
-    open_tables(label_files(inputs, options), options)
-    if options.class_file:
-        read_class_names(options.class_file, options.label_encoding)
+def _inputs_within(path: str, given: Sequence[GivenInput]) -> list[str]:
+    """Patterns for --exclude. An input that lies inside another takes its files away from that one."""
+    inner = (one.source for one in given if isinstance(one.source, str))
+    return [
+        f".{other[len(path) :]}" for other in inner if other.startswith(f"{path}/") and storage.is_dir(path)
+    ]
+
+
+def _own_label_file(path: str, source: Source) -> str | None:
+    """The `dataset.json` of a StyleGAN folder, if it lists any labels."""
+    inside = storage.join(path, DATASET_JSON)
+    has_one = isinstance(source, FolderSource) and storage.is_dir(path) and storage.exists(inside)
+    return inside if has_one and stylegan_labels(path, storage.read(inside)) else None

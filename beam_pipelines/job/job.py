@@ -53,6 +53,8 @@ class Job:
     files_at_launch: str = ""
     only_flags: bool = False
     """No step or pipeline of the user's own takes part, so the flags say all that happens to a sample."""
+    is_trial: bool = False
+    """It is only planned, to see whether its flags work."""
     fatal: frozenset[int] = frozenset()
     """The positions of samples that crash a worker."""
     config: dict[str, Any] = dataclasses.field(default_factory=dict)

@@ -43,11 +43,15 @@ class Options:
     @classmethod
     def from_flags(cls, **flags: Any) -> Options:
         """Options from flags by name, given as text or as Python values. None stands for the default."""
-        known = [f"--{name}" for name, _, _ in cls().flags()]
+        return cls().with_flags(**flags)
+
+    def with_flags(self, **flags: Any) -> Options:
+        """A flag replaces its value here, unless it can be repeated."""
+        known = [f"--{name}" for name, _, _ in self.flags()]
         for name in flags:
             if f"--{name}" not in known:
                 raise unknown_flag(f"--{name}", known)
-        return cls(**{name: _build(group, flags) for name, group in cls.groups().items()})
+        return Options(**{name: _changed(group, flags) for name, group in vars(self).items()})
 
     def flags(self) -> Iterator[tuple[str, Flag, Any]]:
         """The name, declaration and value of every flag."""
@@ -56,7 +60,7 @@ class Options:
                 yield setting.name, setting.metadata["flag"], getattr(group, setting.name)
 
 
-def _build(group: type, flags: dict[str, Any]) -> Any:
+def _changed(group: Any, flags: dict[str, Any]) -> Any:
     values: dict[str, Any] = {}
     for setting in dataclasses.fields(group):
         name, flag, given = setting.name, setting.metadata["flag"], flags.get(setting.name)
@@ -68,10 +72,10 @@ def _build(group: type, flags: dict[str, Any]) -> Any:
             values[name] = bool(given)
         elif flag.repeat:
             repeats = given if isinstance(given, list | tuple) else [given]
-            values[name] = tuple(_parse(name, flag, value) for value in repeats)
+            values[name] = (*getattr(group, name), *(_parse(name, flag, value) for value in repeats))
         else:
             values[name] = _parse(name, flag, given)
-    return group(**values)
+    return dataclasses.replace(group, **values)
 
 
 def _parse(name: str, flag: Flag, given: Any) -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.options import Options
 from beam_pipelines.options.flags import help_of, metavar_of, unknown_flag
 from beam_pipelines.runners.flags import beam_flag_names
 
@@ -78,6 +79,13 @@ class Parser(argparse.ArgumentParser):
                 _note(f"{name} has no effect without Dataflow. Did you mean {_DATAFLOW_ONLY[name]}?")
             takes_value = argument.startswith("-") and not equals
         return parsed, rest
+
+
+def with_arguments(options: Options, arguments: Sequence[str]) -> Options:
+    """The options of the same command with more arguments at its end."""
+    parser = Parser("convert", None)
+    parser.add_flags(Options.groups().values())
+    return options.with_flags(**parser.flags(parser.parse(arguments)))
 
 
 class _StoreLast(argparse.Action):

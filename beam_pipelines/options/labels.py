@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +14,6 @@ from beam_pipelines.options.run import parse_path
 NONE = "none"
 """As a column: the file has none for this purpose."""
 ALL = "all"
-
-ROLE_FLAGS = ("path_column", "label_column", "split_column", "attribute_columns", "landmark_columns")
-_COLUMN_FLAGS = (*ROLE_FLAGS, "text_column", "keep_columns", "group_column")
 
 
 def _pattern(value: Any) -> str:
@@ -40,12 +36,12 @@ def _ten_columns(value: Any) -> tuple[str, ...]:
     return _columns(value)
 
 
-def _encoding(value: Any) -> str:
-    try:
-        "".encode(value)
-        return codecs.lookup(value).name
-    except LookupError:
-        raise ValueError("expected an encoding such as utf-8, cp1251 or shift_jis") from None
+def _split_names(value: Any) -> tuple[tuple[str, str], ...]:
+    items = value.items() if isinstance(value, Mapping) else (item.split("=") for item in listed(value))
+    pairs = [tuple(str(part).strip() for part in item) for item in items]
+    if not all(len(pair) == 2 and all(pair) for pair in pairs):
+        raise ValueError("expected values with their splits, such as 1=train,2=test")
+    return tuple((pair[0], pair[1]) for pair in pairs)
 
 
 def _delimiter(value: Any) -> str:
@@ -79,6 +75,13 @@ class LabelOptions:
     )
     label_column: str | None = flag(None, "The column of labels, or none.")
     split_column: str | None = flag(None, "The column of splits, or none.")
+    split_names: tuple[tuple[str, str], ...] = flag(
+        (),
+        "The split that each value in the column of splits stands for.",
+        parse=_split_names,
+        spell=dict,
+        metavar="VALUE=SPLIT,...",
+    )
     attribute_columns: tuple[str, ...] = flag(
         (),
         "The columns to keep as attributes, or none (default: all other numbers).",
@@ -91,11 +94,8 @@ class LabelOptions:
     label_order: str | None = flag(
         None,
         "How rows without names meet the samples: in the input's order, where 10.png comes before 2.png "
-        "(source, the default), or by the numbers in their keys (numeric).",
+        "(source), or by the numbers in their keys (numeric).",
         choices=("source", "numeric"),
-    )
-    label_encoding: str | None = flag(
-        None, "The encoding of label and class files, where detection is wrong.", parse=_encoding
     )
     label_delimiter: str | None = flag(
         None, "What separates cells, where detection is wrong.", parse=_delimiter, metavar="CHAR|tab|space"
@@ -137,7 +137,7 @@ class LabelOptions:
     )
 
     def __post_init__(self) -> None:
-        for name in ("path_column", "label_order", "label_delimiter"):
+        for name in ("label_order", "label_delimiter"):
             if getattr(self, name) and not self.label_file:
                 raise UsageError(f"--{name} describes a --label_file, and none is given.")
         for name in ("label_regex", "label_column", "class_file", "label_separator"):
@@ -152,11 +152,3 @@ class LabelOptions:
                 "--label_separator and --attribute_columns both give the attributes. "
                 "Store the numbers with --keep_columns instead."
             )
-
-    def named_columns(self) -> Iterator[tuple[str, str]]:
-        """Each column that a flag asks for, with that flag."""
-        for name in _COLUMN_FLAGS:
-            value = getattr(self, name) or ()
-            for one in [value] if isinstance(value, str) else value:
-                if one != NONE and (name, one) != ("keep_columns", ALL):
-                    yield name, one

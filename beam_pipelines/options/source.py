@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,14 @@ def _range(value: Any) -> tuple[float, ...]:
     return ends
 
 
+def _encoding(value: Any) -> str:
+    try:
+        "".encode(value)
+        return codecs.lookup(value).name
+    except LookupError:
+        raise ValueError("expected an encoding such as utf-8, cp1251 or shift_jis") from None
+
+
 @dataclass(frozen=True)
 class SourceOptions:
     """Reading the input"""
@@ -44,30 +53,33 @@ class SourceOptions:
         repeat=True,
         metavar="PATTERN",
     )
+    label_encoding: str | None = flag(
+        None,
+        "The encoding of text that is not Unicode: in label files, captions, annotations and a zip's names.",
+        parse=_encoding,
+    )
     image_dataset: str | None = flag(
-        None, "The array that holds the images: a path, a name or a pattern.", metavar="NAME"
+        None, "As --image_feature. For arrays: a path, a name or a pattern.", metavar="NAME"
     )
     label_dataset: str | None = flag(
-        None, "The array that holds the labels: a path, a name or a pattern.", metavar="NAME"
+        None, "As --label_column. For arrays: a path, a name or a pattern.", metavar="NAME"
     )
     axes: str | None = flag(
         None, "The axis order of an image array, such as NHWC, NCHW or NHW.", parse=_axes, metavar="ORDER"
     )
     stored_labels: str = flag(
         "auto",
-        "Whether the numbers stored with RecordIO images and arrays are classes, or only attributes.",
+        "Whether labels that are numbers or rows of numbers are classes, or only attributes.",
         choices=("auto", "classes", "attributes"),
     )
     image_feature: str | None = flag(
-        None, "The TFRecord feature or Parquet column that holds the image.", metavar="NAME"
+        None, "The feature, column or array of a packed file that holds the image.", metavar="NAME"
     )
-    label_feature: str | None = flag(
-        None,
-        "The TFRecord feature, or column of Parquet or a pixel table, that holds the label.",
-        metavar="NAME",
-    )
+    label_feature: str | None = flag(None, "As --label_column.", metavar="NAME")
     key_feature: str | None = flag(
-        None, "The TFRecord feature or Parquet column that names the sample.", metavar="NAME"
+        None,
+        "As --path_column. Beside that flag, it is about the input and not the label file.",
+        metavar="NAME",
     )
     image_shape: tuple[int, ...] | None = flag(
         None,

@@ -27,6 +27,7 @@ from beam_pipelines.runners.flags import runner_kind
 from beam_pipelines.runners.quiet import import_beam
 from beam_pipelines.stages.commit import pending_names
 from beam_pipelines.stages.estimate import forecast
+from beam_pipelines.stages.trial import trying_choices
 from beam_pipelines.work.crashes import survive_crashes
 
 
@@ -48,10 +49,11 @@ def convert_dataset(
     options, beam_args = _options(input, output, flags, beam_args)
     with storage.beam_settings(beam_args):
         steps = [*load_steps(options), *steps]
-        job = make_job(options, steps)
-        if options.run.plan_only:
-            return plan_job(job, progress=progress)
-        return run_job(job, steps, beam_args, progress=progress)[0]
+        with trying_choices(options, steps):
+            job = make_job(options, steps)
+            if options.run.plan_only:
+                return plan_job(job, progress=progress)
+            return run_job(job, steps, beam_args, progress=progress)[0]
 
 
 @contextlib.contextmanager
@@ -64,11 +66,15 @@ def open_job(input: Any, output: str | os.PathLike[str], **flags: Any) -> Iterat
         options, _ = _options(input, output, flags, ())
         if options.run.plan_only or options.run.step:
             raise UsageError("plan_only and step are for convert_dataset, which builds the pipeline itself.")
-        job = make_job(options)
         import_beam()
         from beam_pipelines.runners.patches import patched_beam
 
-        with claim_output(job), patched_beam(), worker_errors():
+        with (
+            trying_choices(options, None),
+            claim_output(job := make_job(options)),
+            patched_beam(),
+            worker_errors(),
+        ):
             yield job
 
 

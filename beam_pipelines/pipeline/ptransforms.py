@@ -15,11 +15,12 @@ from beam_pipelines.stages.assemble import assemble
 from beam_pipelines.stages.commit import commit
 from beam_pipelines.stages.keep import encoded_samples
 from beam_pipelines.stages.merge import merge_runs, plan_merges
-from beam_pipelines.stages.plan import plan_tasks
+from beam_pipelines.stages.planning import plan_tasks
 from beam_pipelines.stages.reuse import foresee, samples_to_convert
 from beam_pipelines.stages.runs import RunWriter
 from beam_pipelines.stages.scan import list_parts, scan_part
 from beam_pipelines.stages.tally import tally
+from beam_pipelines.stages.trial import try_remedies
 from beam_pipelines.stages.write import write_outcome
 from beam_pipelines.work.crashes import IN_TEACHER, crash_mark
 from beam_pipelines.work.progress import count_progress
@@ -46,7 +47,7 @@ class PlanSamples(_OfJob):
             | "List" >> beam.ParDo(_Each(sent, lambda _, job: list_parts(job)))
             | "Spread" >> beam.Reshuffle()
             | "Scan" >> beam.ParDo(_Each(sent, lambda part, job: [scan_part(part, job)]))
-            | "Plan" >> _Once(sent, plan_tasks)
+            | "Plan" >> _Once(sent, lambda scans, job: plan_tasks(scans, job, try_remedies))
         )
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from beam_pipelines import storage
 from beam_pipelines.format.manifest import Unused
+from beam_pipelines.questions import remedies
 from beam_pipelines.storage.tree import is_excluded
 
 _MOST_KINDS = 10
@@ -15,12 +16,13 @@ _NEEDS_NO_MENTION = re.compile(
     r"(read[ _-]?me|licen[cs]e|copying|copyright|citation)([ ._-].*)?|thumbs\.db|desktop\.ini", re.IGNORECASE
 )
 _ENDING = re.compile(r"(\.tar)?\.[a-z][a-z0-9]{0,9}$")
-_REMEDIES = {
-    **dict.fromkeys((".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".mat"), "--label_file"),
-    **dict.fromkeys((".json", ".txt"), "--label_file or --annotations"),
-    **dict.fromkeys((".xml", ".yaml", ".yml"), "--annotations"),
-    **dict.fromkeys((".zip", ".tar", ".tgz", ".tar.gz", ".h5", ".hdf5", ".npy", ".npz", ".rec"), "--input"),
+_FLAGS = {
+    **dict.fromkeys((".tsv", ".jsonl", ".xlsx", ".parquet", ".mat", ".npy"), ("--label_file",)),
+    **dict.fromkeys((".csv", ".json", ".txt"), ("--annotations", "--label_file")),
+    **dict.fromkeys((".xml", ".yaml", ".yml"), ("--annotations",)),
 }
+"""The flags that might take a file with each ending. The plan tries them, and keeps those that work."""
+_MOST_PATHS = 4
 
 
 class Account:
@@ -30,7 +32,7 @@ class Account:
         """`used` are the files that the job reads by another way, such as its label files."""
         self._used = {storage.real_path(path) for path in used}
         self._used_names = {storage.basename(path) for path in (*used, *self._used)}
-        self._kinds: dict[tuple[str, str], tuple[int, str]] = {}
+        self._kinds: dict[str, tuple[int, str, list[str]]] = {}
         self.matched: set[str] = set()
         self.notices: list[str] = []
 
@@ -47,23 +49,37 @@ class Account:
             return
         if name not in self._used_names or storage.real_path(path) not in self._used:
             ending = found[0] if (found := _ENDING.search(name.lower())) else ""
-            self.leave(f"{ending or 'other'} file", shown, _REMEDIES.get(ending, ""))
+            self.leave(f"{ending or 'other'} file", shown, paths=[path] * (not path.startswith("archive://")))
 
-    def leave(self, kind: str, example: str, remedy: str = "", count: int = 1) -> None:
-        before, first = self._kinds.get((kind, remedy), (0, example))
-        self._kinds[kind, remedy] = before + count, min(first, example)
+    def leave(self, kind: str, example: str, count: int = 1, paths: Sequence[str] = ()) -> None:
+        before, first, known = self._kinds.get(kind, (0, example, []))
+        self._kinds[kind] = before + count, min(first, example), sorted([*known, *paths])[:_MOST_PATHS]
 
     def add(self, other: Account) -> None:
-        for (kind, remedy), (count, example) in other._kinds.items():
-            self.leave(kind, example, remedy, count)
+        for kind, (count, example, paths) in other._kinds.items():
+            self.leave(kind, example, count, paths)
         self.matched |= other.matched
         self.notices += other.notices
 
     def unused(self) -> list[Unused]:
         """Those that a flag could use come first, then the most frequent. A long tail is one kind."""
-        kinds = [Unused(kind, *tally, remedy) for (kind, remedy), tally in sorted(self._kinds.items())]
+        kinds = [
+            Unused(kind, count, example, remedies(_uses(kind, count, paths)))
+            for kind, (count, example, paths) in sorted(self._kinds.items())
+        ]
         kinds.sort(key=lambda unused: (not unused.remedy, -unused.count))
         if len(rest := kinds[_MOST_KINDS:]) > 1:
             count = sum(unused.count for unused in rest)
             kinds[_MOST_KINDS:] = [dataclasses.replace(rest[0], kind="further file", count=count, remedy="")]
         return kinds
+
+
+def _uses(kind: str, count: int, paths: Sequence[str]) -> Iterator[list[str]]:
+    """A few files are tried together and then alone. Many are tried as a folder."""
+    for flag in _FLAGS.get(kind.partition(" ")[0], ()) if paths else ():
+        if 1 < count <= _MOST_PATHS:
+            yield [word for path in paths for word in (flag, path)]
+        if flag == "--annotations" and kind.startswith((".xml", ".txt")):
+            yield [flag, storage.parent(paths[0])]
+        elif count <= 2 * _MOST_PATHS:
+            yield from ([flag, path] for path in paths)

@@ -10,6 +10,7 @@ import numpy as np
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.questions import choice, question
 from beam_pipelines.sources.base import NoImagesError
 
 MATLAB, MATLAB_73, SCIPY = "matlab", "matlab 7.3", "scipy"
@@ -86,21 +87,42 @@ def _unflattened(path: str, images: ArrayInfo, options: SourceOptions, notices: 
     shape = options.image_shape or _FLAT_SHAPES.get(images.along(1, 784).shape[1])
     rows, length = (images := images.along(1, shape and math.prod(shape))).shape
     if shape is None or math.prod(shape) != length:
-        raise NoImagesError(
+        problem = (
             f"{path}: if {images} holds flattened images, give --image_shape with sizes that multiply to "
             f"{length}{f' or {rows}' * bool(images.writer)}, in the stored order: H,W or H,W,C or C,H,W."
         )
+        sizes = [length, rows] if images.writer else [length]
+        squares = [square for size in sizes for square in _squares(size)] * (not options.image_shape)
+        raise question(problem, [choice("--image_shape", square) for square in squares], NoImagesError)
     if options.axes and not options.axes.startswith("N"):
         raise UsageError(f"--axes must start with N for the flattened images of {path}.")
     if not options.image_shape:
         notices.append(f"Took the rows of {images.name} in {path} for {list(shape)} images.")
     if images.writer and not options.axes:
-        notices.append(
-            f"Read the images of {images.name} in {path} row by row, but MATLAB flattens column by column. "
-            f"If they come out on their side, give --axes {'NWH' if len(shape) == 2 else 'NCWH'}, "
-            "with --image_shape in that order."
+        orders = (
+            ("NWH", "NHW")
+            if len(shape) == 2
+            else ("NCWH", "NCHW")
+            if shape[0] in _CHANNELS
+            else ("NWHC", "NHWC")
+        )
+        ways = ("column by column, as MATLAB flattens", "row by row")
+        raise question(
+            f"{path}: the images in {images.name} may be flattened in either direction.",
+            [choice("--axes", axes, gives=way) for axes, way in zip(orders, ways, strict=True)],
         )
     return images._replace(shape=(rows, *shape))
+
+
+def _squares(size: int) -> list[str]:
+    """The shapes of the square images that have so many numbers."""
+    shapes = {1: ["{0},{0}"], 3: ["{0},{0},3", "3,{0},{0}"]}
+    return [
+        one.format(math.isqrt(size // n))
+        for n in shapes
+        for one in shapes[n]
+        if n * math.isqrt(size // n) ** 2 == size
+    ]
 
 
 def _matlab_axes(path: str, images: ArrayInfo, labels: ArrayInfo | None) -> str:
@@ -122,10 +144,7 @@ def _matlab_axes(path: str, images: ArrayInfo, labels: ArrayInfo | None) -> str:
         orders = counted or orders
     if len(orders) != 1:
         usual = ("HWCN", "NHWC") if len(shape) == 4 else ("HWN", "NHW")
-        raise UsageError(
-            f"{path}: the axis order of {images} is not certain. Give it with --axes, such as "
-            f"{usual[0][::step]}, which is how MATLAB stacks images, or {usual[1][::step]}."
-        )
+        raise _uncertain(path, images, [axes[::step] for axes in usual])
     return orders[0][::step]
 
 
@@ -151,7 +170,15 @@ def _axes(path: str, images: ArrayInfo, given: str | None) -> str:
         raise UsageError(
             f"--axes {given} does not fit {images} in {path}: one letter an axis, and C is 1, 3 or 4."
         )
-    example = "NHWC or NCHW" if len(shape) == 4 else "NHW"
-    raise UsageError(
-        f"{path}: the axis order of {images} is not certain. Give it with --axes, such as {example}."
+    raise _uncertain(path, images, ("NHWC", "NCHW", "HWCN") if len(shape) == 4 else ("NHW", "HWN"))
+
+
+def _uncertain(path: str, images: ArrayInfo, orders: Sequence[str]) -> UsageError:
+    sizes = [{letter: images.shape[axes.index(letter)] for letter in "HW"} for axes in orders]
+    return question(
+        f"{path}: the axis order of {images} is not certain.",
+        [
+            choice("--axes", axes, gives=f"{size['W']} x {size['H']}")
+            for axes, size in zip(orders, sizes, strict=True)
+        ],
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,13 +15,14 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.forecast import Role
+from beam_pipelines.format.privacy import public_key
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.array_axes import ArrayInfo
 from beam_pipelines.sources.array_names import Pairing, pair_arrays
-from beam_pipelines.sources.array_rows import Found, damage, matrix, scan_field, scan_labels
+from beam_pipelines.sources.array_rows import damage, scan_field
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry, Source
-from beam_pipelines.sources.fields import left_out
-from beam_pipelines.sources.labels import are_classes
+from beam_pipelines.sources.fields import find_image_and_key, left_out, may_be_labels
 from beam_pipelines.sources.pixel_range import PixelRange, infer_range
 from transforms.headers import sniff
 from transforms.sample import Sample
@@ -41,15 +43,15 @@ _SLAB_SHIFT = 32
 
 @dataclass(frozen=True)
 class Stack:
-    """One array of images, with its labels."""
+    """One array of images, with the arrays that have a row for each."""
 
     split: str | None
     images: ArrayInfo
     axes: str
     slab: int
     """How many rows are read at once: a whole chunk's, where the array is chunked."""
-    labels: ArrayInfo | None
-    has_classes: bool
+    key: str | None
+    """The field that names the samples."""
     fields: Mapping[str, ArrayInfo]
     keeps_numbers: bool
     pixel_range: PixelRange | None = None
@@ -65,7 +67,7 @@ class Stack:
 
     @property
     def arrays(self) -> list[ArrayInfo]:
-        return [self.images, *filter(None, [self.labels]), *self.fields.values()]
+        return [self.images, *self.fields.values()]
 
 
 class Partition(NamedTuple):
@@ -75,11 +77,12 @@ class Partition(NamedTuple):
 
 
 class ArraySource(Source):
-    """Keys are row numbers. A format says which arrays it has, and opens them."""
+    """Keys are row numbers, unless an array has names. A format says which arrays it has, and opens them."""
 
+    has_columns = True
     heeded_flags: Sequence[str] = (
         "image_dataset",
-        "label_dataset",
+        "image_feature",
         "axes",
         "image_shape",
         "pixel_range",
@@ -99,8 +102,16 @@ class ArraySource(Source):
         self.has_splits = any(stack.split for stack in self.stacks)
         used = {array.name for stack in self.stacks for array in stack.arrays}
         others = [array for array in arrays if array.name not in used and 0 not in array.shape]
-        remedy = "--image_dataset or --label_dataset"
-        self.unused = left_out(f"array of {storage.basename(path)}", others, remedy)
+        self.unused = left_out(f"array of {storage.basename(path)}", others)
+        self.keys_are_names = all(stack.key for stack in self.stacks)
+        self.roles = [
+            Role(
+                "the input", "image", tuple(stack.images.name for stack in self.stacks), "its name and shape"
+            )
+        ]
+        self.roles += [
+            Role("the input", "key", (stack.key,), "its title") for stack in self.stacks if stack.key
+        ][:1]
 
     @property
     def has_only_numbers(self) -> bool:
@@ -121,33 +132,28 @@ class ArraySource(Source):
     def scan(self, partition: Partition) -> Iterator[Entry]:
         stack = self.stacks[partition.stack]
         rows, size = range(partition.start, partition.stop), stack.row_bytes
-        labels: list[Found] = [(None, None)] * len(rows)
-        fields = {}
-        if stack.fields or (stack.labels and stack.has_classes):
-            with self.open() as arrays:
-                if stack.labels and stack.has_classes:
-                    labels = list(scan_labels(stack.labels, arrays[stack.labels.name], rows))
-                for name, info in stack.fields.items():
-                    fields[name] = list(scan_field(info, arrays[info.name], rows))
-        for at, (row, (label, fault)) in enumerate(zip(rows, labels, strict=True)):
+        with self.open() if stack.fields else contextlib.nullcontext({}) as arrays:
+            fields = [list(scan_field(info, arrays[info.name], rows)) for info in stack.fields.values()]
+        for row, *found in zip(rows, *fields, strict=True):
             slab, place = divmod(row, stack.slab)
-            own = {}
-            for name, found in fields.items():
-                own[name], fault = found[at][0], fault or found[at][1]
-            offset = slab << _SLAB_SHIFT | place
-            yield Entry(str(row), label, stack.split, offset, size, fault=fault, fields=own or None)
+            own, fault = {}, None
+            for name, (value, its_fault) in zip(stack.fields, found, strict=True):
+                own[name], fault = value, fault or its_fault
+            key = own.pop(stack.key) if stack.key else None
+            key = str(row) if key is None else public_key(str(key))
+            yield Entry(
+                key, None, stack.split, slab << _SLAB_SHIFT | place, size, fault=fault, fields=own or None
+            )
 
     def may_cut(self, before: Entry, after: Entry) -> bool:
         return self.seekable and before.offset >> _SLAB_SHIFT != after.offset >> _SLAB_SHIFT
 
     def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
         stack = self.stacks[partition.stack]
-        rows = (int(entry.key) for entry in entries)
         with self.open() as arrays:
-            images = arrays[stack.images.name]
-            attributes = arrays[stack.labels.name] if stack.labels and not stack.has_classes else None
-            for _, slab in itertools.groupby(rows, key=lambda row: row // stack.slab):
-                yield from _read_slab(images, stack, attributes, list(slab))
+            for number, some in itertools.groupby(entries, key=lambda entry: entry.offset >> _SLAB_SHIFT):
+                rows = {number * stack.slab + entry.offset % (1 << _SLAB_SHIFT): entry.key for entry in some}
+                yield from _read_slab(arrays[stack.images.name], stack, rows)
 
     def _range(self, arrays: Mapping[str, Any], stack: Stack, options: SourceOptions) -> PixelRange | None:
         if stack.images.dtype == np.uint8 or stack.images.is_encoded or stack.keeps_numbers:
@@ -163,7 +169,7 @@ class ArraySource(Source):
         return found
 
     def _stack(self, arrays: Mapping[str, Any], pairing: Pairing, options: SourceOptions) -> Stack:
-        split, images, axes, labels, fields = pairing
+        split, images, axes, fields = pairing
         rows = images.shape[axes.index("N")]
         row_bytes = _row_bytes(images, rows)
         if row_bytes > MAX_SAMPLE_BYTES:
@@ -178,23 +184,19 @@ class ArraySource(Source):
                 f"so each is read about {passes} times."
             )
             slab = math.ceil(slab / passes)
-        # One that cannot be read at all, for want of its decompressor, must not cost every sample.
+        first = {
+            name: list(scan_field(info, arrays[info.name], range(min(rows, 64))))
+            for name, info in fields.items()
+        }
+        # An array that cannot be read at all, for want of its decompressor, must not cost every sample.
         fields = {
             name: info
             for name, info in fields.items()
-            if not next(scan_field(info, arrays[info.name], range(1)))[1]
+            if not first[name][0][1] or may_be_labels(name, options)
         }
-        stack = Stack(split, images, axes, slab, labels, True, fields, options.keep_numbers)
-        if labels is None or labels.is_text:
-            return stack
-        first_labels = scan_labels(labels, arrays[labels.name], range(min(rows, 1024)))
-        has_classes = are_classes([label for label, _ in first_labels], options)
-        if not has_classes and options.stored_labels == "auto":
-            self.notices.append(
-                f"{labels.name} in {self.path} holds neither whole numbers nor one-hot rows: "
-                "it is kept as attributes, not as classes."
-            )
-        return replace(stack, has_classes=has_classes)
+        columns = {name: [value for value, _ in first[name]] for name in fields}
+        key = find_image_and_key(self.path, columns, replace(options, image_feature=None)).one("key")
+        return Stack(split, images, axes, slab, key, fields, options.keep_numbers)
 
 
 def _row_bytes(images: ArrayInfo, rows: int) -> int:
@@ -212,31 +214,26 @@ def _images(array: Any, stack: Stack, rows: slice) -> np.ndarray:
     return values.transpose([stack.axes.index(axis) for axis in "NHWC" if axis in stack.axes])
 
 
-def _read_slab(images: Any, stack: Stack, attributes: Any, rows: list[int]) -> Iterator[Sample]:
-    wanted = slice(rows[0], rows[-1] + 1)
+def _read_slab(images: Any, stack: Stack, keys: dict[int, str]) -> Iterator[Sample]:
+    """`keys` are those of the wanted rows."""
+    first, scaling = min(keys), stack.pixel_range
     try:
-        slab = _images(images, stack, wanted)
-        numbers = None
-        if stack.labels and attributes is not None:
-            numbers = matrix(stack.labels, attributes, wanted).astype(np.float32)
+        slab = _images(images, stack, slice(first, max(keys) + 1))
     except OSError as error:
         reason = damage(error)
-        yield from (Sample(str(row)).rejected(reason) for row in rows)
+        yield from (Sample(key).rejected(reason) for key in keys.values())
         return
-    scaling = stack.pixel_range
-    for row in rows:
-        key, values = str(row), slab[row - rows[0]]
-        # Copies, so that a sample that waits somewhere does not keep the whole slab alive.
-        vector = None if numbers is None else numbers[row - rows[0]].copy()
+    for row, key in keys.items():
+        # Each sample gets a copy, so that one that waits somewhere does not keep the whole slab alive.
+        values = slab[row - first]
         if stack.images.is_encoded:
-            yield Sample(key, file_in(slab, row - rows[0]), attributes=vector)
+            yield Sample(key, file_in(slab, row - first))
         elif stack.keeps_numbers:
-            yield Sample.from_numbers(key, values.copy(), attributes=vector)
+            yield Sample.from_numbers(key, values.copy())
         elif scaling and (fault := scaling.fault(values)):
             yield Sample(key).rejected(fault)
         else:
-            pixels = scaling.scale(values) if scaling else np.array(values, order="C")
-            yield Sample.from_pixels(key, pixels, attributes=vector)
+            yield Sample.from_pixels(key, scaling.scale(values) if scaling else np.array(values, order="C"))
 
 
 def file_in(items: np.ndarray, row: int) -> bytes:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.column import Column, ObjectNames
+from beam_pipelines.format.forecast import Role
 from beam_pipelines.format.manifest import Unused
 from beam_pipelines.sources.account import Account
 from beam_pipelines.storage.tree import Tree
@@ -43,7 +44,7 @@ class Entry(NamedTuple):
     """Its own small values by name, such as a caption. The plan takes them for a row of a table."""
 
 
-class Roles(NamedTuple):
+class TreeParts(NamedTuple):
     """What annotations tell about the parts of an input's tree. Paths are the tree's, and "" is its top."""
 
     samples: Mapping[str, str | None] | None = None
@@ -69,6 +70,14 @@ class Source(abc.ABC):
     """The samples are verification pairs: keys end in numbers, and 2i and 2i + 1 are a group."""
     class_names: Sequence[str] | None = None
     """Names of the integer labels, in id order."""
+    has_columns: bool = False
+    """The entries' fields are the columns of a table, so their content may show their roles."""
+    declared: Mapping[str, Sequence[str]] = {}
+    """The fields that the format itself gives a role, such as `label`."""
+    column_classes: Mapping[str, Sequence[str]] = {}
+    """The names of the classes in a field of integers. Under the empty title, those of any field of labels."""
+    roles: Sequence[Role] = ()
+    """The columns that it took for the image and the key."""
     attribute_names: Sequence[str] = ()
     """Names of the samples' attributes, in order."""
     schema: Sequence[Column] = ()
@@ -134,8 +143,8 @@ class Source(abc.ABC):
         """The key of the image at a path of `tree`."""
         return path.removeprefix(self.key_wrapper)
 
-    def narrowed(self, roles: Roles) -> Source:
-        """A source that reads `tree` by these roles. Keys stay as they are."""
+    def narrowed(self, parts: TreeParts) -> Source:
+        """A source that reads `tree` by these parts. Keys stay as they are."""
         return self
 
     def files_read(self) -> Iterable[str]:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
 
 import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.text import stored_text
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Source
-from beam_pipelines.sources.labels import as_text
-from beam_pipelines.sources.pickled_arrays import Blob, LoadedSource, load_arrays, unpickle_arrays
+from beam_pipelines.sources.pickled_arrays import Blob, LoadedSource, unpickle_arrays
 
 _IMAGE_BYTES = 3 * 32 * 32
 
@@ -30,22 +29,18 @@ def open_cifar(path: str, options: SourceOptions) -> Source:
 def open_batch(blob: Blob, beside: Callable[[str], Blob | None], options: SourceOptions) -> Source:
     is_binary = str(blob).endswith(".bin")
     parse = _parse_binary if is_binary else _parse_pickle
-    if not options.label_dataset and "fine_labels" in load_arrays(blob, parse):
-        options = dataclasses.replace(options, label_dataset="fine_labels")
     source = LoadedSource(blob, parse, options)
-    labels = source.stacks[0].labels
-    if labels is None or not source.stacks[0].has_classes:
-        return source
-    names = f"{labels.name.removesuffix('s')}_names"
-    if is_binary:
-        if meta := beside("batches.meta.txt" if labels.name == "labels" else f"{names}.txt"):
-            source.class_names = as_text(meta.read()).split()
-    elif meta := beside("batches.meta" if labels.name == "labels" else "meta"):
-        source.class_names = [
-            as_text(name) for name in unpickle_arrays(meta).get(names, np.empty(0)).tolist()
-        ]
-    if meta and meta.path != blob.path:
-        source.files = [blob.path, meta.path]
+    titles = [
+        title for title in ("labels", "fine_labels", "coarse_labels") if title in source.stacks[0].fields
+    ]
+    source.declared, source.column_classes = {"label": titles[:1]}, (classes := dict[str, list[str]]())
+    for title in titles:
+        names, is_ten = f"{title.removesuffix('s')}_names", title == "labels"
+        if is_binary and (meta := beside("batches.meta.txt" if is_ten else f"{names}.txt")):
+            classes[title] = stored_text(meta.read()).split()
+        elif not is_binary and (meta := beside("batches.meta" if is_ten else "meta")):
+            classes[title] = list(map(stored_text, unpickle_arrays(meta).get(names, np.empty(0)).tolist()))
+        source.files = list(dict.fromkeys([*source.files, *([meta.path] if meta else [])]))
     return source
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.schema import merge_schemas
+from beam_pipelines.format.splits import split_in
 from beam_pipelines.sources.account import Account
 from beam_pipelines.sources.base import Entry, Source
-from beam_pipelines.sources.splits import split_in
 from beam_pipelines.wording import first_of
 from transforms.sample import Sample
 
@@ -45,7 +45,10 @@ class CombinedSource(Source):
         self.schema = merge_schemas([column for source in self.members for column in source.schema])
         self.unused = list(dict.fromkeys(unused for source in self.members for unused in source.unused))
         self.object_names = self.members[0].object_names
-        self.class_names = _shared_class_names(members)
+        self.class_names = _shared(members, lambda source: source.class_names)
+        self.column_classes = _shared(members, lambda source: source.column_classes) or {}
+        self.has_columns = all(source.has_columns for source in self.members)
+        self.declared, self.roles = self.members[0].declared, self.members[0].roles
         self.notices = [
             f"Reading {first_of(list(members), 4)} as one dataset, in which equal labels are one class.",
             *_distinct_notices(self.members),
@@ -91,11 +94,11 @@ def _distinct_notices(members: Sequence[Source]) -> list[str]:
     return list(notices.values())
 
 
-def _shared_class_names(members: Mapping[str, Source]) -> Sequence[str] | None:
-    # The shards of one dataset share one list, which may be long.
-    distinct = {id(source.class_names): name for name, source in members.items()}.values()
-    lists = {tuple(names): name for name in distinct if (names := members[name].class_names)}
-    if len(lists) > 1:
-        first, second, *_ = lists.values()
-        raise UsageError(f"{first} and {second} name their classes differently. Convert them one at a time.")
-    return next(iter(lists), None)
+def _shared(members: Mapping[str, Source], names_of: Callable[[Source], Any]) -> Any:
+    """The names of the classes, on which all members that have any must agree."""
+    named = [(name, names) for name, source in members.items() if (names := names_of(source))]
+    for other in (name for name, names in named if names != named[0][1]):
+        raise UsageError(
+            f"{named[0][0]} and {other} name their classes differently. Convert them one at a time."
+        )
+    return named[0][1] if named else None

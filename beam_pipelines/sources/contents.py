@@ -13,11 +13,12 @@ from typing import Any
 from beam_pipelines import storage
 from beam_pipelines.sources import sidecars
 from beam_pipelines.sources.account import Account
-from beam_pipelines.sources.base import Entry, Roles, Source
+from beam_pipelines.sources.base import Entry, Source, TreeParts
 from beam_pipelines.sources.folder_rules import FoundSplits
-from beam_pipelines.sources.labels import METADATA
 from beam_pipelines.storage.tree import Tree, is_excluded
 
+METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+"""What an imagefolder calls the table beside its images."""
 _ROBOFLOW_CLASSES = "_classes.csv"
 
 
@@ -38,7 +39,9 @@ class Contents:
     archive: str = ""
     is_flat: bool = False
     """It is an archive whose images are all in one folder, and have no sidecars."""
-    roles: Roles = field(default_factory=Roles)
+    parts: TreeParts = field(default_factory=TreeParts)
+    encoding: str | None = None
+    """That of captions which are not Unicode."""
 
     def arranged(self, found: FoundSplits, has_class_files: bool) -> Contents:
         # A folder's keys lose only a wrapper around splits. Seeded choices hang on keys, so others stay.
@@ -54,7 +57,7 @@ class Contents:
 
     @property
     def labels_are_folders(self) -> bool:
-        return self.roles.has_classes and not self.has_class_files
+        return self.parts.has_classes and not self.has_class_files
 
     def admits(self, path: str, account: Account | None = None) -> bool:
         """Whether --exclude lets it pass. In an archive, a pattern may leave out the wrapper."""
@@ -65,13 +68,13 @@ class Contents:
 
     def leave(self, path: str, account: Account) -> None:
         """Accounts for a file that is no image."""
-        if self.admits(path, account) and not self._has_role(path, "used"):
+        if self.admits(path, account) and not self._is_part(path, "used"):
             account.leave_file(storage.join(self.root, path), self._shown(path))
 
     def entry(self, path: str, account: Account) -> Entry | None:
         """The key, label and split of an image; None if it is no sample."""
-        roles = self.roles
-        if not self.admits(path, account) or (roles.masks and self._has_role(path, "masks")):
+        parts = self.parts
+        if not self.admits(path, account) or (parts.masks and self._is_part(path, "masks")):
             return None
         split, label = None, ""
         if path.startswith(self.wrapper):
@@ -81,11 +84,11 @@ class Contents:
             split = self.splits.get(top, top)
             if split != top and label.partition("/")[0] == top:  # As `seg_train/seg_train`.
                 label = label.partition("/")[2]
-        if roles.samples is not None:
-            if (home := _home(path, roles.samples)) is None:
-                account.leave("other image", self._shown(path), "--annotations none")
+        if parts.samples is not None:
+            if (home := _home(path, parts.samples)) is None:
+                account.leave("other image", self._shown(path))
                 return None
-            split = roles.samples[home] or split
+            split = parts.samples[home] or split
         return Entry(path.removeprefix(self.key_wrapper), (self.labels_are_folders and label) or None, split)
 
     def described(
@@ -94,7 +97,7 @@ class Contents:
         """`entry` with what its sidecars say. `read` gives None for one that is too large or unreadable."""
         files = {}
         for path in paths:
-            is_wanted = self.admits(path, account) and not self._has_role(path, "used")
+            is_wanted = self.admits(path, account) and not self._is_part(path, "used")
             if (
                 is_wanted
                 and (self.has_class_files or path[-4:] != ".cls")
@@ -103,19 +106,19 @@ class Contents:
                 files[path] = data
             else:
                 self.leave(path, account)
-        entry, unused = sidecars.with_sidecars(entry, files, account.notices)
+        entry, unused = sidecars.with_sidecars(entry, files, self.encoding)
         for path in unused:
             self.leave(path, account)
         return entry
 
-    def _has_role(self, path: str, role: str) -> bool:
-        places, patterns = self._places[role]
+    def _is_part(self, path: str, part: str) -> bool:
+        places, patterns = self._places[part]
         return _home(path, places) is not None or (bool(patterns) and is_excluded(path, patterns))
 
     @functools.cached_property
     def _places(self) -> dict[str, tuple[set[str], list[str]]]:
-        roles = {"masks": self.roles.masks, "used": self.roles.used}
-        return {role: (set(paths), list(filter(glob.has_magic, paths))) for role, paths in roles.items()}
+        parts = {"masks": self.parts.masks, "used": self.parts.used}
+        return {part: (set(paths), list(filter(glob.has_magic, paths))) for part, paths in parts.items()}
 
     def _shown(self, path: str) -> str:
         return f"{storage.basename(self.archive)}/{path}" if self.archive else path
@@ -125,13 +128,11 @@ class TreeSource(Source):
     """Image files in a tree, which may hold their labels and annotations too."""
 
     contents: Contents
-    has_table = False
-    """It gives labels from a table of its own."""
 
     def adopt(self, contents: Contents) -> None:
         self.contents = contents
-        self.labels_are_folders = contents.labels_are_folders and not self.has_table
-        self.has_splits = bool(contents.splits) or any((contents.roles.samples or {}).values())
+        self.labels_are_folders = contents.labels_are_folders
+        self.has_splits = bool(contents.splits) or any((contents.parts.samples or {}).values())
 
     def whole_contents(self) -> Contents:
         return self.contents
@@ -150,10 +151,10 @@ class TreeSource(Source):
     def key_wrapper(self) -> str:
         return self.whole_contents().key_wrapper
 
-    def narrowed(self, roles: Roles) -> Source:
+    def narrowed(self, parts: TreeParts) -> Source:
         source = copy.copy(self)
-        source.adopt(replace(self.contents, roles=roles))
-        if roles.samples is not None:  # They were guesses about what is now known.
+        source.adopt(replace(self.contents, parts=parts))
+        if parts.samples is not None:  # They were guesses about what is now known.
             source.notices = [notice for notice in self.notices if notice not in self.contents.notices]
         return source
 

@@ -14,14 +14,15 @@ from typing import Any
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.splits import split_in
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.questions import choice, question, split_question
 from beam_pipelines.sources.base import NoImagesError, Source
 from beam_pipelines.sources.combined import CombinedSource
 from beam_pipelines.sources.contents import TreeSource
 from beam_pipelines.sources.folder import FolderSource, first_bytes, is_image
 from beam_pipelines.sources.folder_rules import pointer_fault
 from beam_pipelines.sources.formats import FORMATS, Probe, format_of
-from beam_pipelines.sources.splits import split_in
 from beam_pipelines.storage.tree import Node, Tree, is_excluded
 from beam_pipelines.wording import suggestion
 
@@ -85,7 +86,7 @@ def _found(source: Source, tree: Tree, format: str) -> Source:
 def _open(path: str, tree: Tree, options: SourceOptions) -> Source:
     wanted = options.input_format
     if not tree.children(limit=1):
-        raise UsageError(_nothing_at(path, tree))
+        raise NoImagesError(_nothing_at(path, tree))
     if storage.exists(path) and not storage.is_dir(path):
         if storage.stat(path).size:
             _refuse_pointer(path)  # This also tells a forbidden file from an unknown one.
@@ -113,20 +114,21 @@ def _open(path: str, tree: Tree, options: SourceOptions) -> Source:
     if has_images and not (usable and only_previews):
         if all(pointer_fault(first_bytes(tree, node)) for node in found.images):
             _refuse_pointer(tree.locate(found.images[0].path))
-        usable["folder"] = _found(FolderSource(tree), tree, "folder")
+        usable["folder"] = _found(FolderSource(tree, options.label_encoding), tree, "folder")
     if len(usable) > 1:
-        raise UsageError(
-            f"{path} holds images in more than one format. Choose with --input_format {' or '.join(usable)}."
-        )
+        problem = f"{path} holds images in more than one format."
+        raise question(problem, [choice("--input_format", name) for name in usable])
     if not usable and refusals:
         raise min(refusals, key=lambda error: isinstance(error, NoImagesError))
     if not usable and found.whole:
-        raise UsageError(
+        raise NoImagesError(
             f"{path} holds no images in a format that can be read ({', '.join(FORMAT_NAMES[1:])}). "
             "Check --input and --exclude, and unpack it if it is another kind of archive."
         )
-    source = usable.popitem()[1] if usable else _found(FolderSource(tree), tree, "folder")
-    notices = [f"Left aside: {error}" for error in refusals if not isinstance(error, NoImagesError)]
+    source = (
+        usable.popitem()[1] if usable else _found(FolderSource(tree, options.label_encoding), tree, "folder")
+    )
+    notices = [_aside(error) for error in refusals if not isinstance(error, NoImagesError)]
     if has_images and not isinstance(source, FolderSource):
         notices.append(f"Left aside the loose images in {path}; --input_format folder reads them instead.")
     for name in sorted(minor.keys() & {"zip", "tar"}):
@@ -135,6 +137,10 @@ def _open(path: str, tree: Tree, options: SourceOptions) -> Source:
         )
     source.notices = [*source.notices, *notices]
     return source
+
+
+def _aside(error: UsageError) -> str:
+    return f"Left aside: {split_question(str(error))[0]}"
 
 
 def _described_folder(path: str, options: SourceOptions) -> Source | None:
@@ -228,7 +234,7 @@ def _open_packed(tree: Tree, format: str, nodes: Sequence[Node], options: Source
             "--label_regex '([^/.]+)[^/]*/[^/]*$'.",
         ]
     unused = (error for path, error in strays.items() if path not in source.files)
-    source.notices = [*source.notices, *(f"Left aside: {error}" for error in unused)]
+    source.notices = [*source.notices, *(_aside(error) for error in unused)]
     return _found(source, tree, format)
 
 

@@ -14,7 +14,7 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.sources import folder_rules, sidecars
 from beam_pipelines.sources.account import Account
-from beam_pipelines.sources.base import Entry
+from beam_pipelines.sources.base import Entry, TreeParts
 from beam_pipelines.sources.contents import Contents, TreeSource
 from beam_pipelines.storage.tree import Node, Tree
 from transforms.sample import Origin, Sample
@@ -42,10 +42,10 @@ class Partition(NamedTuple):
 class FolderSource(TreeSource):
     """Keys are paths below the root; labels are folder paths below the root or the split folder."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, encoding: str | None = None) -> None:
         # The scan applies --exclude itself, to learn which patterns match.
         self._tree = dataclasses.replace(tree, exclude=())
-        self.adopt(_find_contents(tree))
+        self.adopt(dataclasses.replace(_find_contents(tree), encoding=encoding))
         self.notices = self.contents.notices
 
     @property
@@ -216,7 +216,11 @@ def _find_contents(tree: Tree) -> Contents:
     first = next(images, "").rpartition("/")[0]
     paths = [node.path for node in children(first) if not node.is_dir]
     has_class_files = sidecars.has_class_files(filter(folder_rules.names_an_image, paths), paths)
-    return Contents(tree.root, tree.exclude).arranged(found, has_class_files)
+    # img2dataset numbers its folders, and leaves a file of statistics beside each.
+    is_shard = first.rpartition("/")[2].isdecimal() and storage.exists(tree.locate(f"{first}_stats.json"))
+    return Contents(tree.root, tree.exclude, parts=TreeParts(has_classes=not is_shard)).arranged(
+        found, has_class_files
+    )
 
 
 def _unreadable(error: OSError) -> str:

@@ -7,14 +7,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from beam_pipelines.format.splits import splits_of_folders
+from beam_pipelines.meaning.cells import IMAGE_EXTENSIONS
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES
-from beam_pipelines.sources.splits import is_split, split_in
 from transforms.headers import sniff
 
-# Includes formats that we may not decode: such a photo should be a reject, not go unnoticed.
-IMAGE_EXTENSIONS = frozenset(
-    ("jpg", "jpeg", "jpe", "jfif", "mpo", "png", "apng", "webp", "gif", "bmp", "dib", "tif", "tiff", "tga")
-) | frozenset(("ppm", "pgm", "pbm", "pnm", "jp2", "j2k", "avif", "heic", "heif", "hif", "jxl", "psd", "qoi"))
 _EXTENSION = re.compile(r"\.([a-z][a-z0-9]{0,7})$", re.IGNORECASE)
 
 
@@ -66,7 +63,7 @@ def find_splits(
     wrapper, loose = start, []
     while True:
         here, names = wrapper.rstrip("/"), folders_in(wrapper.rstrip("/"))
-        named = _named_splits(names)
+        named = splits_of_folders(names)
         unnamed = (name for name in names if name not in named and holds_images(wrapper + name))
         others = list(itertools.islice(unnamed, len(named) + 2))
         if named and not any(holds_images(wrapper + name) for name in named):
@@ -78,11 +75,7 @@ def find_splits(
         wrapper += f"{others[0]}/"
     place = f"{root}/{here}".rstrip("/")
     if len(others) >= len(named):
-        what = "classes, like the folders beside them. If they are splits"
-        what = what if len(named) > 1 else "a class, like the folders beside it. If it is a split"
-        notice = f"Took {' and '.join(named)} in {place} for {what}, give each as --input SPLIT=PATH."
-        is_vehicle = [name.lower() for name in named] == ["train"] and len(others) > 1
-        return FoundSplits({}, [notice] if named and not is_vehicle else [])
+        return FoundSplits({}, [])
     notices = [f"Took {place}/{name} for a split, like the folders beside it." for name in others]
     if wrapper != start or any(name != split for name, split in named.items()):
         notices.append(
@@ -92,12 +85,3 @@ def find_splits(
         shown = f"{root}/{folder}".rstrip("/")
         notices.append(f"The images directly in {shown} are in no split folder and have no label.")
     return FoundSplits(named, notices, wrapper, loose[0] if loose else wrapper)
-
-
-def _named_splits(names: Sequence[str]) -> dict[str, str]:
-    """Plain names such as `train`, or else one family such as `seg_train` and `seg_test`."""
-    if plain := {name: name for name in names if is_split(name)}:
-        return plain
-    found = {name: split for name in names if (split := split_in(name))}
-    families = {name.replace(split, "", 1) for name, split in found.items()}
-    return {name: split.lower() for name, split in found.items()} if len(found) > len(families) == 1 else {}

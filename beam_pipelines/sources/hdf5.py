@@ -13,6 +13,7 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.text import stored_text
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.array_axes import MATLAB_73, ArrayInfo
 from beam_pipelines.sources.arrays import ArraySource, file_in
@@ -24,7 +25,6 @@ from beam_pipelines.sources.hdf5_files import (
     refusing_damage,
     starts_with_a_file,
 )
-from beam_pipelines.sources.labels import as_text
 from transforms.headers import sniff
 
 _MOST_OBJECTS = 5000
@@ -50,17 +50,13 @@ class Hdf5Source(ArraySource):
             arrays = _describe_all(path, file)
             names = next((array for array in arrays if array.name in _CLASS_NAMES and array.is_text), None)
             if names and len(names.shape) == 1 and names.name != options.label_dataset:
-                self.class_names = [as_text(name) for name in file[names.name][:]]
+                self.column_classes = {"": list(map(stored_text, file[names.name][:]))}
                 arrays.remove(names)
         for sibling in self.siblings:
             arrays.append(ArrayInfo.of(_alias(sibling), _load_npy(sibling)))
         super().__init__(path, arrays, options)
         self._check_filters()
         self.files = list(dict.fromkeys([*self.files, *self._other_files()]))
-        if any(
-            stack.labels is None or stack.labels.is_text or not stack.has_classes for stack in self.stacks
-        ):
-            self.class_names = None
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Mapping[str, Any]]:

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.text import stored_text
+from beam_pipelines.meaning.classes import NOT_A_CLASS, as_class
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.image_paths import ImagePaths
-from beam_pipelines.sources.labels import NOT_A_CLASS, as_class, as_text
 from beam_pipelines.sources.numpy_files import describe_npz
 from beam_pipelines.sources.stored_arrays import NpyRows
 from transforms.sample import Sample
@@ -74,7 +75,7 @@ class IndexSource(Source):
         yield from map(self.paths.locate, self._names(range(len(self.names))))
 
     def _names(self, rows: Iterable[int]) -> Iterator[str]:
-        return (as_text(stored.item()) for stored in self.names.take(rows))
+        return (stored_text(stored.item()) for stored in self.names.take(rows))
 
 
 def _expect(array: NpyRows, kinds: str, axes: int, rows: int, what: str) -> None:

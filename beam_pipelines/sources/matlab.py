@@ -53,7 +53,7 @@ class MatlabSource(StoredSource):
 
     def scan(self, partition: Any) -> Iterator[Entry]:
         for entry in super().scan(partition):
-            yield entry._replace(label=0) if self.ten_is_zero and entry.label == 10 else entry
+            yield entry._replace(fields={"y": 0}) if self.ten_is_zero and entry.fields == {"y": 10} else entry
 
 
 def _variables(path: str) -> Iterator[tuple[str, StoredArray | None]]:

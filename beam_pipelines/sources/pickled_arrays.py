@@ -11,12 +11,12 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.text import stored_text
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources import safe_pickle
 from beam_pipelines.sources.array_axes import ArrayInfo
 from beam_pipelines.sources.arrays import ArraySource
 from beam_pipelines.sources.base import NoImagesError, Source
-from beam_pipelines.sources.labels import as_text
 from beam_pipelines.sources.streams import check_expansion, open_unpacked, read_exactly, refusing_damage
 
 _MOST_BYTES = 2 << 30
@@ -92,7 +92,7 @@ def unpickle_arrays(blob: Blob) -> dict[str, np.ndarray]:
         is_pair = isinstance(value, tuple | list) and len(value) == 2
         value = dict(zip(("images", "labels"), value, strict=True)) if is_pair else {"images": value}
     named = (
-        (as_text(name), _as_array(item)) for name, item in value.items() if isinstance(name, str | bytes)
+        (stored_text(name), _as_array(item)) for name, item in value.items() if isinstance(name, str | bytes)
     )
     return {name: array for name, array in named if array is not None}
 

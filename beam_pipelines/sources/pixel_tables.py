@@ -18,23 +18,20 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.questions import choice, question
 from beam_pipelines.sources.array_axes import ArrayInfo, find_axes
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
-from beam_pipelines.sources.fields import LABEL_NAMES, field_name
-from beam_pipelines.sources.labels import NOT_A_CLASS, as_class
+from beam_pipelines.sources.fields import field_name
 from beam_pipelines.sources.mnist import upright_emnist
 from beam_pipelines.sources.pixel_range import PixelRange, infer_range
 from beam_pipelines.sources.stored_arrays import unpacker
 from beam_pipelines.sources.streams import check_expansion, open_unpacked, refusing_damage
-from beam_pipelines.wording import first_of
 from transforms.sample import Sample
 
 PARTITION_BYTES = 8 << 20
 _MOST_LINE_BYTES = 16 << 20
 _PROBED_ROWS, _PROBED_BYTES = 512, 4 << 20
 _LEAST_PIXELS = 60
-_USAGES = {"Training": "train", "PublicTest": "validation", "PrivateTest": "test"}
-"""FER2013's splits, as papers use them."""
 _FORMAT = "a table of pixels"
 
 
@@ -47,7 +44,8 @@ class Partition(NamedTuple):
 class PixelTableSource(Source):
     """Keys are row numbers, from 0."""
 
-    heeded_flags = ("label_feature", "image_shape", "axes", "pixel_range")
+    has_columns = True
+    heeded_flags = ("image_shape", "axes", "pixel_range", "stored_labels")
 
     def __init__(self, path: str, options: SourceOptions) -> None:
         self.path, self.files, self.seekable = path, [path], not unpacker(path)
@@ -63,13 +61,12 @@ class PixelTableSource(Source):
         if not (rows := [row for row in rows[has_titles:] if len(row) == self.width]):
             raise NoImagesError(f"{path} has no whole row of pixels. Check --input.")
         self.start = first[has_titles][0]
-        self.pixels, self.label = self._find_columns(rows, options)
-        others = [at for at in range(len(self.titles)) if at not in (*self.pixels, self.label)]
-        self.usage = next((at for at in others if all(row[at].strip() in _USAGES for row in rows)), None)
-        self.has_splits = self.usage is not None
+        self.pixels = self._find_pixels(rows, options)
+        titles = self.titles or [str(at + 1) for at in range(self.width)]
         self.fields = {
-            at: field_name(self.titles[at]) for at in others if at != self.usage and self.titles[at]
+            at: field_name(title) for at, title in enumerate(titles) if title and at not in self.pixels
         }
+        self.declared = {} if self.titles else {"label": list(self.fields.values())}
         self._find_shape([self._numbers(row) for row in rows], options)
 
     def partitions(self) -> Iterator[Partition]:
@@ -92,16 +89,9 @@ class PixelTableSource(Source):
                 if len(row) != self.width:
                     yield entry._replace(fault=f"the row has {len(row)} cells, and not {self.width}")
                     continue
-                value = None if self.label is None else _value(row[self.label])
-                label = as_class(value) if isinstance(value, float) else value
-                if label is None and value is not None:
-                    entry = entry._replace(fault=NOT_A_CLASS.partition(" (")[0])
-                if self.usage is not None:
-                    if (usage := row[self.usage].strip()) not in _USAGES:
-                        entry = entry._replace(fault=f"{usage[:20]!r} is none of {', '.join(_USAGES)}")
-                    entry = entry._replace(split=_USAGES.get(usage))
-                fields = {name: _value(row[at]) for at, name in self.fields.items()}
-                yield entry._replace(label=label, fields=fields or None)
+                yield entry._replace(
+                    fields={name: _value(row[at]) for at, name in self.fields.items()} or None
+                )
 
     def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
         order = [self.axes.index(axis) for axis in "HWC" if axis in self.axes]
@@ -131,9 +121,8 @@ class PixelTableSource(Source):
         except ValueError:
             return np.empty(0)
 
-    def _find_columns(self, rows: list[list[str]], options: SourceOptions) -> tuple[range, int | None]:
-        """Those of the pixels, and that of the label."""
-        given, titles = options.label_feature, self.titles
+    def _find_pixels(self, rows: list[list[str]], options: SourceOptions) -> range:
+        titles = self.titles
         packed = [at for at, cell in enumerate(rows[0]) if len(cell.split()) >= _LEAST_PIXELS]
         kinds = [re.sub(r"\d+", "0", title) for title in titles]
         usual = Counter(kinds).most_common(1)[0][0] if titles else ""
@@ -141,37 +130,24 @@ class PixelTableSource(Source):
         pixels = range(alike[0], alike[-1] + 1)
         if len(packed) > 1 or len(pixels) != len(alike) or not (packed or len(pixels) >= _LEAST_PIXELS):
             raise NoImagesError(f"{self.path} does not have one run of columns with pixels. Check --input.")
-        if len(pixels) == self.width > 1:
-            return self._untitled_columns(rows, options)
-        names = {titles[at] if titles else str(at + 1): at for at in range(self.width) if at not in pixels}
-        if given not in (None, "none", *names):
-            raise UsageError(
-                f"--label_feature {given}: beside its pixels, {self.path} has {first_of([*names])}."
-            )
-        labels = [name for name in names if name.lower() in (*LABEL_NAMES, "emotion", "digit", "y")]
-        if not given and not titles and names:
-            raise UsageError(f"{self.path} has no titles. Give the label's column as --label_feature NUMBER.")
-        if not given and len(labels) > 1:
-            raise UsageError(f"{self.path} has the labels {first_of(labels)}. Name one with --label_feature.")
-        return pixels, names.get(given or next(iter(labels), ""))
+        return self._untitled_pixels(rows, options) if len(pixels) == self.width > 1 else pixels
 
-    def _untitled_columns(self, rows: list[list[str]], options: SourceOptions) -> tuple[range, int | None]:
+    def _untitled_pixels(self, rows: list[list[str]], options: SourceOptions) -> range:
         """One column more than an image has is the label: the end whose values look like classes."""
         width, given, shape = self.width, options.label_feature, options.image_shape
         has_label = width - 1 == math.prod(shape) if shape else _side(width - 1) or _side((width - 1) / 3)
         if given == "none" or not (given or has_label):
-            return range(width), None
-        ends = {"1": (range(1, width), 0), str(width): (range(width - 1), width - 1)}
+            return range(width)
+        ends = {"1": range(1, width), str(width): range(width - 1)}
         found = (
-            [given] if given else [end for end in ends if _are_classes([row[ends[end][1]] for row in rows])]
+            [given] if given else [end for end in ends if _are_classes([row[int(end) - 1] for row in rows])]
         )
         if len(found) != 1 or found[0] not in ends:
-            raise UsageError(
-                f"{self.path} has no titles, and it is not certain which column is the label. "
-                f"Give --label_feature 1 for the first, {width} for the last, or none."
+            raise question(
+                f"{self.path} has no titles, and it is not certain which column is the label.",
+                [choice("--label_feature", end) for end in ends],
             )
-        if not given:
-            self.notices.append(f"Took column {found[0]} of {self.path} for the label (--label_feature).")
+        self.titles = []
         return ends[found[0]]
 
     def _find_shape(self, images: list[np.ndarray], options: SourceOptions) -> None:

@@ -15,7 +15,7 @@ from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.fields import left_out
 from beam_pipelines.sources.folder import describe_file, read_files
 from beam_pipelines.sources.numpy_files import describe_npy
-from beam_pipelines.sources.position_labels import PositionLabels
+from beam_pipelines.sources.position_labels import DECLARED, with_labels
 from beam_pipelines.sources.stored_arrays import NpyRows
 from beam_pipelines.storage.tree import Node, Tree
 from transforms.sample import Sample
@@ -47,6 +47,7 @@ class PngPyramidSource(Source):
     """Keys are the images' numbers. Image i has row i of the labels, however its name sorts as text."""
 
     heeded_flags = ("resolution", "stored_labels")
+    declared = DECLARED
 
     def __init__(self, folder: str, sides: Sequence[int], options: SourceOptions) -> None:
         side = options.resolution or sides[-1]
@@ -56,13 +57,12 @@ class PngPyramidSource(Source):
         self.notices = [
             f"Took {folder} for a pyramid of PNGs. --input_format folder makes its folders classes."
         ]
-        self.unused = left_out("level of the pyramid", [one for one in sides if one != side], "--resolution")
-        self.labels: PositionLabels | None = None
+        self.unused = left_out("level of the pyramid", [one for one in sides if one != side])
+        self.labels: NpyRows | None = None
         if storage.exists(path := storage.join(folder, _LABELS)):
             self.labels_state = storage.stat(path)  # Part of the job's identity.
             if 0 not in (rows := NpyRows(describe_npy(path))).shape:
-                self.labels = PositionLabels(rows, options)
-                self.notices += self.labels.notices
+                self.labels = rows
 
     def partitions(self) -> Iterator[list[str]]:
         names = [node.path for node in Tree(self.level).children()]
@@ -75,7 +75,7 @@ class PngPyramidSource(Source):
             return describe_file(Entry(name[:-4]), stat)
 
         entries = storage.concurrently(describe, filter(_IMAGE.fullmatch, partition), at=self.level)
-        return self.labels.scan(list(entries)) if self.labels else entries
+        return with_labels(entries, self.labels)
 
     def scan_counting(self, partition: list[str], account: Account) -> Iterator[Entry]:
         for name in partition:
@@ -84,9 +84,8 @@ class PngPyramidSource(Source):
         return self.scan(partition)
 
     def read(self, partition: list[str], entries: Sequence[Entry]) -> Iterator[Sample]:
-        samples = read_files(entries, lambda key: storage.join(self.level, f"{key}.png"), at=self.level)
-        return self.labels.read(entries, samples) if self.labels else samples
+        return read_files(entries, lambda key: storage.join(self.level, f"{key}.png"), at=self.level)
 
     def files_read(self) -> Iterator[str]:
-        yield from [self.labels.rows.array.path] if self.labels else ()
+        yield from [self.labels.array.path] if self.labels else ()
         yield from (storage.join(self.level, name) for names in self.partitions() for name in names)

@@ -81,6 +81,7 @@ class _SpilledArrays(StoredSource):
         self.spill = Spill()
         stored = {name: self._store(name, values) for name, values in arrays.items()}
         super().__init__("from_arrays", stored, options)
+        self.has_columns, self.declared = False, {"label": ["labels"] * ("labels" in arrays)}
         self.heeded_flags = ()  # It has keywords instead.
         self.files = ()  # The temporary file's name and time differ from run to run.
         shapes = [(array.shape, array.dtype.str) for array in stored.values()]

@@ -7,14 +7,13 @@ import re
 from collections.abc import Collection, Container, Iterable, Mapping
 from typing import Any
 
-from beam_pipelines.format.text import GUESSED_ENCODING, as_text, encoding_of
+from beam_pipelines.format.text import as_text
 from beam_pipelines.sources.base import Entry
 
 ENDINGS = (".json", ".caption", ".txt", ".cls")
 MOST_BYTES = 64 << 10
 """A larger file is no sidecar."""
 
-_GUESSED = "Some captions are not UTF-8, and were read as Windows-1252. If that is wrong, save them as UTF-8."
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 
 
@@ -37,7 +36,7 @@ def has_class_files(images: Iterable[str], others: Collection[str]) -> bool:
     return bool(classes) and any(sidecars_of(image, classes) for image in images)
 
 
-def with_sidecars(entry: Entry, files: Mapping[str, bytes], notices: list[str]) -> tuple[Entry, list[str]]:
+def with_sidecars(entry: Entry, files: Mapping[str, bytes], encoding: str | None) -> tuple[Entry, list[str]]:
     """`entry` with what the files say, and those of them that say nothing about it."""
     fields: dict[str, Any] = {}
     unused = []
@@ -46,12 +45,14 @@ def with_sidecars(entry: Entry, files: Mapping[str, bytes], notices: list[str]) 
             entry = _with_class(entry, data.strip())
         elif path.endswith(".json") and (own := _fields(data)) is not None:
             fields |= own
-        elif path.endswith(".json") or (text := _text(data)) is None or (len(files) == 1 and _is_table(text)):
+        elif (
+            path.endswith(".json")
+            or "\0" in (text := as_text(data, path, encoding))
+            or (len(files) == 1 and _is_table(text := text.strip()))
+        ):
             unused.append(path)
-        elif text:
-            fields["text"] = text
-            if _GUESSED not in notices and not text.isascii() and encoding_of(data) == GUESSED_ENCODING:
-                notices.append(_GUESSED)
+        elif text.strip():
+            fields["text"] = text.replace("\r\n", "\n").strip()
     return entry._replace(fields=fields or None), unused
 
 
@@ -70,11 +71,6 @@ def _fields(data: bytes) -> dict[str, Any] | None:
         return None
     # The job gives these names a meaning and a type, which another program's file need not share.
     return {f"json/{n}" if n.startswith(("objects/", "_")) else n: value for n, value in fields.items()}
-
-
-def _text(data: bytes) -> str | None:
-    text = as_text(data)
-    return None if "\0" in text or "\ufffd" in text else text.replace("\r\n", "\n").strip()
 
 
 def _is_table(text: str) -> bool:

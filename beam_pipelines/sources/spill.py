@@ -16,7 +16,6 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.schema import cells_of
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.fields import field_name
 
@@ -72,7 +71,7 @@ class SpilledFields:
         self.path, self.offsets = spill.path, [spill.size]
         for start in range(0, rows if columns else 0, _ROWS_A_PAGE):
             numbers = range(start, min(start + _ROWS_A_PAGE, rows))
-            page = [{name: _plain(name, values[at]) for name, values in columns.items()} for at in numbers]
+            page = [{name: _plain(values[at]) for name, values in columns.items()} for at in numbers]
             spill.append(pickle.dumps(page, 4))
             self.offsets.append(spill.size)
 
@@ -84,16 +83,15 @@ class SpilledFields:
         spans = itertools.pairwise(self.offsets[page:])
         pages = (pickle.loads(storage.read_range(self.path, start, stop - start)) for start, stop in spans)
         rows = itertools.islice(itertools.chain.from_iterable(pages), skipped, None)
-        return (entry._replace(fields=row) for entry, row in zip(entries, rows, strict=False))
+        return (
+            entry._replace(fields=row | (entry.fields or {}))
+            for entry, row in zip(entries, rows, strict=False)
+        )
 
 
-def _plain(name: str, value: Any) -> Any:
-    """None for what pandas calls missing. Raises UsageError for a value that no column can hold."""
+def _plain(value: Any) -> Any:
+    """None for what pandas calls missing."""
     value = value.item() if isinstance(value, np.generic) else value
     if type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and value != value):
         return None
-    if hasattr(value, "isoformat"):
-        return str(value)
-    return next(
-        (int(cell) if cell is True or cell is False else cell for _, cell in cells_of({name: value})), None
-    )
+    return str(value) if hasattr(value, "isoformat") else value

@@ -30,11 +30,11 @@ class Member(NamedTuple):
         return why_unreadable(self.info) or folder_rules.size_fault(self.size)
 
 
-def list_members(path: str) -> list[Member]:
+def list_members(path: str, encoding: str | None = None) -> list[Member]:
     """The files that a folder would show, in storage order. Raises UsageError."""
     with storage.open_read(path) as file, refusing_damage(path, "a zip file"):
         infos = sorted(list_zip(file), key=lambda info: info.header_offset)
-    return [Member(name, info) for info in infos if (name := visible_path(_name(info)))]
+    return [Member(name, info) for info in infos if (name := visible_path(_name(info, encoding)))]
 
 
 def unicode_name(info: zipfile.ZipInfo) -> str | None:
@@ -47,12 +47,10 @@ def unicode_name(info: zipfile.ZipInfo) -> str | None:
         return None
 
 
-def _name(info: zipfile.ZipInfo) -> str:
-    """Some Windows programs write backslashes, but in Shift JIS and GBK that byte may be half a letter."""
-    name = unicode_name(info)
-    return (
-        info.filename if name is None and "/" in info.filename else (name or info.filename).replace("\\", "/")
-    )
+def _name(info: zipfile.ZipInfo, encoding: str | None) -> str:
+    """Some Windows programs write backslashes."""
+    name = unicode_name(info) or info.filename.encode("cp437").decode(encoding or "cp437", "surrogateescape")
+    return name.replace("\\", "/")
 
 
 def list_zip(file: IO[bytes]) -> list[zipfile.ZipInfo]:

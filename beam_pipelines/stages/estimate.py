@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from beam_pipelines.format.column import ObjectNames
@@ -11,8 +13,8 @@ from beam_pipelines.format.shuffling import spaced
 from beam_pipelines.job.job import Job
 from beam_pipelines.stages.losses import look_at_files
 from beam_pipelines.stages.origins import foreseen_notices
-from beam_pipelines.stages.plan import SavedPlan, load_plan
 from beam_pipelines.stages.plan.look import RECORDS, look_at_records
+from beam_pipelines.stages.planning import Plan, load_plan
 from beam_pipelines.stages.read import read_chosen
 from transforms.sample import Sample
 from transforms.steps import image_steps, run_steps
@@ -24,10 +26,10 @@ _RECORD_OVERHEAD = 140
 
 def forecast(job: Job) -> Forecast:
     """Of a job that has been planned."""
-    saved = load_plan(job)
-    plan, (size, looks) = saved.plan, _try_samples(job, saved)
+    plan = load_plan(job)
+    size, looks = _try_samples(job, plan)
     objects = plan.object_names or ObjectNames({})
-    notices = [*foreseen_notices(job, plan), *plan.notices, *look_at_files(job, saved, plan.rows), *looks]
+    notices = [*foreseen_notices(job, plan), *plan.notices, *look_at_files(job, plan, plan.rows), *looks]
     if not job.only_flags:
         notices.append("Your own steps were not run, so what they would filter is still counted.")
     return Forecast(
@@ -45,17 +47,21 @@ def forecast(job: Job) -> Forecast:
         schema=plan.schema,
         unused=plan.unused,
         notices=notices,
+        roles=plan.roles,
     )
 
 
-def _try_samples(job: Job, saved: SavedPlan) -> tuple[int | None, list[str]]:
-    """The bytes in the default layout without embeddings, or None if no sample gave a record; and notices."""
-    plan = saved.plan
-    rows = np.unique(np.sort(plan.rows)[spaced(len(plan.rows), _SAMPLES)])
+def converted_samples(job: Job, plan: Plan, count: int) -> Iterator[Sample]:
+    """The views of `count` evenly spaced samples, without the user's own steps and the teacher."""
+    rows = np.unique(np.sort(plan.rows)[spaced(len(plan.rows), count)])
     steps = image_steps(job.recipe, job.decoding, job.encoding, job.options.run.seed)
-    samples = read_chosen(job, saved.keys, rows)
+    return (view for sample in read_chosen(job, plan.tasks, rows) for view in run_steps(steps, sample))
+
+
+def _try_samples(job: Job, plan: Plan) -> tuple[int | None, list[str]]:
+    """The bytes in the default layout without embeddings, or None if no sample gave a record; and notices."""
     sizes, records = [], list[Record]()
-    for view in (view for sample in samples for view in run_steps(steps, sample)):
+    for view in converted_samples(job, plan, _SAMPLES):
         sizes.append(_record_size(view))
         if view.data and view.format and len(records) < RECORDS:
             records.append(Record(view.key, view.data, view.format, view.height, view.width, view.channels))

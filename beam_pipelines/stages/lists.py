@@ -10,13 +10,14 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from beam_pipelines import storage
+from beam_pipelines.format.digests import hash_texts
 from beam_pipelines.format.manifest import FileInfo
 from beam_pipelines.format.privacy import cleaner, public_key
 from beam_pipelines.job.history import datasets
 from beam_pipelines.job.job import Job
-from beam_pipelines.stages.plan import SavedPlan
-from beam_pipelines.stages.plan.making import known_path
-from beam_pipelines.stages.scan import hash_texts
+from beam_pipelines.stages.pages import keys_of
+from beam_pipelines.stages.plan.tasks import final_keys, tasks_with
+from beam_pipelines.stages.planning import Plan, known_path
 from beam_pipelines.work.folder import load
 
 REPAIRS = "repairs.jsonl"
@@ -33,18 +34,18 @@ def write_list(job: Job, name: str, lines: Iterable[tuple[str, str]]) -> FileInf
 
 
 def write_repairs(
-    job: Job, saved: SavedPlan, repairs: Mapping[int, list[str]], written: np.ndarray, kept: np.ndarray
+    job: Job, plan: Plan, repairs: Mapping[int, list[str]], written: np.ndarray, kept: np.ndarray
 ) -> tuple[dict[str, int], list[FileInfo]]:
     """Their counts, and their list if there are any. `repairs` and the two masks are by position."""
-    rows = saved.plan.rows
+    rows = plan.rows
     by_row: dict[int, list[str]] = {}
     for position in sorted(filter(written.__getitem__, repairs)):
         if (row := int(rows[position])) in by_row:
             by_row[row] += filter(_is_of_ops, repairs[position])
         else:
             by_row[row] = list(repairs[position])
-    keys = saved.keys.keys(np.array(sorted(by_row), np.int64))
-    lines = list(_inherited(job, saved, rows[written]))
+    keys = final_keys(plan.tasks, np.array(sorted(by_row), np.int64))
+    lines = list(_inherited(job, plan, rows[written]))
     lines += [(key, reason) for key, row in zip(keys, sorted(by_row), strict=True) for reason in by_row[row]]
     if kept.any() and (old := [line for line in _listed(job.work.output) if _is_of_ops(line[1])]):
         stay = load(known_path(job))["key"][rows[kept & written]]
@@ -64,18 +65,15 @@ def _listed(root: str) -> list[tuple[str, str]]:
     return [(line["key"], line["reason"]) for line in map(json.loads, lines)]
 
 
-def _inherited(job: Job, saved: SavedPlan, rows: np.ndarray) -> Iterator[tuple[str, str]]:
+def _inherited(job: Job, plan: Plan, rows: np.ndarray) -> Iterator[tuple[str, str]]:
     """What the inputs that are datasets list for the samples of `rows`, under their new keys."""
     earlier: dict[tuple[int, str], list[str]] = {}
     for number, found in enumerate(job.inputs):
         for dataset in datasets([found]):
             for key, reason in _listed(dataset.root):
                 earlier.setdefault((number, key), []).append(reason)
-    wanted = np.zeros(saved.keys.page_starts[-1], bool)
-    wanted[rows] = True
-    for path, first in zip(saved.keys.pages if earlier else (), saved.keys.page_starts, strict=False):
-        page = load(path)
-        for at in np.flatnonzero(wanted[first : first + len(page.key_hashes)]).tolist():
-            key, split = page.columns.keys[at], page.columns.splits[at]
-            for reason in earlier.pop((page.input, key), ()):
-                yield saved.keys.rows.naming.key(page.input, split, key, 0), reason
+    for task, places in tasks_with(plan.tasks, np.unique(rows)) if earlier else ():
+        for key, final in zip(
+            *(keys_of(task.rows()[name].take(places)) for name in ("key", "final_key")), strict=True
+        ):
+            yield from ((final, reason) for reason in earlier.pop((task.input, key), ()))

@@ -9,7 +9,7 @@ import numpy as np
 
 from beam_pipelines.format.shuffling import spaced
 from beam_pipelines.job.job import Job
-from beam_pipelines.stages.plan import SavedPlan
+from beam_pipelines.stages.planning import Plan
 from beam_pipelines.stages.read import read_chosen
 from beam_pipelines.wording import printable
 from transforms.annotations import MASK, mask_from_png, mask_to_png
@@ -21,10 +21,10 @@ _PLACES, _NEIGHBOURS = 16, 4
 _MOST_DECODED = 8
 
 
-def look_at_files(job: Job, saved: SavedPlan, rows: np.ndarray) -> Iterator[str]:
+def look_at_files(job: Job, plan: Plan, rows: np.ndarray) -> Iterator[str]:
     """Notices, from some of these rows. An update and a user's own source are not read again."""
     yield from job.notices
-    has_masks = any(column.name == MASK for column in saved.plan.schema)
+    has_masks = any(column.name == MASK for column in plan.schema)
     if not (has_masks and job.recipe.ops and job.recipe.mask_fill):
         return
     if job.options.run.update or any(found.from_python for found in job.inputs):
@@ -35,7 +35,7 @@ def look_at_files(job: Job, saved: SavedPlan, rows: np.ndarray) -> Iterator[str]
     chosen = (
         np.unique(rows.take(np.add.outer(places, range(_NEIGHBOURS)), mode="clip")) if len(rows) else rows
     )
-    samples = read_chosen(job, saved.keys, chosen)
+    samples = read_chosen(job, plan.tasks, chosen)
     binary = [sample for sample in samples if _has_fill_for_foreground(sample, job)][:_MOST_DECODED]
     if any(_gets_margins(sample, job) for sample in binary):
         fill = job.recipe.mask_fill

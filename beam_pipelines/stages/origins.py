@@ -9,11 +9,10 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.format.manifest import FileInfo
 from beam_pipelines.job.job import Job
-from beam_pipelines.stages.plan.corrections import look_up
-from beam_pipelines.stages.plan.decide import Plan
-from beam_pipelines.stages.plan.earlier import ORIGIN, ORIGINS, Earlier
-from beam_pipelines.stages.plan.making import known_path
+from beam_pipelines.stages.plan.earlier_dataset import ORIGIN, ORIGINS, Earlier
 from beam_pipelines.stages.plan.reusable import reusable_path
+from beam_pipelines.stages.plan.samples import look_up
+from beam_pipelines.stages.planning import Plan, known_path
 from beam_pipelines.stages.runs import MADE, list_runs, read_tables
 from beam_pipelines.stages.source_sizes import write_source_sizes
 from beam_pipelines.wording import counted, first_of, printable

@@ -8,7 +8,6 @@ import contextlib
 import functools
 import pickle
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,8 +19,8 @@ from beam_pipelines.format.record import Record
 from beam_pipelines.job.job import Job
 from beam_pipelines.reading.records import Records
 from beam_pipelines.stages.plan.reusable import NO_RECORD, Reusable, reusable_path
-from beam_pipelines.stages.plan.tasks import NOWHERE, Task
-from beam_pipelines.stages.read import read_samples
+from beam_pipelines.stages.plan.tasks import Task
+from beam_pipelines.stages.read import pending_rows, read_samples
 from beam_pipelines.stages.runs import RunWriter
 from beam_pipelines.stages.write import write_outcome
 from beam_pipelines.work.folder import load
@@ -109,19 +108,19 @@ class _Update:
 
     def sort_out(self, task: Task, *, fetching: bool) -> Iterator[tuple[Sample, list[Record] | None]]:
         """Each sample with the records that it keeps, in the order of its views, or None if it cannot."""
-        start, stop = task.first_row + task.start, task.first_row + task.stop
-        lines = self.reusable.read(start, stop)
-        pending = np.flatnonzero(task.rows.read(start, stop)["positions"][:, 0] != NOWHERE).tolist()
+        pending = pending_rows(task)
+        lines = self.reusable.read(task.start, task.stop)[pending]
         unread = lines["untouched"]
         fetch: Callable[[Any], list[Record | None]] = self._fetch if fetching else lambda _: []
-        fetched = storage.concurrently(fetch, lines[pending], at=self._stored.root)
-        for sample, at, records in zip(read_samples(task, self._job, unread), pending, fetched, strict=True):
+        fetched = storage.concurrently(fetch, lines, at=self._stored.root)
+        for at, (sample, records) in enumerate(
+            zip(read_samples(task, self._job, pending, unread), fetched, strict=True)
+        ):
             line = lines[at]
             sample = self._marked(sample, int(line["fingerprints"][0, 0]) if unread[at] else 0)
             kept = self._kept(sample, line, records)
             if kept is None and unread[at]:
-                alone = replace(task, start=task.start + at, stop=task.start + at + 1)
-                [sample] = map(self._marked, read_samples(alone, self._job))
+                [sample] = map(self._marked, read_samples(task, self._job, pending[at : at + 1]))
             yield sample, kept
 
     def restored(self, sample: Sample, record: Record, position: int) -> Sample:

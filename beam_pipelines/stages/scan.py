@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import itertools
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from beam_pipelines import storage
+from beam_pipelines.format.arrow import to_bytes
 from beam_pipelines.format.digests import digest
 from beam_pipelines.format.manifest import Unused
 from beam_pipelines.job.inputs import annotation_stamps, label_files
@@ -22,11 +20,9 @@ from beam_pipelines.job.protection import watched
 from beam_pipelines.job.shared_paths import require_visible
 from beam_pipelines.sources.account import Account
 from beam_pipelines.sources.base import Entry, Source, list_entries
+from beam_pipelines.stages.pages import make_page
 from beam_pipelines.work.folder import load, save
 from beam_pipelines.work.progress import begin_stage, count_progress
-
-UNREAD = 0
-"""The content hash of a sample that could not be read."""
 
 _PAGE_ENTRIES = 8192
 
@@ -50,37 +46,7 @@ class Scan:
     """Of names, sizes and times, if the source has no `files` to stand for them."""
     input: int = 0
     account: Account = field(default_factory=Account)
-
-
-class Columns(NamedTuple):
-    """Entries by field, which is several times cheaper to store and load than by sample."""
-
-    keys: Sequence[str]
-    labels: Sequence[int | str | None]
-    splits: Sequence[str | None]
-    offsets: Sequence[int]
-    sizes: Sequence[int]
-    stamps: Sequence[str]
-    groups: Sequence[int | None]
-    faults: Sequence[str | None]
-    fields: Sequence[dict[str, Any] | None]
-
-
-@dataclass(frozen=True)
-class Page:
-    """Consecutive entries of one partition."""
-
-    input: int
-    partition: Any
-    columns: Columns
-    key_hashes: np.ndarray
-    may_start: np.ndarray
-    """For each entry, whether a task may begin with it."""
-    contents: np.ndarray | None
-    """For --dedupe, a hash of each image as it is stored."""
-
-    def entries(self, start: int, stop: int) -> list[Entry]:
-        return list(map(Entry, *(column[start:stop] for column in self.columns)))
+    entries: int = 0
 
 
 def list_parts(job: Job) -> Iterator[Part]:
@@ -90,7 +56,8 @@ def list_parts(job: Job) -> Iterator[Part]:
         yield from _parts(job)
 
 
-def scan_part(part: Part, job: Job) -> Scan:
+def scan_part(part: Part, job: Job, most: int | None = None) -> Scan:
+    """A trial wants at `most` so many entries."""
     require_visible(job)
     source = job.inputs[part.input].source
     receipt = storage.join(job.work.scans, f"{part.number}.scan")
@@ -99,43 +66,20 @@ def scan_part(part: Part, job: Job) -> Scan:
             return load(receipt)
     folder = job.work.scans if source.files else job.work.scratch("scans")
     paths, digests, account = [], [], Account(_tables(job))
-    for entries in watched(lambda: _batches(source, part.partition, account), job.inputs[part.input], job):
+    count = 0
+    for entries in watched(
+        lambda: _batches(source, part.partition, account, most), job.inputs[part.input], job
+    ):
+        count += len(entries)
         paths.append(storage.join(folder, f"{part.number}-{uuid.uuid4().hex}.page"))
-        page = _make_page(part, source, entries, hashed=job.options.selection.dedupe)
-        save(paths[-1], page, durable=bool(source.files))
+        page = make_page(source, part.partition, entries, hashed=job.options.selection.dedupe)
+        storage.write(paths[-1], to_bytes(page).to_pybytes(), durable=bool(source.files))
         digests.append(_entries_digest(source, entries))
         count_progress(job.work, "Scanning", len(entries))
-    scan = Scan(part.number, paths, _combine(digests), part.input, account)
+    scan = Scan(part.number, paths, _combine(digests), part.input, account, count)
     if source.files:
         save(receipt, scan, durable=True)
     return scan
-
-
-def _make_page(part: Part, source: Source, entries: Sequence[Entry], *, hashed: bool) -> Page:
-    columns = Columns(*zip(*entries, strict=True))
-    may_start = [True, *itertools.starmap(source.may_cut, itertools.pairwise(entries))]
-    contents = _hash_contents(source, part.partition, entries) if hashed else None
-    return Page(part.input, part.partition, columns, hash_texts(columns.keys), np.array(may_start), contents)
-
-
-def _hash_contents(source: Source, partition: Any, entries: Sequence[Entry]) -> np.ndarray:
-    hashes = np.full(len(entries), UNREAD, np.uint64)
-    readable = [at for at, entry in enumerate(entries) if entry.fault is None]
-    samples = source.read(partition, [entries[at] for at in readable]) if readable else ()
-    for at, sample in zip(readable, samples, strict=True):
-        if sample.drop is None and (sample.data or sample.picture):
-            content = sample.data or sample.pixels.tobytes()
-            is_file = sample.data and sample.format != "raw"
-            shape = b"" if is_file else b"%d %d" % (sample.height, sample.width)
-            hashes[at] = int.from_bytes(hashlib.blake2b(content, digest_size=8, key=shape).digest(), "little")
-    return hashes
-
-
-def hash_texts(texts: Iterable[str]) -> np.ndarray:
-    """64 bits for each text, the same everywhere."""
-    blake = hashlib.blake2s
-    digests = [blake(text.encode("utf-8", "surrogateescape"), digest_size=8).digest() for text in texts]
-    return np.frombuffer(b"".join(digests), "<u8")
 
 
 def account_of(scans: Sequence[Scan], job: Job) -> tuple[list[Unused], list[str]]:
@@ -190,10 +134,12 @@ def _parts(job: Job) -> Iterator[Part]:
             yield Part(next(numbers), input, partition)
 
 
-def _batches(source: Source, partition: Any, account: Account | None = None) -> Iterator[list[Entry]]:
+def _batches(
+    source: Source, partition: Any, account: Account | None = None, most: int | None = None
+) -> Iterator[list[Entry]]:
     """The entries of a partition, cut only where the source allows, because no task spans two pages."""
     entries: list[Entry] = []
-    for entry in list_entries(source, partition, account):
+    for entry in itertools.islice(list_entries(source, partition, account), most):
         if len(entries) >= _PAGE_ENTRIES and source.may_cut(entries[-1], entry):
             yield entries
             entries = []

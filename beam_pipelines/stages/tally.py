@@ -36,10 +36,9 @@ from beam_pipelines.stages.gather import SLOT, locate
 from beam_pipelines.stages.lists import write_list, write_repairs
 from beam_pipelines.stages.losses import look_at_files
 from beam_pipelines.stages.origins import update_notices, write_origins
-from beam_pipelines.stages.plan import SavedPlan, load_plan
-from beam_pipelines.stages.plan.decide import Plan
-from beam_pipelines.stages.plan.listed import read_missing
 from beam_pipelines.stages.plan.look import look_at_embeddings
+from beam_pipelines.stages.plan.tasks import final_keys
+from beam_pipelines.stages.planning import Plan, load_plan
 from beam_pipelines.stages.runs import MADE, NO_DROP, Extras, list_runs, read_tables, run_paths
 from beam_pipelines.wording import counted
 from beam_pipelines.work.folder import Work
@@ -73,23 +72,22 @@ def tally(job: Job) -> Iterator[Assembly]:
     if files_digest(job.inputs) != job.files_at_launch:
         job.work.discard_results()
         raise UsageError("The input changed while the job ran. Run the command again once it is at rest.")
-    saved = load_plan(job)
-    plan = saved.plan
+    plan = load_plan(job)
     if job.original:
         plan = _with_stored_batches(plan, job.original)
-    outcomes = _drop_whole_units(_collect(job.work, saved), plan)
+    outcomes = _drop_whole_units(_collect(job.work, plan), plan)
     dropped = np.flatnonzero(outcomes.numbers != NO_DROP)
     dropped = dropped[np.argsort(outcomes.numbers[dropped])]  # A view's own reason comes before a shared one.
     rows, first = np.unique(plan.rows[dropped], return_index=True)
     drops = [outcomes.drops[number] for number in outcomes.numbers[dropped[first]].tolist()]
     rejects = [drop.reason for drop in drops if drop.rejected]
-    rejected_keys = saved.keys.keys(rows[np.array([drop.rejected for drop in drops], bool)])
-    listed = itertools.chain(zip(rejected_keys, rejects, strict=True), read_missing(saved.missing))
+    rejected_keys = final_keys(plan.tasks, rows[np.array([drop.rejected for drop in drops], bool)])
+    listed = itertools.chain(zip(rejected_keys, rejects, strict=True), plan.missing_files())
     rejects_file = write_list(job, REJECTS, listed)
     written = outcomes.numbers == NO_DROP
-    repairs, repairs_files = write_repairs(job, saved, outcomes.repairs, written, outcomes.made["kept"])
+    repairs, repairs_files = write_repairs(job, plan, outcomes.repairs, written, outcomes.made["kept"])
     objects = plan.object_names or ObjectNames({})
-    rejects += (sys.intern(reason) for _, reason in read_missing(saved.missing))
+    rejects += (sys.intern(reason) for _, reason in plan.missing_files())
     filtered_by = Counter(plan.filtered_by) + Counter(drop.reason for drop in drops if not drop.rejected)
     rules = job.layout.rules
     left_out = not rules.holds_embeddings and any(extra[0] for extra in outcomes.extras)
@@ -125,13 +123,13 @@ def tally(job: Job) -> Iterator[Assembly]:
         notices=[
             *update_notices(job, plan, outcomes.made, written),
             *plan.notices,
-            *look_at_files(job, saved, plan.rows[written]),
+            *look_at_files(job, plan, plan.rows[written]),
             *_uneven_features(outcomes.extras),
             *(lost if left_out else ()),
         ],
         splits={},
         files=[rejects_file, *repairs_files, *write_origins(job, plan, outcomes.made, written)],
-        job=dataclasses.replace(job.work.identity, listing=saved.listing),
+        job=dataclasses.replace(job.work.identity, listing=plan.listing),
         num_classes=plan.num_classes,
         classes=plan.classes,
         attribute_names=plan.attribute_names,
@@ -169,9 +167,9 @@ def cut_shards(sizes: np.ndarray, units: np.ndarray, options: ShardOptions) -> l
     return [*starts[np.arange(count) * len(starts) // count].tolist(), len(sizes)]
 
 
-def _collect(work: Work, saved: SavedPlan) -> _Outcomes:
+def _collect(work: Work, plan: Plan) -> _Outcomes:
     """Where a retry left two final outcomes for a position, either will do."""
-    runs, count = list_runs(work), len(saved.plan.rows)
+    runs, count = list_runs(work), len(plan.rows)
     slots, numbers = np.zeros(count, SLOT), np.full(count, _MISSING, np.int32)
     made = np.zeros(count, MADE)
     drops: dict[Drop, int] = {}
@@ -188,10 +186,10 @@ def _collect(work: Work, saved: SavedPlan) -> _Outcomes:
             each[wins] for each in locate(table, number, drops)
         )
         made[positions[wins]] = table.rows["made"][wins]
-    missing = np.unique(saved.plan.rows[numbers == _MISSING])
+    missing = np.unique(plan.rows[numbers == _MISSING])
     if len(missing):
         raise JobError(
-            f"{len(missing):,} samples, such as {next(saved.keys.keys(missing[:1]))!r}, were read but never "
+            f"{len(missing):,} samples, such as {next(final_keys(plan.tasks, missing[:1]))!r}, were read but never "
             "reached the writer. A step of your own that drops samples must be wrapped in transforms.Apply."
         )
     return _Outcomes(run_paths(work, runs), slots, numbers, list(drops), extras, columns, repairs, made)

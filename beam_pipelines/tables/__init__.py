@@ -1,1 +1,1 @@
-"""Label files: reading them as people save them, and matching their rows to samples."""
+"""What is known about samples. A file is read as a `Sheet`, whose roles make it a `Table` to be joined."""

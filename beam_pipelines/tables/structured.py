@@ -1,93 +1,80 @@
-"""JSON and .npy label files, as rows of text under a header, so that one set of rules reads all tables."""
+"""Label files in JSON and JSON Lines."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import re
-import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.json
 
-from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.sources.labels import DATASET_JSON
-from beam_pipelines.tables.cells import IMAGE_EXTENSION, is_image_name, is_prose
-from beam_pipelines.tables.text import GLANCE, Line, Lines, open_text
-from beam_pipelines.tables.typed import Cells, as_cell
+from beam_pipelines.meaning.cells import IMAGE_EXTENSION, is_image_name, is_prose
+from beam_pipelines.tables.files import line_blocks, text_blocks
+from beam_pipelines.tables.sheet import LINE, Reading, Sheet, batches_of
+from beam_pipelines.tables.spool import Spool
 
-Spreads = Callable[[str], bool]
-"""Says by its title whether a list of numbers becomes a column for each."""
-
-
-def npy_lines(path: str) -> Iterator[Line]:
-    """A row for each sample: a label, a one-hot row, or attributes."""
-    try:
-        array = storage.load_array(path)
-    except storage.StoreError:
-        raise
-    except (ValueError, EOFError) as error:
-        raise UsageError(f"{path} is not a plain array of labels: {error}") from None
-    if array.ndim not in (1, 2) or array.dtype.kind not in "biufSU" or not array.size:
-        raise UsageError(f"{path} holds {array.dtype} {array.shape}, not a label or a row for each sample.")
-    array = array.reshape(len(array), -1)
-    if array.shape[1] > 1 and array.dtype.kind in "biuf" and _is_one_hot(array):
-        array = array.argmax(axis=1)[:, None]
-    yield 0, ["label"] if array.shape[1] == 1 else _numbered(array.shape[1])
-    for start in range(0, len(array), 4096):
-        for number, row in enumerate(array[start : start + 4096].tolist(), start + 1):
-            yield number, Cells(as_cell(_decoded(value)) for value in row)
+_PLAIN_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_TWO_OBJECTS = re.compile(r"\s*\{.*\}[ \t]*\n\s*[\[{]")
+_ONE_RECORD = re.compile(rf'\s*\{{.*{IMAGE_EXTENSION}"\s*[,}}]')
 
 
-def json_lines(path: str, encoding: str, spreads: Spreads) -> Lines:
+def read_json(path: str, reading: Reading) -> Sheet:
     """A file with an object on each line is streamed. Any other is held whole."""
-
-    def records() -> Iterator[dict[str, Any]]:
-        with open_text(path, encoding) as file:
-            for number, line in enumerate(file, 1):
-                if line.strip():
-                    if not isinstance(record := _parse(line, f"{path}, line {number},"), dict):
-                        raise UsageError(f"{path}, line {number}: expected an object, as on the first line.")
-                    yield record
-
-    with open_text(path, encoding) as file:
-        first = list(itertools.islice(filter(str.strip, file), 2))
-        if len(first) == 2 and all(re.fullmatch(r"\s*\{.*\}\s*", line) for line in first):
-            return _record_lines(records, spreads)
-        if (
-            len(first) == 1
-            and ".jsonl" in path.lower()
-            and re.search(IMAGE_EXTENSION + r'"\s*[,}]', first[0])
-        ):
-            return _record_lines(records, spreads)
-        return document_lines("".join(first) + file.read(), path, spreads)
+    blocks = text_blocks(path, reading)
+    start = "".join(itertools.islice(blocks, 5))
+    if _TWO_OBJECTS.match(start) or (".jsonl" in path.lower() and _ONE_RECORD.match(start)):
+        return Sheet(path, Spool(reading.folder, _json_lines(path, reading)))
+    return Sheet(
+        path, Spool(reading.folder, batches_of(_records(_parse(start + "".join(blocks), path), path)))
+    )
 
 
-def dataset_json(path: str) -> bytes | None:
-    """The `dataset.json` at the root of a zip; None if it has none, or is no sound zip."""
-    try:
-        with storage.open_read(path) as file, zipfile.ZipFile(file) as archive:
-            return archive.read(DATASET_JSON)
-    except (KeyError, zipfile.BadZipFile, RuntimeError):
-        return None
+def _json_lines(path: str, reading: Reading) -> Iterator[pa.Table]:
+    first = 1
+    for block in line_blocks(path, reading):
+        if (flat := _flat_records(block)) is not None:
+            yield flat.append_column(LINE, pa.array(np.arange(first, first + len(flat))))
+        else:
+            lines = ((number, line) for number, line in enumerate(block.split("\n"), first) if line.strip())
+            yield from batches_of((_record(line, f"{path}, line {number},") for number, line in lines), first)
+        first += block.count("\n")
 
 
-def _parse(text: str | bytes, path: str) -> Any:
+def _flat_records(block: str) -> pa.Table | None:
+    """Arrow reads the lines if all have the plain fields of the first. It would take dates for times."""
+    with contextlib.suppress(AttributeError, KeyError, RecursionError, ValueError, pa.ArrowException):
+        fields = json.loads(block[: block.index("\n")]).items()
+        schema = pa.schema([(title, _PLAIN_TYPES[type(value)]) for title, value in fields])
+        return pyarrow.json.read_json(
+            pa.BufferReader(data := block.encode()),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data)),
+            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+        )
+    return None
+
+
+def _record(line: str, place: str) -> dict[str, Any]:
+    if not isinstance(record := _parse(line, place), dict):
+        raise UsageError(f"{place} holds no object, as the first line does.")
+    return record
+
+
+def _parse(text: str, place: str) -> Any:
     try:
         return json.loads(text)
-    except (RecursionError, ValueError) as error:
-        try:
-            return [json.loads(line) for line in text.splitlines() if line.strip()]
-        except RecursionError:
-            raise UsageError(f"{path} is nested too deeply to be a table of labels.") from None
-        except ValueError:
-            raise UsageError(f"{path} is not valid JSON: {error}.") from None
+    except RecursionError:
+        raise UsageError(f"{place} is nested too deeply to be a table of labels.") from None
+    except ValueError as error:
+        raise UsageError(f"{place} is not valid JSON: {error}.") from None
 
 
-def document_lines(content: str | bytes, path: str, spreads: Spreads) -> Lines:
-    document = _parse(content, path)
+def _records(document: Any, path: str) -> list[dict[str, Any]]:
     rows = document.get("labels", document) if isinstance(document, dict) else document
     if isinstance(rows, dict) and _lists_names_by_class(rows):
         rows = [(name, label) for label, names in rows.items() for name in names]
@@ -96,34 +83,21 @@ def document_lines(content: str | bytes, path: str, spreads: Spreads) -> Lines:
     elif isinstance(rows, dict):
         rows = list(rows.items())
     if rows is None or rows == []:
-        raise UsageError(f"{path} lists no labels. Leave it out, and give --no_labels.")
+        raise UsageError(f"{path} lists no labels. Leave it out.")
     if isinstance(rows, list) and all(isinstance(row, dict) for row in rows):
-        records = rows
-    elif isinstance(rows, list) and all(map(_is_pair, rows)):
-        values = [value for _, value in rows[:GLANCE]]
+        return rows
+    if isinstance(rows, list) and all(map(_is_pair, rows)):
+        values = [value for _, value in rows[:1000]]
         is_text = all(isinstance(value, str) for value in values) and is_prose(values)
-        records = [{"path": name, "text" if is_text else "label": value} for name, value in rows]
-    else:
-        raise UsageError(
-            f"{path}: expected [name, label] pairs, names with their labels, or a list of objects. "
-            "If it holds boxes, give it as --annotations."
-        )
-    return _record_lines(lambda: records, spreads)
-
-
-def _record_lines(records: Callable[[], Iterable[dict[str, Any]]], spreads: Spreads) -> Lines:
-    header = list(dict.fromkeys(title for record in records() for title in _flat(record, spreads)))
-
-    def lines() -> Iterator[Line]:
-        yield 0, header
-        for number, record in enumerate(records(), 1):
-            yield number, Cells(map(as_cell, map(_flat(record, spreads).get, header)))
-
-    return lines
+        return [{"path": name, "text" if is_text else "label": value} for name, value in rows]
+    raise UsageError(
+        f"{path}: expected [name, label] pairs, names with their labels, or a list of objects. "
+        "If it holds boxes, give it as --annotations."
+    )
 
 
 def _lists_names_by_class(lists: dict[str, Any]) -> bool:
-    """As Food-101 does. Tags that images share would repeat."""
+    """Food-101 has such a file. Lists of tags would have some tag twice."""
     if any(is_image_name(key) or not isinstance(names, list) for key, names in lists.items()):
         return False
     names = [name for names in lists.values() for name in names]
@@ -135,30 +109,3 @@ def _is_pair(row: Any) -> bool:
         return False
     values = row[1] if isinstance(row[1], list) else [row[1]]
     return isinstance(row[0], str | int) and not any(isinstance(value, dict | list) for value in values)
-
-
-def _flat(record: dict[str, Any], spreads: Spreads) -> dict[str, Any]:
-    """A vector becomes a column for each of its elements."""
-    flat: dict[str, Any] = {}
-    for title, value in record.items():
-        if isinstance(value, list) and value and all(map(_is_number, value)) and spreads(title):
-            flat.update((f"{title}[{place}]", element) for place, element in enumerate(value))
-        else:
-            flat[title] = value
-    return flat
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | None)
-
-
-def _numbered(count: int) -> list[str]:
-    return [f"label[{place}]" for place in range(count)]
-
-
-def _decoded(value: Any) -> Any:
-    return value.decode("utf-8", "replace") if isinstance(value, bytes) else value
-
-
-def _is_one_hot(array: np.ndarray) -> bool:
-    return bool(np.all(np.count_nonzero(array, axis=1) == 1) and np.all(array.max(axis=1) == 1))

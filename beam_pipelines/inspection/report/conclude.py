@@ -12,6 +12,7 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import JobError
+from beam_pipelines.format.digests import hash_texts
 from beam_pipelines.format.manifest import REJECTS
 from beam_pipelines.format.privacy import cleaner, public_key
 from beam_pipelines.format.record import class_name
@@ -33,7 +34,6 @@ from beam_pipelines.inspection.report.likeness import is_flat
 from beam_pipelines.inspection.report.measure import BOX_SIZES, ROW, Page
 from beam_pipelines.inspection.report.outliers import find_misfits
 from beam_pipelines.reading.records import Records
-from beam_pipelines.stages.scan import hash_texts
 from beam_pipelines.stages.source_sizes import source_pixels
 from beam_pipelines.work.folder import load
 

@@ -6,25 +6,25 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from beam_pipelines.format.splits import is_split
 from beam_pipelines.sources import folder_rules, sidecars
 from beam_pipelines.sources.base import NoImagesError
 from beam_pipelines.sources.contents import Contents
-from beam_pipelines.sources.splits import is_split
 
 SCHEME = "archive://"
 
 
-def top_of(archive: str) -> str:
-    """The path under which `storage` shows the archive as a folder."""
-    return f"{SCHEME}{archive.replace('%', '%25').replace('!', '%21')}!"
+def top_of(archive: str, encoding: str | None = None) -> str:
+    """The path under which `storage` shows the archive as a folder. `encoding` is that of a zip's names."""
+    return SCHEME + archive.replace("%", "%25").replace("!", "%21") + (f"%00{encoding}!" if encoding else "!")
 
 
 def find_contents(
-    archive: str, images: Sequence[str], others: Collection[str], exclude: Sequence[str]
+    archive: str, images: Sequence[str], others: Collection[str], exclude: Sequence[str], encoding: str | None
 ) -> Contents:
     # Found before excluding, or the one class that is left would pass for a wrapper.
     wrapper = _wrapper(images)
-    plain = Contents(top_of(archive), exclude, wrapper, wrapper, archive=archive)
+    plain = Contents(top_of(archive, encoding), exclude, wrapper, wrapper, archive=archive, encoding=encoding)
     occupied = {path.rpartition("/")[0] for path in images if plain.admits(path)}
     below: dict[str, set[str]] = defaultdict(set)
     for folder in occupied:

@@ -39,6 +39,21 @@ def member_url(path: str) -> str:
     return top_of(outer) + path[len(outer) :] if is_archive else path
 
 
+def plain_path(path: str) -> str:
+    """The reverse of `member_url`: a member of an archive as a user writes it."""
+    if not path.startswith(SCHEME):
+        return path
+    archive, _, member = _parts(path)
+    return archive + member
+
+
+def _parts(url: str) -> tuple[str, str, str]:
+    """The archive, the encoding of its names, and the member."""
+    quoted, _, member = url.removeprefix(SCHEME).partition("!")
+    archive, _, encoding = urllib.parse.unquote(quoted, errors="surrogateescape").partition("\0")
+    return archive, encoding, member
+
+
 class ArchiveStore(Store):
     def __init__(self, _access: object) -> None:
         self._lock = threading.Lock()
@@ -81,19 +96,20 @@ class ArchiveStore(Store):
     move = remove = remove_tree = publish
 
     def _find(self, url: str) -> tuple[_Archive, str]:
-        quoted, _, member = url.removeprefix(SCHEME).partition("!")
-        path = urllib.parse.unquote(quoted, errors="surrogateescape")
+        path, encoding, member = _parts(url)
         with self._lock:
-            return _open(path, storage.stat(path), os.getpid()), os.path.normpath(f"/{member}").strip("/")
+            return _open(path, encoding, storage.stat(path), os.getpid()), os.path.normpath(
+                f"/{member}"
+            ).strip("/")
 
 
 class _Archive:
-    def __init__(self, path: str, state: storage.Stat) -> None:
+    def __init__(self, path: str, encoding: str, state: storage.Stat) -> None:
         self.path, self._stamp = path, f"{state.size} {state.stamp}"
         head = storage.read_range(path, 0, 8)
         self._is_compressed = is_compressed(head)
         is_zip = format_of(Probe.of(path, state.size)) == "zip"
-        listed = zip_members.list_members(path) if is_zip else tar_members.list_members(path)
+        listed = zip_members.list_members(path, encoding) if is_zip else tar_members.list_members(path)
         self._members = {m.path: m for m in listed if not isinstance(m, tar_members.Gap)}
         self._copies: dict[str, tuple[IO[bytes], dict[str, int]]] = {}
         self._lock = threading.Lock()
@@ -142,5 +158,5 @@ class _Archive:
 
 
 @functools.lru_cache(maxsize=4)
-def _open(path: str, state: storage.Stat, _process: int) -> _Archive:
-    return _Archive(path, state)
+def _open(path: str, encoding: str, state: storage.Stat, _process: int) -> _Archive:
+    return _Archive(path, encoding, state)

@@ -69,7 +69,7 @@ class TarSource(TreeSource):
         self.path, self.files, self._is_whole = path, [path], is_whole
         self.seekable = not is_compressed(storage.read_range(path, 0, 8))
         images, others = _sort_out(first)
-        self.adopt(find_contents(path, images, others, options.exclude))
+        self.adopt(find_contents(path, images, others, options.exclude, options.label_encoding))
         self._whole = self.contents if is_whole else None
         if is_whole:
             if not any(map(self.contents.admits, images)):
@@ -85,15 +85,17 @@ class TarSource(TreeSource):
 
     def whole_contents(self) -> Contents:
         if self._whole is None:
-            self._whole = find_contents(self.path, *_sort_out(list_members(self.path)), self.contents.exclude)
-        return dataclasses.replace(self._whole, roles=self.contents.roles)
+            self._whole = find_contents(
+                self.path, *_sort_out(list_members(self.path)), self.contents.exclude, self.contents.encoding
+            )
+        return dataclasses.replace(self._whole, parts=self.contents.parts)
 
     def partitions(self) -> list[int]:
         return [0]
 
     def scan_counting(self, partition: int, account: Account) -> Iterator[Entry]:
         contents, members = self.whole_contents(), list_members(self.path)
-        if not self._is_whole and contents.roles.samples is None:
+        if not self._is_whole and contents.parts.samples is None:
             account.notices += contents.notices
         others, paired = _sort_out(members)[1], set()
 

@@ -7,18 +7,17 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
-import numpy as np
-
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.text import unknown_code_page
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources import folder_rules, sidecars
 from beam_pipelines.sources.account import Account
 from beam_pipelines.sources.archives.members import find_contents, no_images, top_of
-from beam_pipelines.sources.base import Entry
+from beam_pipelines.sources.base import Entry, TreeParts
 from beam_pipelines.sources.contents import Contents, TreeSource
-from beam_pipelines.sources.labels import DATASET_JSON, stylegan_labels
 from beam_pipelines.sources.streams import BrokenStreamError, check_expansion, refusing_damage
+from beam_pipelines.sources.stylegan_labels import DATASET_JSON, stylegan_labels
 from beam_pipelines.sources.zip_members import (
     Member,
     list_members,
@@ -44,13 +43,24 @@ class Partition(NamedTuple):
 class ZipSource(TreeSource):
     def __init__(self, path: str, options: SourceOptions) -> None:
         self.path = path
-        self.files = [path]
+        self.files, self.encoding = [path], options.label_encoding
         images, others, folder, labels = self._list()
-        self.has_table = labels is not None
         if labels is None:
-            self.adopt(find_contents(path, [image.path for image in images], others, options.exclude))
+            self.adopt(
+                find_contents(path, [image.path for image in images], others, options.exclude, self.encoding)
+            )
         else:
-            self.adopt(Contents(top_of(path), options.exclude, folder, folder, archive=path))
+            self.adopt(
+                Contents(
+                    top_of(path),
+                    options.exclude,
+                    folder,
+                    folder,
+                    archive=path,
+                    parts=TreeParts(has_classes=False),
+                )
+            )
+            self.declared = {"label": ["label"]}
         self.notices = list(self.contents.notices)
         wanted = [image for image in images if self.contents.admits(image.path)]
         if not wanted:
@@ -59,11 +69,10 @@ class ZipSource(TreeSource):
         if not readable:
             raise UsageError(f"{path}: {wanted[0].fault}, and no other can be read either. Unpack it first.")
         check_expansion(path, storage.stat(path).size, sum(image.size for image in readable))
-        if garbled := next((image for image in wanted if unicode_name(image.info) is None), None):
-            self.notices.append(
-                f"Names in {path} are not UTF-8, and were read as CP437: {garbled.path}. If that is wrong, "
-                "unpack it in its own encoding first, as with unzip -O cp932 or -O gbk."
-            )
+        garbled = [image.info.filename for image in wanted if unicode_name(image.info) is None]
+        if garbled and not self.encoding:
+            names = "\n".join(garbled[:200]).encode("cp437")
+            raise unknown_code_page(f"The names in {path} are not UTF-8.", names, also="cp437")
 
     def partitions(self) -> Iterator[Partition]:
         images, others, folder, labels = self._list()
@@ -95,35 +104,26 @@ class ZipSource(TreeSource):
                 if partition.sidecars and (paths := sidecars.sidecars_of(image.path, partition.sidecars)):
                     entry = self.contents.described(entry, paths, read, account)
                 if partition.labels is not None:
-                    label = partition.labels[number]
-                    entry = entry._replace(label=label if isinstance(label, int | str) else None)
+                    entry = entry._replace(fields={"label": partition.labels[number]})
                 yield entry
 
     def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
         with storage.open_read(self.path) as file:
             for entry in entries:
                 info = partition.images[entry.offset].info
-                label = partition.labels[entry.offset] if partition.labels else None
                 try:
                     start, data = read_member(file, info, info.file_size)
                 except BrokenStreamError as error:
                     yield Sample(entry.key).rejected(f"the archive is damaged here: {error}")
                     continue
                 is_verbatim = info.compress_type == zipfile.ZIP_STORED
-                yield Sample(
-                    entry.key,
-                    data,
-                    attributes=np.array(label, np.float32, ndmin=1)
-                    if isinstance(label, list | float)
-                    else None,
-                    origin=Origin(self.path, start, data) if is_verbatim else None,
-                )
+                yield Sample(entry.key, data, origin=Origin(self.path, start, data) if is_verbatim else None)
 
     def _list(self) -> tuple[list[Member], dict[str, Member], str, dict[str, Any] | None]:
         """The images, the other files, and the folder and content of a `dataset.json` that labels them."""
         images, others = [], {}
         with storage.open_read(self.path) as file, refusing_damage(self.path, "a zip file"):
-            for member in list_members(self.path):
+            for member in list_members(self.path, self.encoding):
                 if _is_image(file, member):
                     images.append(member)
                 else:

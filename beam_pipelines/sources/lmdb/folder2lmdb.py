@@ -10,9 +10,10 @@ import msgpack
 import numpy as np
 
 from beam_pipelines.errors import DamageError
+from beam_pipelines.format.text import stored_text
+from beam_pipelines.meaning.classes import as_class
 from beam_pipelines.sources import safe_pickle
 from beam_pipelines.sources.base import Entry
-from beam_pipelines.sources.labels import as_class, as_text
 from beam_pipelines.sources.lmdb.conventions import Convention
 from beam_pipelines.sources.lmdb.database import Database
 from beam_pipelines.sources.spans import read_entries
@@ -98,7 +99,7 @@ def _image(value: Any) -> bytes | np.ndarray:
 
 def _label(value: Any) -> int | str:
     if isinstance(value, str | bytes):
-        return as_text(value)
+        return stored_text(value)
     number = value.item() if isinstance(value, np.generic) else value
     label = as_class(number) if isinstance(number, int | float) else None
     if label is None:

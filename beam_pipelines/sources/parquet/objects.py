@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.errors import DamageError
 from beam_pipelines.format.column import ObjectNames
-from beam_pipelines.sources import boxes
+from beam_pipelines.meaning import boxes
+from beam_pipelines.questions import choice, question
 from beam_pipelines.sources.parquet.files import File, Leaf
-from transforms.annotations import AREA, CROWD, DIFFICULT, LABEL
+from transforms.annotations import AREA, BOX, CROWD, DIFFICULT, LABEL
 from transforms.decoding import upright_size
 from transforms.errors import BadImage
 
@@ -76,14 +77,19 @@ class Objects:
                 areas += (AREA in self.members and self.members[AREA].of(row)) or []
         numbers = np.concatenate(found)
         stated = np.array(areas, np.float64) if len(areas) == len(numbers) else None
-        possible = [format] if format else sizes and boxes.possible_formats(numbers, np.array(sizes), stated)
+        possible = (
+            [format] if format else boxes.possible_formats(numbers, np.array(sizes), stated) if sizes else []
+        )
         if len(possible) != 1:
             example = ", ".join(f"{number:g}" for number in numbers[:1].ravel())
-            raise UsageError(
+            formats = [
+                choice("--box_format", one, gives=", ".join(boxes.FORMATS[one]))
+                for one in possible or boxes.FORMATS
+            ]
+            raise question(
                 f"{file.path}: the convention of the boxes in {self.box} is not certain. The first "
-                f"{f'ones, such as {example},' if example else 'rows'} fit "
-                f"{' and '.join(map(str, possible)) or 'none'}. Give --box_format xyxy (corners), xywh "
-                "(COCO's), cxcywh (YOLO's) or yxyx (TensorFlow's), or leave them out with --box_feature none."
+                f"{f'ones, such as {example},' if example else 'rows'} fit {' and '.join(possible) or 'none'}.",
+                [*formats, choice("--box_feature", "none", gives="no boxes")],
             )
         return replace(self, format=str(possible[0]), is_relative=boxes.are_relative(numbers))
 
@@ -103,7 +109,7 @@ class Objects:
             fields.pop(AREA, None)
         elif size := self._size(row):
             fields[boxes.SIZE] = np.array(size, np.int64)
-        return boxes.box_field(found, self.format) | fields
+        return {BOX: boxes.stored_boxes(found, self.format)} | fields
 
     def _size(self, row: dict[str, Any]) -> tuple[int, ...] | None:
         size = tuple(leaf.of(row) for leaf in self.size)

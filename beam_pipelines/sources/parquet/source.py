@@ -9,18 +9,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.column import Column
 from beam_pipelines.format.privacy import public_key
+from beam_pipelines.format.splits import split_in
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
 from beam_pipelines.sources.fields import left_out
+from beam_pipelines.sources.parquet.columns import ParquetColumns, find_columns
 from beam_pipelines.sources.parquet.files import File, Leaf, open_file
-from beam_pipelines.sources.parquet.roles import Roles, find_roles
-from beam_pipelines.sources.splits import split_in
 from beam_pipelines.sources.streams import BrokenStreamError
 from beam_pipelines.wording import first_of
 from transforms.annotations import MASK, OBJECT_MASKS
@@ -40,7 +38,7 @@ class Member(NamedTuple):
     split: str | None
     first: int
     """How many rows of its split come before it."""
-    roles: Roles
+    columns: ParquetColumns
     folders: dict[str, str]
     """The columns that a partitioned table keeps in its paths, as in `label=cat/`."""
 
@@ -54,14 +52,15 @@ class Partition(NamedTuple):
 class ParquetSource(Source):
     """Without a column of names, a key is the row's number in its split, as `datasets` counts."""
 
-    heeded_flags: Sequence[str] = ("image_feature", "label_feature", "key_feature", "mask_feature")
+    has_columns = True
+    heeded_flags: Sequence[str] = ("image_feature", "image_dataset", "mask_feature", "stored_labels")
 
     def __init__(self, paths: Mapping[str, str], options: SourceOptions) -> None:
         """`paths` are by their names in the input."""
         names = sorted(paths, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
         splits = _splits(names)
         self.members: list[Member] = []
-        known: dict[tuple[Leaf, ...], Roles] = {}
+        known: dict[tuple[Leaf, ...], ParquetColumns] = {}
         counts: Counter[str | None] = Counter()
         strays: list[UsageError] = []
         others = []
@@ -70,13 +69,13 @@ class ParquetSource(Source):
             try:
                 if not sum(file.rows):
                     raise NoImagesError(f"{file.path} has no rows. Check --input.")
-                known[file.leaves] = roles = known.get(file.leaves) or find_roles(file, options)
+                known[file.leaves] = columns = known.get(file.leaves) or find_columns(file, options)
             except NoImagesError as error:
                 strays.append(error)
                 others.append(name)
                 continue
             folders = dict(re.findall(r"([^/=]+)=([^/]*)/", name))
-            self.members.append(Member(file.path, splits[name], counts[splits[name]], roles, folders))
+            self.members.append(Member(file.path, splits[name], counts[splits[name]], columns, folders))
             counts[splits[name]] += sum(file.rows)
         if not self.members:
             raise strays[0]
@@ -86,7 +85,7 @@ class ParquetSource(Source):
         self.notices: list[str] = []
         self._describe(list(known.values()))
         self._settle_boxes(options)
-        self.unused = [*self.unused, *left_out("Parquet file without images", others, "--label_file")]
+        self.unused = [*self.unused, *left_out("Parquet file without images", others)]
 
     def partitions(self) -> Iterator[Partition]:
         files = storage.concurrently(File, self.files, at=self.files[0])
@@ -99,24 +98,21 @@ class ParquetSource(Source):
                     start, first, rows, size = group + 1, first + rows, 0, 0
 
     def scan(self, partition: Partition) -> Iterator[Entry]:
-        path, split, _, roles, folders = self.members[partition.member]
+        path, split, _, columns, folders = self.members[partition.member]
         file, numbers = open_file(path), itertools.count(partition.first)
         for group in partition.groups:
             count, size = file.rows[group], min(file.bytes[group], 1 << 40)
             pieces = min(size // PARTITION_BYTES + 1, _MOST_PIECES)
-            for place, row in enumerate(_rows(file, group, roles.scanned)):
+            for place, row in enumerate(_rows(file, group, columns.scanned)):
                 offset = group << _GROUP_SHIFT | place * pieces // count << _PIECE_SHIFT | place
                 entry = Entry(str(next(numbers)), None, split, offset, size // count)
                 if isinstance(row, str):
                     yield entry._replace(fault=row)
                     continue
-                key = roles.key.of(row) if roles.key else None
-                label, fault = _label(roles.label, row)
+                key = columns.key.of(row) if columns.key else None
                 yield entry._replace(
                     key=entry.key if key in (None, "") else public_key(str(key)),
-                    label=label,
-                    fault=fault,
-                    fields=folders | (roles.fields_of(row) or {}) or None,
+                    fields=folders | (columns.fields_of(row) or {}) or None,
                 )
 
     def may_cut(self, before: Entry, after: Entry) -> bool:
@@ -124,8 +120,8 @@ class ParquetSource(Source):
 
     def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
         member = self.members[partition.member]
-        file, roles = open_file(member.path), member.roles
-        leaves = list(filter(None, (roles.image, roles.mask, roles.tags)))
+        file, columns = open_file(member.path), member.columns
+        leaves = list(filter(None, (columns.image, columns.mask)))
         for group, wanted in itertools.groupby(entries, lambda entry: entry.offset >> _GROUP_SHIFT):
             rows, passed = _rows(file, group, leaves), 0
             for entry in wanted:
@@ -134,10 +130,10 @@ class ParquetSource(Source):
                 yield (
                     Sample(entry.key).rejected(row)
                     if isinstance(row, str)
-                    else _sample(entry.key, roles, row)
+                    else _sample(entry.key, columns, row)
                 )
 
-    def _describe(self, found: Sequence[Roles]) -> None:
+    def _describe(self, found: Sequence[ParquetColumns]) -> None:
         """What the files have in common. A test split may lack columns, but not rename classes."""
 
         def shared(lists: Sequence[Any]) -> Any:
@@ -149,38 +145,38 @@ class ParquetSource(Source):
                 )
             return first
 
-        self.class_names = shared([roles.label and roles.label.classes for roles in found])
-        self.attribute_names = shared([roles.tags and roles.tags.classes for roles in found]) or ()
-        self.object_names = shared([roles.objects and roles.objects.names for roles in found])
-        self.keys_are_names = all(roles.key for roles in found)
-        depths = sorted({roles.mask.depth for roles in found if roles.mask})
+        titles = dict.fromkeys(
+            title for columns in found for title, leaf in columns.fields.items() if leaf.classes
+        )
+        self.column_classes = {
+            t: shared([each.fields[t].classes for each in found if t in each.fields]) for t in titles
+        }
+        self.object_names = shared([columns.objects and columns.objects.names for columns in found])
+        self.keys_are_names = all(columns.key for columns in found)
+        depths = sorted({columns.mask.depth for columns in found if columns.mask})
         self.schema = [Column((MASK, OBJECT_MASKS)[depth], "bytes", (-1,) * depth) for depth in depths]
-        unused = list(dict.fromkeys(name for roles in found for name in roles.unused))
+        unused = list(dict.fromkeys(name for columns in found for name in columns.unused))
         self.unused = left_out("Parquet column of files, objects or large values", unused)
-        roles = max(found, key=lambda roles: bool(roles.label or roles.tags or roles.mask))
-        chosen = {"image": roles.image, "label": roles.label or roles.tags, "mask": roles.mask}
-        flags = " ".join(f"--{role}_feature {leaf}" for role, leaf in chosen.items() if leaf)
-        if flags not in ("--image_feature image", "--image_feature image --label_feature label"):
-            self.notices.append(f"Reading the Parquet columns as if given {flags}.")
+        self.roles = max((columns.roles for columns in found), key=len)
 
     def _settle_boxes(self, options: SourceOptions) -> None:
         """One convention for all files. The largest is asked first, since a test split may have no boxes."""
-        boxed = [member for member in self.members if member.roles.objects]
+        boxed = [member for member in self.members if member.columns.objects]
         self.heeded_flags = (*self.heeded_flags, "box_feature", *["box_format"] * bool(boxed))
         if not boxed:
             return
         member = max(boxed, key=lambda m: (m.split in ("train", None), storage.stat(m.path).size))
-        assert member.roles.objects
-        found = member.roles.objects.settled(File(member.path), member.roles.image, options.box_format)
+        assert member.columns.objects
+        found = member.columns.objects.settled(File(member.path), member.columns.image, options.box_format)
         settled = {
-            id(roles): dataclasses.replace(
-                roles,
-                objects=roles.objects
-                and dataclasses.replace(roles.objects, format=found.format, is_relative=found.is_relative),
+            id(columns): dataclasses.replace(
+                columns,
+                objects=columns.objects
+                and dataclasses.replace(columns.objects, format=found.format, is_relative=found.is_relative),
             )
-            for *_, roles, _ in self.members
+            for *_, columns, _ in self.members
         }
-        self.members = [member._replace(roles=settled[id(member.roles)]) for member in self.members]
+        self.members = [member._replace(columns=settled[id(member.columns)]) for member in self.members]
         if found.is_relative or not options.box_format:
             unit = "from 0 to 1" if found.is_relative else "in pixels"
             self.notices.append(f"Took the boxes in {found.box} for --box_format {found.format}, {unit}.")
@@ -198,30 +194,14 @@ def _rows(file: File, group: int, leaves: Sequence[Leaf]) -> Iterator[dict[str, 
         yield from itertools.repeat(fault, left)
 
 
-def _label(leaf: Leaf | None, row: dict[str, Any]) -> tuple[int | str | None, str | None]:
-    """A row's class, or what is wrong with it. The hub marks the rows of a secret test split with -1."""
-    if leaf is None or (value := leaf.of(row)) in (None, ""):
-        return None, None
-    if leaf.kind == "text":
-        return str(value), None
-    if value >= (len(leaf.classes) if leaf.classes else 2**63):
-        return None, f"its label {value} is beyond the file's classes"
-    return (None if value == -1 and leaf.classes else int(value)), None
-
-
-def _sample(key: str, roles: Roles, row: dict[str, Any]) -> Sample:
-    sample = Sample(key, roles.image.of(row))
+def _sample(key: str, columns: ParquetColumns, row: dict[str, Any]) -> Sample:
+    sample = Sample(key, columns.image.of(row))
     if sample.data is None:
-        return sample.rejected(f"the row has no image in {roles.image}")
-    if roles.mask and (mask := roles.mask.of(row)) is not None:
-        if roles.mask.depth and None in mask:
+        return sample.rejected(f"the row has no image in {columns.image}")
+    if columns.mask and (mask := columns.mask.of(row)) is not None:
+        if columns.mask.depth and None in mask:
             return sample.rejected("one of its objects has no mask")
-        sample.columns = {OBJECT_MASKS if roles.mask.depth else MASK: mask}
-    if roles.tags:
-        ids, tags = range(len(roles.tags.classes or ())), roles.tags.of(row) or []
-        if not all(tag in ids for tag in tags):
-            return sample.rejected("one of its labels is beyond the file's classes")
-        sample.attributes = np.isin(ids, tags).astype(np.float32)
+        sample.columns = {OBJECT_MASKS if columns.mask.depth else MASK: mask}
     return sample
 
 

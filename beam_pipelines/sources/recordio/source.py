@@ -10,9 +10,10 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.meaning.classes import NOT_A_CLASS, are_classes, as_class
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.questions import choice, question
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
-from beam_pipelines.sources.labels import NOT_A_CLASS, are_classes, as_class
 from beam_pipelines.sources.recordio import framing
 from beam_pipelines.sources.recordio.framing import DAMAGED, FRAME, HEADER, Record
 from beam_pipelines.sources.recordio.index import Index
@@ -43,7 +44,7 @@ class RecordIOSource(Source):
                 f"{path} holds no RecordIO record with an image. Check --input, or copy it again."
             )
 
-        self.has_classes = are_classes([as_class(label) for *_, label, _ in images], options)
+        self.has_classes = are_classes(np.array([[label] for *_, label, _ in images]), options.stored_labels)
         if not self.has_classes and options.stored_labels == "auto":
             self.notices.append(f"{path} has fractional labels: they are kept as attributes, not as classes.")
         entries = [Entry("", offset=offset, size=size) for offset, size, *_ in images[:32]]
@@ -51,11 +52,13 @@ class RecordIOSource(Source):
         if not any(sample.data and sniff(sample.data) for sample in samples):
             raise NoImagesError(f"{path} is RecordIO, but its records are not encoded images. Check --input.")
         if self.has_classes and options.stored_labels == "auto" and _are_flags(samples):
-            self.notices.append(
-                f"The label vectors of {path} hold only 0 and 1, and their first number became the class. "
-                "If they are multi-hot or one-hot, --stored_labels attributes keeps only the vectors."
+            raise question(
+                f"The label vectors of {path} hold only 0 and 1, so they may be multi-hot or one-hot.",
+                [
+                    choice("--stored_labels", "attributes", gives="the vectors are attributes"),
+                    choice("--stored_labels", "classes", gives="the first number of each is the class"),
+                ],
             )
-
         # Some packers give every record the id 0.
         self.has_ids = len({id for *_, id in images}) == len(images)
         self.index = self._find_index(images)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from beam_pipelines.sources.fields import MOST_NUMBERS, MOST_TEXT_BYTES, field_name
-from beam_pipelines.sources.labels import as_text
+from beam_pipelines.format.text import stored_text
+from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.sources.fields import MOST_NUMBERS, MOST_TEXT_BYTES, field_name, may_be_labels
 from beam_pipelines.sources.tfrecords.images import Features
 
 _OF_THE_IMAGE = re.compile(
@@ -32,9 +33,15 @@ class Fields:
     unused: Sequence[str]
 
     @classmethod
-    def find(cls, records: Sequence[Features], roles: Collection[str | None], has_objects: bool) -> Fields:
+    def find(
+        cls,
+        records: Sequence[Features],
+        used: Collection[str | None],
+        has_objects: bool,
+        options: SourceOptions,
+    ) -> Fields:
         names = sorted({name for features in records for name in features})
-        taken = {*filter(None, roles), *filter(_OF_THE_IMAGE.fullmatch, names)}
+        taken = {*filter(None, used), *filter(_OF_THE_IMAGE.fullmatch, names)}
         taken.update(_OF_THE_FILE if "total" in names and "emb_shape" in names else ["header"])
         values = {name: [one[name] for one in records if name in one] for name in names if name not in taken}
         unused = [
@@ -42,7 +49,10 @@ class Fields:
             for name, found in values.items()
             # A field would not lose its items when objects are dropped.
             if any(found)
-            and (not all(map(_is_small, found)) or (has_objects and name.startswith(_OF_OBJECTS)))
+            and (
+                not (all(map(_is_small, found)) or may_be_labels(name, options))
+                or (has_objects and name.startswith(_OF_OBJECTS))
+            )
         ]
         of_objects = [name for name in values if name.startswith(_OF_OBJECTS)]
         lists = [name for name, found in values.items() if any(len(items) > 1 for items in found)]
@@ -54,7 +64,7 @@ class Fields:
         for name, items in features.items():
             if name in self.taken or not items or (isinstance(items[0], bytes) and not _is_text(items)):
                 continue
-            values: Any = list(map(as_text, items)) if isinstance(items[0], bytes) else items
+            values: Any = list(map(stored_text, items)) if isinstance(items[0], bytes) else items
             if len(items) == 1 and name not in self.lists:
                 values = values[0]
             elif values is items:
@@ -64,7 +74,7 @@ class Fields:
 
 
 def _is_text(items: Sequence[bytes]) -> bool:
-    return not any(_BINARY.search(as_text(item[:256]), 0, 60) for item in items)
+    return not any(_BINARY.search(stored_text(item[:256]), 0, 60) for item in items)
 
 
 def _is_small(items: Sequence[Any]) -> bool:

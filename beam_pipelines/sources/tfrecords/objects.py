@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
-import re
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,12 +13,12 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.column import Column
-from beam_pipelines.sources import boxes
-from beam_pipelines.sources.labels import as_text
-from beam_pipelines.sources.splits import is_split
+from beam_pipelines.format.splits import is_split
+from beam_pipelines.format.text import as_text, stored_text
+from beam_pipelines.meaning import boxes
 from beam_pipelines.sources.tfrecords.images import Features, first
 from beam_pipelines.storage.tree import Tree
-from transforms.annotations import AREA, CROWD, DIFFICULT, LABEL, MASK, OBJECT_MASKS
+from transforms.annotations import AREA, BOX, CROWD, DIFFICULT, LABEL, MASK, OBJECT_MASKS
 
 _EDGES = tuple(f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax"))
 _TEXT = "image/object/class/text"
@@ -33,7 +32,6 @@ _MASKS = {
     Column(OBJECT_MASKS, "bytes", (-1,)): ("image/object/mask",),
     Column(MASK, "bytes"): ("image/segmentation/class/encoded", "segmentation_mask"),
 }
-_TOKEN = re.compile(rb"""#[^\n]*|"((?:[^"\\\n]|\\.)*)"|'((?:[^'\\\n]|\\.)*)'|([-\w]+|[{}])""")
 _MOST_MAP_BYTES = 16 << 20
 _GLANCE = 4096
 
@@ -81,7 +79,7 @@ class Objects:
             found = found * (size * 2) if self.is_relative else found
         elif self.is_relative:
             fields[boxes.RELATIVE] = 1
-        return boxes.box_field(found, "xyxy" if self.edges == _EDGES else "yxyx") | fields
+        return {BOX: boxes.stored_boxes(found, "xyxy" if self.edges == _EDGES else "yxyx")} | fields
 
     def agree_with(self, ids: dict[str, int], records: Sequence[Features]) -> bool:
         """Whether a label map is these records', as far as they tell."""
@@ -147,29 +145,38 @@ def find_label_map(path: str) -> str | None:
 
 def read_label_map(path: str) -> tuple[dict[int, str], dict[str, int]]:
     """The name to show for each id, and the id of every name. Raises UsageError."""
-    items: list[dict[bytes, bytes]] = []
-    depth, key = 0, None
-    for token in _TOKEN.finditer(storage.read_range(path, 0, min(storage.stat(path).size, _MOST_MAP_BYTES))):
-        if token[0] in (b"{", b"}"):
-            depth, key = depth + (1 if token[0] == b"{" else -1), None
-            items += [{}] * (token[0] == b"{" and depth == 1)
-        elif token.lastindex and depth == 1 and key is None:
-            key = token[0]
-        elif token.lastindex and depth == 1 and key:
-            items[-1][key], key = token[token.lastindex], None
-    shown, ids = {}, dict[str, int]()
+    from google.protobuf import text_format
+
+    text = as_text(storage.read_range(path, 0, min(storage.stat(path).size, _MOST_MAP_BYTES)), path)
     try:
-        for item in items:
-            texts = (item[key] for key in (b"name", b"display_name") if key in item)
-            names = [as_text(codecs.escape_decode(text)[0]) for text in texts]
-            shown[number := int(item[b"id"])] = names[-1]
-            ids |= dict.fromkeys(names, number)
-        if depth or not items or not all(0 <= number < 2**31 for number in shown):
-            raise ValueError
-    except (LookupError, ValueError):
-        raise UsageError(f"{path} is not a label map whose items each have an id and a name.") from None
-    return shown, ids
+        items = text_format.Parse(text, _label_map_type()(), allow_unknown_field=True).item
+    except (text_format.ParseError, RecursionError):
+        items = []
+    if not items or not all(
+        item.HasField("id") and item.id >= 0 and (item.name or item.display_name) for item in items
+    ):
+        raise UsageError(f"{path} is not a label map whose items each have an id and a name.")
+    ids = {name: item.id for item in items for name in (item.name, item.display_name) if name}
+    return {item.id: item.display_name or item.name for item in items}, ids
+
+
+@functools.cache
+def _label_map_type() -> Any:
+    """The part of the Object Detection API's `StringIntLabelMap` that we need."""
+    from google.protobuf import descriptor_pb2, message_factory
+
+    file, field = (
+        descriptor_pb2.FileDescriptorProto(name="label_map.proto"),
+        descriptor_pb2.FieldDescriptorProto,
+    )
+    item = file.message_type.add(name="Item")
+    for number, name in enumerate(("name", "id", "display_name"), 1):
+        item.field.add(name=name, number=number, type=field.TYPE_INT32 if name == "id" else field.TYPE_STRING)
+    file.message_type.add(name="Map").field.add(
+        name="item", number=1, label=field.LABEL_REPEATED, type_name="Item"
+    )
+    return message_factory.GetMessages([file])["Map"]
 
 
 def _texts(features: Features) -> list[str]:
-    return [as_text(text) for text in features.get(_TEXT, ()) if isinstance(text, bytes)]
+    return [stored_text(text) for text in features.get(_TEXT, ()) if isinstance(text, bytes)]

@@ -15,16 +15,17 @@ from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format import tfrecord
 from beam_pipelines.format.column import ObjectNames
 from beam_pipelines.format.example import parse_example
+from beam_pipelines.format.splits import is_split
+from beam_pipelines.format.text import as_text, stored_text
+from beam_pipelines.meaning.titles import titled
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
 from beam_pipelines.sources.fields import left_out
-from beam_pipelines.sources.labels import as_text
-from beam_pipelines.sources.splits import is_split
 from beam_pipelines.sources.tfrecords.dataset import dataset_holding
+from beam_pipelines.sources.tfrecords.features import FeatureUse, find_features, is_header
 from beam_pipelines.sources.tfrecords.framing import RecordFile
 from beam_pipelines.sources.tfrecords.images import Features, first
 from beam_pipelines.sources.tfrecords.objects import Objects, find_label_map, read_label_map
-from beam_pipelines.sources.tfrecords.roles import Roles, find_roles, is_header
 from transforms.sample import Origin, Sample
 
 PARTITION_BYTES = 32 << 20
@@ -38,25 +39,26 @@ class Partition(NamedTuple):
 
 
 class ExampleSource(Source):
-    """Files whose features have the same roles."""
+    """Files whose features are used alike."""
 
     heeded_flags: Sequence[str] = (
-        *("image_feature", "label_feature", "key_feature"),
+        *("image_feature", "image_dataset"),
         *("axes", "image_shape", "pixel_range", "stored_labels", "box_feature", "mask_feature"),
     )
     listings: Sequence[str] = ()
 
-    def __init__(self, members: Sequence[RecordFile], roles: Roles) -> None:
+    def __init__(self, members: Sequence[RecordFile], use: FeatureUse) -> None:
         self.members = members
-        self.roles = roles
+        self.use = use
         # Files that the records name can change too, and only a scan sees that.
-        self.files = [] if roles.paths else [member.path for member in members]
+        self.files = [] if use.paths else [member.path for member in members]
         self.seekable = not any(member.is_gzip for member in members)
-        self.has_splits = roles.split is not None
-        self.keys_are_names = bool(roles.key or roles.paths)
-        self.notices = roles.notices
-        self.schema = [*roles.stored, *roles.masks]
-        self.unused = left_out("TFRecord feature of files, objects or large values", roles.fields.unused)
+        self.has_columns, self.roles = not use.is_ours, use.roles
+        self.declared = {"label": ["label"]} if use.is_ours else {}
+        self.keys_are_names = bool(use.key or use.paths)
+        self.notices = use.notices
+        self.schema = [*use.stored, *use.masks]
+        self.unused = left_out("TFRecord feature of files, objects or large values", use.fields.unused)
 
     def partitions(self) -> Iterator[Partition]:
         for number, member in enumerate(self.members):
@@ -72,18 +74,18 @@ class ExampleSource(Source):
                     features = parse_example(payload)
                     if is_header(features):
                         continue
-                    entry = self.roles.describe(entry, features)
+                    entry = self.use.describe(entry, features)
                 except DamageError as error:
                     entry = entry._replace(fault=str(error))
             yield entry
 
     def files_read(self) -> Iterator[str]:
         yield from (*self.files, *self.listings, *(member.path for member in self.members))
-        if paths := self.roles.paths:
+        if paths := self.use.paths:
             for stretch in (found for member in self.members for found in member.walk(0, member.size)):
                 with contextlib.suppress(DamageError):
                     features = {} if stretch.fault else parse_example(stretch.payload)
-                    yield paths.locate(as_text(first(features, self.roles.image.name, bytes) or b""))
+                    yield paths.locate(stored_text(first(features, self.use.image.name, bytes) or b""))
 
     def place(self, file: int, entry: Entry) -> Entry:
         """`entry`, with what follows from its file and offset."""
@@ -91,10 +93,10 @@ class ExampleSource(Source):
 
     def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
         member = self.members[partition.file]
-        can_point = not member.is_gzip and not self.roles.paths
+        can_point = not member.is_gzip and not self.use.paths
         for entry, record in zip(entries, member.records(entries), strict=True):
             try:
-                sample = self.roles.sample(entry.key, parse_example(tfrecord.unframe(record)))
+                sample = self.use.sample(entry.key, parse_example(tfrecord.unframe(record)))
             except DamageError as error:
                 sample = Sample(entry.key).rejected(str(error))
             if can_point and sample.data and (at := _find(sample.data, record)) >= 0:
@@ -109,19 +111,18 @@ class TFRecordSource(ExampleSource):
         member, ours = RecordFile.at(path), dataset_holding(path)
         records = first_records(member)
         known = (ours.embedding_dtype, ours.schema) if ours else (None, ())
-        super().__init__([member], find_roles(path, records, options, *known))
-        if ours and self.roles.stored:
+        super().__init__([member], find_features(path, records, options, *known))
+        if ours and self.use.stored:
             self.object_names = ours.object_names
-        elif self.roles.objects and (label_map := find_label_map(path)):
-            self._take_label_map(label_map, self.roles.objects, records)
-        if options.label_feature is not None and options.label_feature not in ("label", "image/class/label"):
-            return
+        elif self.use.objects and (label_map := find_label_map(path)):
+            self._take_label_map(label_map, self.use.objects, records)
+        titles = titled(records[0], "label")[:1]
         if ours:
-            self.class_names, self.attribute_names = ours.class_names, ours.attribute_names
-            self.notices = [*self.notices, *ours.notices]
-        elif first(records[0], self.roles.label, int) is not None and (listing := _labels_file(path)):
-            self.class_names = read_labels_txt(listing)
-            self._use(listing)
+            self.column_classes = {"label": ours.class_names} if ours.class_names else {}
+            self.attribute_names, self.notices = ours.attribute_names, [*self.notices, *ours.notices]
+        elif titles and isinstance(first(records[0], titles[0]), int) and (listing := _labels_file(path)):
+            self.column_classes = {titles[0]: read_labels_txt(listing)}
+            self._take(listing)
 
     def _take_label_map(self, path: str, objects: Objects, records: Sequence[Features]) -> None:
         try:
@@ -133,11 +134,11 @@ class TFRecordSource(ExampleSource):
         except UsageError as error:
             self.notices = [*self.notices, f"Left aside: {error}"]
             return
-        self.roles = dataclasses.replace(self.roles, objects=dataclasses.replace(objects, ids=ids))
+        self.use = dataclasses.replace(self.use, objects=dataclasses.replace(objects, ids=ids))
         self.object_names = ObjectNames(names)
-        self._use(path)
+        self._take(path)
 
-    def _use(self, listing: str) -> None:
+    def _take(self, listing: str) -> None:
         self.listings = [*self.listings, listing]
         self.files = [*self.files, listing] if self.files else []
         self.notices = [*self.notices, f"Class names are from {listing}."]
@@ -170,7 +171,7 @@ def read_labels_txt(path: str) -> list[str]:
 
 @functools.lru_cache(maxsize=1)
 def _read_labels_txt(path: str, _state: storage.Stat) -> list[str]:
-    lines = storage.read(path).decode("utf-8-sig", "replace").replace("\r\n", "\n").rstrip("\n").split("\n")
+    lines = as_text(storage.read(path), path).replace("\r\n", "\n").rstrip("\n").split("\n")
     numbered = {int(found[1]): found[2] for line in lines if (found := re.fullmatch(r"(\d{1,7}):(.*)", line))}
     if len(numbered) < len(lines):
         return lines

@@ -10,12 +10,11 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.numpy_files import describe_npy
-from beam_pipelines.sources.position_labels import PositionLabels
+from beam_pipelines.sources.position_labels import DECLARED, with_labels
 from beam_pipelines.sources.stored_arrays import NpyRows
+from beam_pipelines.sources.tfrecords.features import find_features
 from beam_pipelines.sources.tfrecords.framing import RecordFile
-from beam_pipelines.sources.tfrecords.roles import find_roles
 from beam_pipelines.sources.tfrecords.source import ExampleSource, Partition, first_records
-from transforms.sample import Sample
 
 LEVEL_NAME = re.compile(r"(?P<stem>.+)-r(?P<level>\d\d)\.tfrecords(?:(?P<shard>\d+)of(?P<shards>\d+))?")
 
@@ -28,13 +27,13 @@ class StyleGanSource(ExampleSource):
     def __init__(self, folder: str, options: SourceOptions) -> None:
         names = [found.name for found in storage.list_dir(folder) if not found.name.startswith(".")]
         members = [RecordFile.at(storage.join(folder, name)) for name in _level(folder, names, options)]
-        super().__init__(members, find_roles(members[0].path, first_records(members[0]), options))
+        super().__init__(members, find_features(members[0].path, first_records(members[0]), options))
         self.record_size = next(
             found.size for found in members[0].walk(0, members[0].size) if not found.fault
         )
-        self.labels: PositionLabels | None = None
+        self.labels: NpyRows | None = None
         if listing := next((name for name in names if name.endswith(".labels")), None):
-            self._take_labels(storage.join(folder, listing), options)
+            self._take_labels(storage.join(folder, listing))
 
     def place(self, file: int, entry: Entry) -> Entry:
         number, rest = divmod(entry.offset, self.record_size)
@@ -42,20 +41,14 @@ class StyleGanSource(ExampleSource):
         return entry if rest else entry._replace(key=str(number * len(self.members) + file))
 
     def scan(self, partition: Partition) -> Iterator[Entry]:
-        entries = super().scan(partition)
-        return self.labels.scan(list(entries)) if self.labels else entries
+        return with_labels(super().scan(partition), self.labels)
 
-    def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
-        samples = super().read(partition, entries)
-        return self.labels.read(entries, samples) if self.labels else samples
-
-    def _take_labels(self, path: str, options: SourceOptions) -> None:
+    def _take_labels(self, path: str) -> None:
         rows = NpyRows(describe_npy(path))
         self.files = [*self.files, path]
         if 0 in rows.shape:
             return
-        self.labels = PositionLabels(rows, options)
-        self.notices = [*self.notices, *self.labels.notices]
+        self.labels, self.declared = rows, DECLARED
         images = sum(member.size for member in self.members) // self.record_size
         if images != len(rows) and self.seekable:
             self.notices = [*self.notices, f"{path} has {len(rows)} rows, but there are {images} images."]

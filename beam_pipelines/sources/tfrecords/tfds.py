@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -13,8 +12,8 @@ from beam_pipelines.format import tfrecord
 from beam_pipelines.format.column import ObjectNames
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry
+from beam_pipelines.sources.tfrecords.features import find_features
 from beam_pipelines.sources.tfrecords.framing import RecordFile
-from beam_pipelines.sources.tfrecords.roles import find_roles
 from beam_pipelines.sources.tfrecords.source import ExampleSource, first_records, read_labels_txt
 
 INFO = "dataset_info.json"
@@ -53,17 +52,16 @@ class TfdsSource(ExampleSource):
             raise UsageError(f"The TFDS metadata in {folder} is damaged ({error}). Copy it again.") from None
         if not members:
             raise UsageError(f"{folder} is a TFDS dataset without examples. Check --input.")
-        if options.label_feature is None and len(labels) == 1:
-            options = dataclasses.replace(options, label_feature=labels[0])
-        super().__init__(members, find_roles(members[0].path, first_records(members[0]), options))
+        super().__init__(members, find_features(members[0].path, first_records(members[0]), options))
         self.has_splits = self.keys_are_names = True
         self.notices = [*self.notices, *notices]
         self.files = [*self.files, storage.join(folder, INFO)]
-        listing = storage.join(folder, f"{self.roles.label}.labels.txt".replace("/", "-"))
-        if storage.exists(listing):
-            self.class_names = read_labels_txt(listing)
-            self.files.append(listing)
-        if self.roles.objects and storage.exists(listing := storage.join(folder, "objects-label.labels.txt")):
+        self.declared, self.column_classes = {"label": labels}, (classes := dict[str, list[str]]())
+        for title in labels:
+            if storage.exists(listing := storage.join(folder, f"{title}.labels.txt".replace("/", "-"))):
+                classes[title] = read_labels_txt(listing)
+                self.files.append(listing)
+        if self.use.objects and storage.exists(listing := storage.join(folder, "objects-label.labels.txt")):
             self.object_names = ObjectNames(dict(enumerate(read_labels_txt(listing))))
             self.files.append(listing)
 

@@ -1,157 +1,221 @@
-"""Class ids: names are ranked over all inputs and splits, and integers keep their values."""
+"""The ids of labels, tags and objects. Names are ranked over all inputs, and integers keep their values."""
 
 from __future__ import annotations
 
 import itertools
-import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from decimal import Decimal
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.job.inputs import Input
-from beam_pipelines.options.labels import LabelOptions
-from beam_pipelines.stages.plan.census import Coded
-from beam_pipelines.stages.plan.folder_labels import (
-    Label,
-    refuse_splits_as_classes,
-    stray_classes,
-    tidy_folders,
-    without_wrapper,
-)
-from beam_pipelines.tables.table import read_class_names
+from beam_pipelines.format.column import ObjectNames
+from beam_pipelines.job.job import Job
+from beam_pipelines.meaning.classes import NO_LABEL, NUMBER, as_name, counts_from_one, number_classes, ranked
+from beam_pipelines.questions import choice, question
+from beam_pipelines.stages.plan.samples import Classes, Coded, Samples
+from beam_pipelines.tables.opening import read_class_names
+from beam_pipelines.tables.table import LABEL, TAGS, Table
 from beam_pipelines.wording import suggestion
+from transforms.annotations import LABEL as OBJECT_LABEL
 
-NO_LABEL = np.iinfo(np.int64).min
+Label = tuple[int, int | str | None]
+"""The number of an input, and a label as that input has it."""
 
 # Where more ids than this go unused, labels are identifiers, and listing a name for each would be absurd.
 _MOST_UNUSED_IDS = 100_000
-_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_OVERLAPS = (
+    choice("--overlapping_labels", "merge", gives="equal labels are one class"),
+    choice("--overlapping_labels", "offset", gives="each input has classes of its own"),
+)
 
 
-@dataclass(frozen=True)
-class Classes:
-    ids: np.ndarray
-    """The class of each row, or NO_LABEL."""
-    count: int
-    names: list[str]
-    named: bool = False
-    """Whether the names are more than the ids spelled out."""
-    others: np.ndarray | None = None
-    """A mask of the rows whose class --class_file does not list."""
-    notices: Sequence[str] = ()
-
-
-def assign_classes(labels: Coded, splits: Coded, inputs: Sequence[Input], options: LabelOptions) -> Classes:
-    if options.no_labels:
-        return Classes(np.full(len(labels.codes), NO_LABEL), 0, [])
-    values = tidy_folders(labels, splits, inputs, options.label_depth)
-    notices: list[str] = []
-    if not options.label_depth and not _lists_any(options, values):
-        values, notices = without_wrapper(values, labels, splits, inputs, ranked)
-        refuse_splits_as_classes(values, inputs)
-        notices += stray_classes(values, labels, inputs)
-    listed = {tuple(found.source.class_names or ()) for found in inputs}
-    names = list(listed.pop()) if len(listed) == 1 and options.overlapping_labels != "offset" else []
-    if not names:  # The inputs do not agree on ids, so those that can name their classes do.
-        values = [(input, _name_of(label, inputs[input])) for input, label in values]
-    has_names, has_integers = (any(isinstance(label, kind) for _, label in values) for kind in (str, int))
-    if options.overlapping_labels == "offset":
-        ids, names = _offset(values)
-    elif has_names:
-        if has_integers and options.overlapping_labels is None:
-            raise UsageError(f"Some inputs have class names and others bare integer labels. {_REMEDY}")
-        ids, names = _rank(values)
+def number_labels(samples: Samples, job: Job) -> Samples:
+    if job.options.labels.no_labels:
+        ids, names = [NO_LABEL], list[str]()
+        codes = np.zeros(len(samples), np.uint8)
+    elif LABEL in samples:  # Labels from a file or a pattern mean the same in every input.
+        codes, values = samples[LABEL], [(0, label) for label in samples.values[LABEL]]
+        are_signs = {label for _, label in values} - {None} == {-1, 1}  # To readers, -1 would mean no label.
+        ids, names = _rank(values) if are_signs or _any(values, str) else (_integers(values), [])
     else:
-        ids = [NO_LABEL if label is None else int(label) for _, label in values]
-        if options.overlapping_labels is None and not names and len(inputs) > 1:
-            _refuse_overlap(Coded(labels.codes, values), splits, inputs)
-    return replace(_classes(labels.codes, ids, names), notices=notices)
+        codes, (ids, names) = samples["own_label"], _number_own_labels(samples, job)
+    count, named = max(len(names), max(ids) + 1, 0), bool(names)
+    if count <= max(len(names), 2 * len(ids) + _MOST_UNUSED_IDS):
+        names += map(str, range(len(names), count))
+    samples = samples.with_columns({"class": np.array(ids, np.int64)[codes], "own_label": None, LABEL: None})
+    return replace(samples, classes=Classes(count, names, named))
 
 
-def listed_classes(labels: Coded) -> Classes:
-    """Of labels that a file or a pattern gives, which mean the same in every input."""
-    are_signs = set(labels.values) - {None} == {-1, 1}  # As in CelebA. To readers, -1 would mean no label.
-    if are_signs or any(isinstance(label, str) for label in labels.values):
-        return _classes(labels.codes, *_rank([(0, label) for label in labels.values]))
-    return _classes(labels.codes, [NO_LABEL if label is None else label for label in labels.values], [])
-
-
-def fix_classes(classes: Classes, options: LabelOptions) -> Classes:
-    """Numbers the classes as --class_file does. Bare integers are its ids, unless it lists numbers."""
-    assert options.class_file
-    names = read_class_names(options.class_file, options.label_encoding)
-    labelled = classes.ids >= 0
-    used = np.unique(classes.ids[labelled])
-    if not len(used):
-        raise UsageError("--class_file needs classes, and the samples have no labels.")
-    found = [
-        classes.names[old] if classes.named and old < len(classes.names) else str(old)
-        for old in used.tolist()
+def _number_own_labels(samples: Samples, job: Job) -> tuple[list[int], list[str]]:
+    values, overlap = samples.values["own_label"], job.options.labels.overlapping_labels
+    lists = [
+        samples.findings.class_names.get(at, one.source.class_names) or ()
+        for at, one in enumerate(job.inputs)
     ]
-    if classes.named or all(map(_NUMBER.fullmatch, names)):
+    for input, listed in enumerate(lists):
+        if listed and counts_from_one([n for at, n in values if at == input and isinstance(n, int)], listed):
+            values = [(at, n - 1 if at == input and isinstance(n, int) and n > 0 else n) for at, n in values]
+            samples.findings.notices.append(_from_one(len(listed)))
+    names = list(lists[0]) if len(set(map(tuple, lists))) == 1 and overlap != "offset" else []
+    if not names:  # The inputs do not agree on ids, so those that can name their classes do.
+        values = [(input, _name_of(label, lists[input])) for input, label in values]
+    if overlap == "offset":
+        return _offset(values)
+    if _any(values, str):
+        if overlap is None and _any(values, int) and len(job.inputs) > 1:
+            raise question("Some inputs have class names and others bare integer labels.", _OVERLAPS)
+        return _rank(values)
+    if overlap is None and not names and len(job.inputs) > 1:
+        _refuse_overlap(Coded(samples["own_label"], values), samples.coded("split"), job)
+    return _integers(values), names
+
+
+def apply_class_file(samples: Samples, job: Job) -> Samples:
+    """Numbers the classes as --class_file does. Bare integers are its ids, unless it lists numbers."""
+    if not (path := job.options.labels.class_file):
+        return samples
+    names, classes, ids = (
+        read_class_names(path, job.options.source.label_encoding),
+        samples.classes,
+        samples["class"],
+    )
+    if not len(used := np.unique(ids[ids >= 0])):
+        raise UsageError("--class_file needs classes, and the samples have no labels.")
+    found = [classes.names[old] if classes.named and old < len(classes.names) else str(old) for old in used]
+    if classes.named or all(map(NUMBER.fullmatch, names)):
         places = {name: place for place, name in enumerate(names)}
-        new = np.array([places.get(unicodedata.normalize("NFC", name), NO_LABEL) for name in found], np.int64)
+        new = np.array([places.get(as_name(name), NO_LABEL) for name in found], np.int64)
+    elif counts_from_one(used.tolist(), names):
+        new = used - 1
+        samples.findings.notices.append(_from_one(len(names)))
     else:
         new = np.where(used < len(names), used, NO_LABEL)
     if np.all(new == NO_LABEL):
         hint = suggestion(found[0], names[:10_000])
-        raise UsageError(
-            f"{options.class_file} lists none of the input's classes, such as {found[0]!r}.{hint}"
+        raise UsageError(f"{path} lists none of the input's classes, such as {found[0]!r}.{hint}")
+    changed = np.where(ids >= 0, new.take(np.searchsorted(used, ids), mode="clip"), ids)
+    samples = samples.with_columns(
+        {"class": changed, "unlisted": ((ids >= 0) & (changed < 0)).astype(np.uint8)}
+    )
+    return replace(samples, classes=Classes(len(names), names, named=True))
+
+
+def drop_unlisted_classes(samples: Samples, job: Job) -> Samples:
+    """This follows --relabel, which may give a sample a class that --class_file lists."""
+    if "unlisted" not in samples:
+        return samples
+    return samples.without("--class_file", (samples["unlisted"] > 0) & (samples["class"] == NO_LABEL))
+
+
+def keep_earlier_ids(samples: Samples, job: Job) -> Samples:
+    """In an update, classes keep their ids, even those that are empty now. New names come last."""
+    earlier, classes, ids = (
+        samples.findings.earlier and samples.findings.earlier.manifest,
+        samples.classes,
+        samples["class"],
+    )
+    if not earlier or job.options.labels.class_file:
+        return samples
+    if not classes.named:  # Integers are their own ids.
+        is_shorter = (
+            0 < classes.count < len(earlier.classes) and classes.names == earlier.classes[: classes.count]
         )
-    ids = classes.ids.copy()
-    ids[labelled] = new[np.searchsorted(used, ids[labelled])]
-    return Classes(
-        ids, len(names), names, named=True, others=labelled & (ids == NO_LABEL), notices=classes.notices
+        classes = Classes(len(earlier.classes), list(earlier.classes)) if is_shorter else classes
+    else:
+        known = set(earlier.classes)
+        names = [*earlier.classes, *(name for name in classes.names if name not in known)]
+        if names[: classes.count] != classes.names:  # A list may have a name twice, as ImageNet's has.
+            places = {name: place for place, name in enumerate(names)}
+            moved = np.array([places[name] for name in classes.names], np.int64).take(ids, mode="clip")
+            ids = np.where((ids >= 0) & (ids < len(classes.names)), moved, ids)
+        classes = Classes(max(len(names), classes.count), names, named=True)
+    if job.options.labels.overlapping_labels == "offset" and classes.count != earlier.num_classes:
+        raise UsageError(
+            "The number of classes has changed, which under --overlapping_labels offset may shift the "
+            "ids of old classes. Use --overwrite."
+        )
+    return replace(samples.with_columns({"class": ids}), classes=classes)
+
+
+def number_tags_and_objects(samples: Samples, job: Job) -> Samples:
+    """Their columns are wide, so this only settles which id each code will get."""
+    findings = samples.findings
+    if findings.wide and TAGS in findings.wide.types:
+        if findings.attribute_names:
+            problem = "Lists of labels and columns of numbers would both be the attributes."
+            raise question(problem, [choice("--attribute_columns", "none")])
+        earlier, tags = (
+            samples.findings.earlier and samples.findings.earlier.manifest,
+            [str(tag) for tag in samples.values[TAGS][1:]],
+        )
+        first = dict.fromkeys([*(earlier.attribute_names if earlier else ()), *findings.tag_names])
+        ids, names = number_classes(tags, dict(enumerate(first)))
+        findings.ids[TAGS], findings.attribute_names = (
+            np.array([-1, *map(ids.get, tags)]),
+            list(names.values()),
+        )
+    if findings.wide and OBJECT_LABEL in findings.wide.types:
+        declared, labels = findings.object_names or ObjectNames({}), samples.values[OBJECT_LABEL][1:]
+        ids, names = number_classes(labels, declared.classes)
+        findings.ids[OBJECT_LABEL] = np.array([0, *map(ids.get, labels)], np.int64)
+        findings.object_names = replace(declared, classes=names)
+    return samples
+
+
+def object_names_of(tables: Sequence[Table], job: Job) -> ObjectNames | None:
+    """Records keep their numbers, so all inputs and files that name objects must agree."""
+    owners = [(found.path, found.source.object_names) for found in job.inputs]
+    owners += [(table.path, table.object_names) for table in tables]
+    given = [(owner, names) for owner, names in owners if names]
+    for (one, first), (other, second) in itertools.combinations(given, 2):
+        shared = set(first.classes.values()) & set(second.classes.values())
+        for id, name in sorted(second.classes.items()):
+            if first.classes.get(id, None if name in shared else name) != name:
+                raise UsageError(
+                    f"{one} and {other} number their object classes differently: the second has {name!r} as "
+                    f"{id}, and the first does not. Convert them apart, or give them the same classes."
+                )
+        if first.keypoints and second.keypoints and first.keypoints != second.keypoints:
+            raise UsageError(f"{one} and {other} name their keypoints differently. Convert them apart.")
+    if not given:
+        return None
+    return ObjectNames(
+        {id: name for _, names in given for id, name in names.classes.items()},
+        max((names.keypoints for _, names in given), key=len),
+        max((names.flips for _, names in given), key=len),
     )
 
 
-def ranked(names: Iterable[str]) -> list[str]:
-    """Numerically if all are numbers, else by code point."""
-    ordered = sorted(set(names))
-    return sorted(ordered, key=Decimal) if all(map(_NUMBER.fullmatch, ordered)) else ordered
+def _from_one(count: int) -> str:
+    return f"The labels go up to {count:,}, as many as there are names, so label 1 is the first class, with id 0."
 
 
-_REMEDY = (
-    "Give --overlapping_labels merge if equal labels mean the same class, or offset if each input has "
-    "classes of its own."
-)
+def _any(values: Sequence[Label], kind: type) -> bool:
+    return any(isinstance(label, kind) for _, label in values)
 
 
-def _classes(codes: np.ndarray, ids: list[int], names: list[str]) -> Classes:
-    count, named = max(len(names), max(ids) + 1, 0), bool(names)
-    if count <= max(len(names), 2 * len(ids) + _MOST_UNUSED_IDS):
-        names += map(str, range(len(names), count))
-    return Classes(np.array(ids, np.int64)[codes], count, names, named)
+def _integers(values: Sequence[Label]) -> list[int]:
+    return [NO_LABEL if label is None else int(label) for _, label in values]
 
 
-def _lists_any(options: LabelOptions, values: list[Label]) -> bool:
-    """Whether --class_file spells the classes as they are."""
-    listed = read_class_names(options.class_file, options.label_encoding) if options.class_file else []
-    return not set(listed).isdisjoint(label for _, label in values)
-
-
-def _name_of(label: int | str | None, found: Input) -> int | str | None:
-    names = found.source.class_names
+def _name_of(label: int | str | None, names: Sequence[str]) -> int | str | None:
     if not names or not isinstance(label, int):
         return label
     return names[label] if 0 <= label < len(names) else None if label < 0 else str(label)
 
 
-def _rank(values: list[Label]) -> tuple[list[int], list[str]]:
+def _rank(values: Sequence[Label]) -> tuple[list[int], list[str]]:
     names = ranked(str(label) for _, label in values if label is not None)
     rank = {name: number for number, name in enumerate(names)}
     return [NO_LABEL if label is None else rank[str(label)] for _, label in values], names
 
 
-def _offset(values: list[Label]) -> tuple[list[int], list[str]]:
+def _offset(values: Sequence[Label]) -> tuple[list[int], list[str]]:
     """Each input's integers follow those of the input before, and all names follow them."""
     counts: dict[int, int] = defaultdict(int)
-    for input, label in values:
+    for input, label in sorted(values, key=lambda value: value[0]):
         if isinstance(label, int):
             counts[input] = max(counts[input], label + 1)
     starts = dict(zip(counts, itertools.accumulate(counts.values(), initial=0), strict=False))
@@ -166,11 +230,10 @@ def _offset(values: list[Label]) -> tuple[list[int], list[str]]:
     return ids, [*map(str, range(total)), *names] if names else []
 
 
-def _refuse_overlap(labels: Coded, splits: Coded, inputs: Sequence[Input]) -> None:
+def _refuse_overlap(labels: Coded, splits: Coded, job: Job) -> None:
     for code in range(len(splits.values)):
         owners: dict[int, int] = {}
-        for used in np.unique(labels.codes[splits.codes == code]).tolist():
-            input, label = labels.values[used]
+        for input, label in labels.among(splits.codes == code):
             if label is not None and label >= 0 and owners.setdefault(label, input) != input:
-                both = f"{inputs[owners[label]].path} and {inputs[input].path}"
-                raise UsageError(f"{both} both use the label {label}. {_REMEDY}")
+                both = f"{job.inputs[owners[label]].path} and {job.inputs[input].path}"
+                raise question(f"{both} both use the label {label}.", _OVERLAPS)

@@ -3,31 +3,106 @@
 from __future__ import annotations
 
 import re
-import shlex
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from beam_pipelines.errors import UsageError
+from beam_pipelines.format.splits import TRAIN, is_split, is_training, split_in
 from beam_pipelines.job.inputs import Input
+from beam_pipelines.job.job import Job
+from beam_pipelines.meaning.classes import ranked
+from beam_pipelines.questions import choice, question
 from beam_pipelines.sources.folder_rules import shared_folder
-from beam_pipelines.sources.splits import is_split
-from beam_pipelines.stages.plan.census import Coded
+from beam_pipelines.stages.plan.classes import Label
+from beam_pipelines.stages.plan.samples import Coded, Samples
 from beam_pipelines.storage import basename
+from beam_pipelines.tables.opening import read_class_names
+from beam_pipelines.tables.table import LABEL, SPLIT
 from beam_pipelines.wording import first_of
-
-Label = tuple[int, int | str | None]
-"""The number of an input, and a label as that input has it."""
 
 _NO_CLASS = re.compile(r"(jpe?g|png)?_?(images?|imgs?)/", re.IGNORECASE)
 
 
-def tidy_folders(labels: Coded, splits: Coded, inputs: Sequence[Input], depth: int | None) -> list[Label]:
+def ask_about_split_folders(samples: Samples, job: Job) -> Samples:
+    """A folder `test` beside `data`, or beside `cats` and `dogs`, may be a split or a class."""
+    below: dict[tuple[int, str], set[str]] = defaultdict(set)
+    values = samples.values["own_label"]
+    is_settled = job.options.labels.label_depth or SPLIT in samples or _are_listed(values, job)
+    for input, label in () if is_settled else values:
+        if (
+            isinstance(label, str)
+            and job.inputs[input].source.labels_are_folders
+            and not job.inputs[input].split
+        ):
+            parts = label.split("/")
+            for depth in range(job.inputs[input].source.has_splits, len(parts)):
+                below[input, "/".join(parts[:depth])].add(parts[depth])
+    doubts = [
+        (*place, named) for place, names in sorted(below.items()) if (named := _like_splits(place[1], names))
+    ]
+    if not doubts:
+        return samples
+    input, folder, named = doubts[0]
+    path, others = job.inputs[input].path, sorted(below[input, folder] - named.keys())
+    place = "/".join(filter(None, [path, folder if len(doubts) == 1 else re.sub(r"[^/]+", "*", folder)]))
+    inputs = named | (
+        {others[0]: TRAIN} if len(others) == 1 and not any(map(is_training, named.values())) else {}
+    )
+    flags = [
+        word for name, split in sorted(inputs.items()) for word in ("--input", f"{split}={place}/{name}")
+    ]
+    outside = sorted(below[input, ""] - {folder.partition("/")[0]}) if folder and len(doubts) == 1 else []
+    flags += [word for name in outside for word in ("--exclude", f"./{name}")]
+    raise question(
+        f"{first_of([f'{folder}/{name}'.lstrip('/') for name in named])} in {path} may be splits or classes.",
+        [
+            choice(*flags, gives="they are splits"),
+            choice("--label_depth", _depth(values), gives="they are classes"),
+        ],
+    )
+
+
+def _like_splits(parent: str, names: set[str]) -> dict[str, str]:
+    """The split of each folder that is named like one. Among several classes, `train` is a vehicle."""
+    is_few = len(names) <= 3
+    named = {
+        name: split.lower()
+        for name in sorted(names)
+        if (split := split_in(name)) and (is_few or is_split(name))
+    }
+    if parent or not any(map(is_split, named)):
+        return named if len(named) > max(1, len(names) / 2) else {}
+    is_vehicle = list(named.values()) == [TRAIN] and len(names) > 2
+    return {} if is_vehicle or len(names) == 1 else named
+
+
+def label_by_folders(samples: Samples, job: Job) -> Samples:
+    labels, splits, options = samples.coded("own_label"), samples.coded("split"), job.options.labels
+    if options.no_labels or not any(found.source.labels_are_folders for found in job.inputs):
+        return samples
+    values = _tidy_folders(labels, splits, job.inputs, options.label_depth)
+    if not (options.label_depth or options.label_regex or LABEL in samples or _are_listed(values, job)):
+        values, notices = _without_wrapper(values, labels, splits, job.inputs)
+        samples.findings.notices += notices
+        _ask_about_strays(values, labels, job.inputs)
+    return samples.with_columns({"own_label": Coded(labels.codes, values)})
+
+
+def _are_listed(values: list[Label], job: Job) -> bool:
+    """Whether --class_file spells the classes as they are."""
+    path = job.options.labels.class_file
+    listed = read_class_names(path, job.options.source.label_encoding) if path else []
+    return not set(listed).isdisjoint(label for _, label in values)
+
+
+def _depth(values: list[Label]) -> int:
+    return max(str(label).count("/") for _, label in values) + 1
+
+
+def _tidy_folders(labels: Coded, splits: Coded, inputs: Sequence[Input], depth: int | None) -> list[Label]:
     """Applies --label_depth, and drops folders that tell no classes apart (`n01/images`, `train/train`)."""
-    if not any(found.source.labels_are_folders for found in inputs):
-        return labels.values
     values = list(labels.values)
     used = _labels_by_split(labels, splits)
     for split, numbers in zip(splits.values, used, strict=True):
@@ -49,12 +124,8 @@ def tidy_folders(labels: Coded, splits: Coded, inputs: Sequence[Input], depth: i
     return [(input, tidy(input, label)) for input, label in values]
 
 
-def without_wrapper(
-    values: list[Label],
-    labels: Coded,
-    splits: Coded,
-    inputs: Sequence[Input],
-    rank: Callable[[Iterable[str]], list[str]],
+def _without_wrapper(
+    values: list[Label], labels: Coded, splits: Coded, inputs: Sequence[Input]
 ) -> tuple[list[Label], list[str]]:
     """Drops the folders that hold all classes, as an archive does, and a lone `images`. Also notices."""
     names = {
@@ -74,8 +145,10 @@ def without_wrapper(
     wrapper = shared_folder([f"{name}/" for name in classes]) if len(classes) > 1 else ""
     if any(found.source.has_splits for found in inputs) and not _NO_CLASS.fullmatch(wrapper):
         wrapper = ""
-    inner = [name[len(wrapper) :] for name in rank(classes - {wrapper[:-1]})]
-    if inner != rank(inner):  # `2` would move before `10`, and models trained on the old ids would be wrong.
+    inner = [name[len(wrapper) :] for name in ranked(classes - {wrapper[:-1]})]
+    if inner != ranked(
+        inner
+    ):  # `2` would move before `10`, and models trained on the old ids would be wrong.
         wrapper = ""
     values = list(values)
     for at, name in names.items():
@@ -88,70 +161,39 @@ def without_wrapper(
     return values, [notice] if dropped else []
 
 
-def refuse_splits_as_classes(values: list[Label], inputs: Sequence[Input]) -> None:
-    """`data/train` and `data/test` beside other images may be splits, or classes. Only the user knows."""
-    below: dict[tuple[int, str], set[str]] = defaultdict(set)
-    for input, label in values:
-        if isinstance(label, str) and inputs[input].source.labels_are_folders and not inputs[input].split:
-            parts = label.split("/")
-            for depth in range(1, len(parts)):
-                below[input, "/".join(parts[:depth])].add(parts[depth])
-    found = [
-        (input, folder, named)
-        for (input, folder), names in sorted(below.items())
-        if len(named := sorted(filter(is_split, names))) > max(1, len(names) / 2)
-    ]
-    if not found:
+def _ask_about_strays(values: list[Label], labels: Coded, inputs: Sequence[Input]) -> None:
+    """One folder may hold nearly all classes and images, as `data` does beside `docs`."""
+    if len(inputs) > 1 or inputs[0].source.has_splits:
         return
-    input, folder, named = found[0]
-    source, deepest = inputs[input].source, max(str(label).count("/") for _, label in values) + 1
-    remedy = "Unpack it and give each as --input SPLIT=PATH"
-    if source.found_in and source.found_as == "folder" and not source.has_splits:
-        place = source.found_in.locate(folder if len(found) == 1 else re.sub(r"[^/]+", "*", folder))
-        remedy = "Give " + " ".join(f"--input {shlex.quote(f'{name}={place}/{name}')}" for name in named)
-    raise UsageError(
-        f"{' and '.join(f'{folder}/{name}' for name in named)} in {inputs[input].path} look like splits, but "
-        f"other images lie outside {folder}. {remedy}, or leave the others out with --exclude. "
-        f"If they are classes, give --label_depth {deepest}."
-    )
-
-
-def stray_classes(values: list[Label], labels: Coded, inputs: Sequence[Input]) -> list[str]:
-    """A notice if one folder holds nearly all classes and images, as `data` does beside `docs`."""
-    if len(inputs) > 1 or inputs[0].source.has_splits or not inputs[0].source.labels_are_folders:
-        return []
     classes: dict[str, set[object]] = defaultdict(set)
     images: Counter[str] = Counter()
     for (_, label), count in zip(values, np.bincount(labels.codes).tolist(), strict=False):
         if isinstance(label, str):
             classes[top := label.partition("/")[0]].add(label)
             images[top] += count
-    if len(images) < 2:
-        return []
-    (main, most), *others = images.most_common()
-    if len(classes[main]) < 2 or most < 0.9 * images.total():
-        return []
-    return [
-        f"Nearly all images are in the folder {main}, but {first_of([name for name, _ in others], 3)} gave "
-        f"classes too. If that is not meant, give {main} as --input, or add "
-        f"--exclude {shlex.quote(others[0][0])}."
-    ]
+    (main, most), *others = images.most_common() or [("", 0)]
+    if others and len(classes[main]) > 1 and most >= 0.9 * images.total():
+        flags = [word for name, _ in others for word in ("--exclude", f"./{name}")]
+        raise question(
+            f"Nearly all images are in the folder {main}, so {first_of([name for name, _ in others], 3)} may be no class.",
+            [
+                choice(*flags, gives=f"the classes are those in {main}"),
+                choice("--label_depth", _depth(values), gives="all are classes"),
+            ],
+        )
 
 
 def _labels_by_split(labels: Coded, splits: Coded) -> list[list[int]]:
     """The codes of the labels that each split uses."""
-    return [
-        np.flatnonzero(np.bincount(labels.codes[splits.codes == code])).tolist()
-        for code in range(len(splits.values))
-    ]
+    return [np.unique(labels.codes[splits.codes == code]).tolist() for code in range(len(splits.values))]
 
 
 def _without_doubled_folder(values: list[Label], split: str, inputs: Sequence[Input]) -> list[Label]:
     """Unpacking `train.zip` into a folder of its name leaves all the split's images in `train/train`."""
-    tops: dict[int, set[str | None]] = defaultdict(set)
+    tops: dict[int, set[str]] = defaultdict(set)
     nested = set()
     for input, label in values:
-        tops[input].add(label.partition("/")[0] if isinstance(label, str) else None)
+        tops[input].update([label.partition("/")[0]] if isinstance(label, str) else [])
         if isinstance(label, str) and "/" in label:
             nested.add(input)
 
@@ -165,7 +207,7 @@ def _without_doubled_folder(values: list[Label], split: str, inputs: Sequence[In
 
     doubled = set(filter(is_doubled, tops))
     return [
-        (input, str(label).partition("/")[2] or None if input in doubled else label)
+        (input, label.partition("/")[2] or None if input in doubled and isinstance(label, str) else label)
         for input, label in values
     ]
 

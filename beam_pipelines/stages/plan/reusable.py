@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import pickle
 from dataclasses import dataclass
 
@@ -10,23 +9,23 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
+from beam_pipelines.format.column import Column, ObjectNames
 from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.job.job import Job
 from beam_pipelines.reading.records import Records
 from beam_pipelines.sources.folder import FolderSource
-from beam_pipelines.stages.plan.census import Census
-from beam_pipelines.stages.plan.decide import Plan
-from beam_pipelines.stages.plan.earlier import Earlier
-from beam_pipelines.stages.plan.keys import Keys
+from beam_pipelines.stages.plan.earlier_dataset import Earlier
+from beam_pipelines.stages.plan.samples import Samples
 from beam_pipelines.work.folder import Stored, save
 from transforms.annotations import MASK, OBJECTS
 
 NO_RECORD = -1
+_ROWS_A_WRITE = 1 << 16
 
 
 @dataclass(frozen=True)
 class Reusable:
-    """A file with a line for each row of the census.
+    """A file with a line for each sample.
 
     `records` and `fingerprints` are those of its stored views, and `untouched` says that its file has the
     same size and time, and need not be read.
@@ -49,9 +48,10 @@ def reusable_path(job: Job) -> str:
     return job.work.scratch("reusable")
 
 
-def save_reusable(
-    job: Job, earlier: Earlier, census: Census, plan: Plan, keys: Keys, object_ids: dict[int, int]
-) -> None:
+def save_reusable(job: Job, samples: Samples, schema: list[Column]) -> ObjectNames | None:
+    """Returns the names of the objects' classes, under the ids that the earlier dataset gave them."""
+    earlier, names = samples.findings.earlier, samples.findings.object_names
+    names, object_ids = earlier.with_object_ids(names) if names else (None, {})
     views, origins = earlier.manifest.views, earlier.origins
     dtype = np.dtype(
         [
@@ -64,10 +64,14 @@ def save_reusable(
     spool, spans = _spool(job, Records(job.options.run.output, earlier.manifest, earlier.manifest.splits))
     order = np.argsort(origins["key"], kind="stable")
     ordered = origins["key"][order]
-    annotated = any(column.name == MASK or column.name.startswith(OBJECTS) for column in plan.schema)
+    annotated = any(column.name == MASK or column.name.startswith(OBJECTS) for column in schema)
+    # Annotations are checked against the image, and other layouts may point at its file.
+    may_skip = np.array([isinstance(found.source, FolderSource) for found in job.inputs])
+    may_skip &= job.layout.name == "default" and not annotated
     with storage.publish(path := job.work.new_scratch("reusable")) as file:
-        for page, (first, stop) in zip(keys.pages(), itertools.pairwise(census.page_starts), strict=True):
-            wanted, lines = keys.final[first:stop], np.zeros(stop - first, dtype)
+        for rows in (slice(start, start + _ROWS_A_WRITE) for start in range(0, len(samples), _ROWS_A_WRITE)):
+            wanted, stamps = samples["key_hash"][rows], samples["stamp"][rows]
+            lines = np.zeros(len(wanted), dtype)
             at = np.searchsorted(ordered, wanted)[:, None] + np.arange(views)
             found = (at < len(order)) & (ordered.take(at, mode="clip") == wanted[:, None])
             records = order.take(at, mode="clip")
@@ -75,13 +79,12 @@ def save_reusable(
             lines["fingerprints"] = origins["fingerprint"][records]
             if spool:
                 lines["spans"] = np.stack([spans[records], spans[records + 1] - spans[records]], axis=-1)
-            # Annotations are checked against the image, and other layouts may point at its file.
-            if isinstance(job.inputs[page.input].source, FolderSource) and job.layout.name == "default":
-                same = origins["stamp"][records[:, 0]] == census.stamps[first:stop]
-                lines["untouched"] = found[:, 0] & same & (census.stamps[first:stop] != 0) & (not annotated)
+            is_same = found[:, 0] & (origins["stamp"][records[:, 0]] == stamps) & (stamps != 0)
+            lines["untouched"] = is_same & may_skip[samples["input"][rows]]
             file.write(lines.tobytes())
     reusable = Reusable(path, dtype, earlier.manifest, object_ids, spool, job.work.store(earlier))
     save(reusable_path(job), reusable)
+    return names
 
 
 def _spool(job: Job, records: Records) -> tuple[str | None, np.ndarray]:

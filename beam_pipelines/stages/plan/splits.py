@@ -4,64 +4,63 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.arrow import lengths_of, to_numpy
 from beam_pipelines.format.shuffling import permutation
-from beam_pipelines.format.splits import is_training
-from beam_pipelines.options.selection import SelectionOptions
+from beam_pipelines.format.splits import TRAIN, is_training
+from beam_pipelines.job.job import Job
 from beam_pipelines.stages.plan.balance import FREE, Holdings, balance, connected
-from beam_pipelines.stages.plan.census import Census, Coded
-from beam_pipelines.stages.plan.pool import Pool
 from beam_pipelines.stages.plan.quotas import apportion, deal, divide
+from beam_pipelines.stages.plan.samples import Coded, Samples
+from beam_pipelines.tables.sheet import column
+from transforms.annotations import LABEL
 
 _REST = ""
 """The part that a division by counts leaves out."""
 
 
-def source_splits(census: Census, given: Sequence[str | None], listed: Coded | None) -> Coded:
-    """The split that the user gave each input, else a label file's, else the source's, else `train`."""
-    names = [given[input] or split or "train" for input, split in census.splits.values]
-    codes = census.splits.codes
-    if listed is not None:
-        free = census.splits.where([not given[input] for input, _ in census.splits.values])
-        free &= listed.where([split is not None for split in listed.values])
-        codes = np.where(free, listed.codes.astype(np.uint32) + len(names), codes)
-        names += [split or "train" for split in listed.values]
-    return _tidy(codes, list(map(_file_name, names)))
+def take_given_splits(samples: Samples, job: Job) -> Samples:
+    names = [job.inputs[input].split or split or TRAIN for input, split in samples.values["own_split"]]
+    splits = _tidy(samples["own_split"], list(map(_file_name, names)))
+    return samples.with_columns({"split": splits, "given_split": splits})
 
 
-@dataclass(frozen=True)
-class Ties:
-    """What a division heeds besides classes."""
+def with_listed_splits(samples: Samples, listed: Coded, job: Job) -> Samples:
+    """A table's splits replace the source's, but not one that the user gave to a whole input."""
+    splits, is_named = samples.coded("split"), np.array([bool(found.split) for found in job.inputs])
+    codes = np.where(
+        is_named[samples["input"]] | (listed.codes == 0), splits.codes, listed.codes + len(splits.values)
+    )
+    return samples.with_columns(
+        {"split": _tidy(codes, [*splits.values, *(_file_name(name or TRAIN) for name in listed.values)])}
+    )
 
-    groups: np.ndarray | None = None
-    """For each row, a number that it shares with those that must be in its split."""
-    objects: tuple[np.ndarray, np.ndarray] | None = None
-    """The row and the class of each object."""
-    earlier: Coded | None = None
-    """For each row, its split in the dataset being updated, or None."""
+
+def carve_splits(samples: Samples, job: Job) -> Samples:
+    shares = dict(job.options.selection.split)
+    return (
+        _carve(samples, "--split", shares, job.options.selection.split_by == "class") if shares else samples
+    )
 
 
-def make_splits(pool: Pool, splits: Coded, options: SelectionOptions, ties: Ties) -> Coded:
-    """Applies --split, and then --folds, to the training samples. Other splits stay as they are."""
-    by_class = options.split_by == "class"
+def carve_folds(samples: Samples, job: Job) -> Samples:
+    if not (count := job.options.selection.folds):
+        return samples
+    shares = {f"fold{number}": 1 / count for number in range(count)}
+    return _carve(samples, "--folds", shares, job.options.selection.split_by == "class")
+
+
+def _carve(samples: Samples, flag: str, wanted: dict[str, float], by_class: bool) -> Samples:
+    """Divides the training samples. Other splits stay as they are."""
     if by_class:
-        pool.require_labels("--split_by class")
-    if options.split:
-        splits = _carve(pool, splits, "--split", dict(options.split), by_class, ties)
-    if count := options.folds:
-        folds = {f"fold{number}": 1 / count for number in range(count)}
-        splits = _carve(pool, splits, "--folds", folds, by_class, ties)
-    return splits
-
-
-def _carve(
-    pool: Pool, splits: Coded, flag: str, wanted: dict[str, float], by_class: bool, ties: Ties
-) -> Coded:
-    present = [splits.values[code] for code in np.unique(splits.codes[pool.remaining])]
+        samples.require_classes("--split_by class")
+    splits, earlier = samples.coded("split"), samples.findings.earlier
+    earlier = earlier and earlier.splits_of(samples["key_hash"])
+    objects = None if by_class else _classes_of_objects(samples)
+    present = [splits.values[code] for code in np.unique(splits.codes[samples.remaining])]
     carved = present if len(present) == 1 else list(filter(is_training, present))
     if not carved:
         raise UsageError(
@@ -74,30 +73,44 @@ def _carve(
                 f"{flag} would make a split {name}, and the input has one already. Choose another name, or "
                 "pool all samples with --input train=PATH."
             )
-    rows = pool.shuffled(flag)
+    rows = samples.shuffled(flag)
     rows = rows[splits.where([name in carved for name in splits.values])[rows]]
-    strata = pool.strata(rows)
+    strata = samples.strata(rows)
     wanted = _as_shares(wanted, int(strata.max()) + 1 if by_class else len(rows), by_class)
     names, shares = list(wanted), list(wanted.values())
     main = max(range(len(names)), key=lambda part: (is_training(names[part]), shares[part]))
-    fixed = _earlier_parts(ties.earlier, rows, names, main if flag == "--split" else FREE)
-    if ties.groups is not None or (ties.objects is not None and not by_class) or np.any(fixed != FREE):
-        parts = _tied(pool, rows, strata, shares, by_class, ties, fixed)
+    fixed = _earlier_parts(earlier, rows, names, main if flag == "--split" else FREE)
+    if "group" in samples or objects or np.any(fixed != FREE):
+        parts = _tied(samples, rows, strata, shares, by_class, objects, fixed)
     elif by_class:
-        parts = _whole_classes(strata, shares, pool.seed)
+        parts = _whole_classes(strata, shares, samples.seed)
     else:
         parts = divide(strata, shares, main) if flag == "--split" else deal(strata, len(names))
     for name, size in zip(names, np.bincount(parts, minlength=len(names)), strict=True):
-        if not size and name != _REST and not (ties.earlier and name in ties.earlier.values):
-            what = "samples or classes" if ties.groups is None else "groups"
+        if not size and name != _REST and not (earlier and name in earlier.values):
+            what = "groups" if "group" in samples else "samples or classes"
             kept = " An update moves no sample: use --overwrite." if np.any(fixed != FREE) else ""
             raise UsageError(f"{flag}: there are too few {what} to put any in {name}.{kept}")
     if _REST in names:
-        pool.drop(flag, rows[parts == names.index(_REST)])
+        samples = samples.without(flag, rows[parts == names.index(_REST)])
         names[names.index(_REST)] = names[main]
     codes = splits.codes.copy()
     codes[rows] = parts + len(splits.values)
-    return _tidy(codes[pool.leaders], [*splits.values, *names])
+    return samples.with_columns({"split": _tidy(codes[samples["leader"]], [*splits.values, *names])})
+
+
+def _classes_of_objects(samples: Samples) -> tuple[np.ndarray, np.ndarray] | None:
+    """The row of a sample and the id of a class, for each class that each sample shows."""
+    findings, pairs, first = samples.findings, [], 0
+    for batch in findings.wide if findings.wide and LABEL in findings.ids else ():
+        if (labels := column(batch, LABEL)).null_count < len(batch):
+            shown = Holdings.of(
+                np.repeat(np.arange(len(batch)), lengths_of(labels)), to_numpy(labels.flatten())
+            )
+            pairs.append(np.stack([shown.units + first, findings.ids[LABEL][shown.kinds]]))
+        first += len(batch)
+    found = np.hstack(pairs) if pairs else np.empty((2, 0))
+    return (found[0], found[1]) if found.size else None
 
 
 def _as_shares(wanted: dict[str, float], total: int, by_class: bool) -> dict[str, float]:
@@ -111,7 +124,7 @@ def _as_shares(wanted: dict[str, float], total: int, by_class: bool) -> dict[str
             f"--split asks for {total - rest:,} {'classes' if by_class else 'samples'}"
             f"{'' if has_training else ' besides those of train'}, and there are {total:,} to divide."
         )
-    counts |= {_REST if has_training else "train": rest} if rest else {}
+    counts |= {_REST if has_training else TRAIN: rest} if rest else {}
     return {name: count / total for name, count in sorted(counts.items())}
 
 
@@ -127,22 +140,22 @@ def _earlier_parts(earlier: Coded | None, rows: np.ndarray, names: list[str], tr
 
 
 def _tied(
-    pool: Pool,
+    samples: Samples,
     rows: np.ndarray,
     strata: np.ndarray,
     shares: Sequence[float],
     by_class: bool,
-    ties: Ties,
+    objects: tuple[np.ndarray, np.ndarray] | None,
     fixed: np.ndarray,
 ) -> np.ndarray:
     """The part of each of the shuffled `rows`, where not all can be dealt out freely."""
-    places = np.full(len(pool.leaders), -1)
+    places = np.full(len(samples), -1)
     places[rows] = np.arange(len(rows))
-    places = places[pool.leaders]
+    places = places[samples["leader"]]
     units = strata.astype(np.int64) if by_class else np.arange(len(rows))
-    if ties.groups is not None:  # The halves of a pair may be of two groups, and then join them.
+    if "group" in samples:  # The halves of a pair may be of two groups, and then join them.
         members = np.concatenate([rows, np.setdiff1d(np.flatnonzero(places >= 0), rows)])
-        units = connected(units[places[members]], ties.groups[members])[: len(rows)]
+        units = connected(units[places[members]], samples["group"][members])[: len(rows)]
     elif by_class:
         units = connected(units)
     things, kinds = units, strata.astype(np.int64)
@@ -150,9 +163,9 @@ def _tied(
         things = units[np.unique(strata, return_index=True)[1]]
         kinds = np.zeros(len(things), np.int64)
     sizes, classes = np.bincount(things), int(kinds.max()) + 1
-    if ties.objects is not None and not by_class:
-        at = places[ties.objects[0]]
-        shown = Holdings.of(at[at >= 0], np.unique(ties.objects[1][at >= 0], return_inverse=True)[1])
+    if objects:
+        at = places[objects[0]]
+        shown = Holdings.of(at[at >= 0], np.unique(objects[1][at >= 0], return_inverse=True)[1])
         things, kinds = np.append(things, units[shown.units]), np.append(kinds, shown.kinds + classes)
     stays = np.full(len(sizes), FREE, fixed.dtype)
     np.maximum.at(stays, units, fixed)
@@ -178,8 +191,6 @@ def _tidy(codes: np.ndarray, names: Sequence[str]) -> Coded:
     ordered = sorted(
         used, key=lambda name: (not is_training(name), re.sub(r"\d+", lambda n: n[0].zfill(9), name), name)
     )
-    if len(ordered) > 10_000:
-        raise UsageError(f"There would be {len(ordered):,} splits. Check --split_column.")
     numbers = {name: number for number, name in enumerate(ordered)}
     return Coded(np.array([numbers.get(name, 0) for name in names], np.uint16)[codes], ordered)
 

@@ -1,22 +1,31 @@
-"""The plan as workers see it: a file with a row for each sample, and tasks that name ranges of it."""
+"""The plan as workers see it: one file, in which each task has the rows of its samples as an Arrow table."""
 
 from __future__ import annotations
 
+import functools
 import itertools
+import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
 
 from beam_pipelines import storage
-from beam_pipelines.stages.plan.census import Census
-from beam_pipelines.stages.plan.column_file import ColumnFile
-from beam_pipelines.stages.plan.decide import Assignments, Plan
-from beam_pipelines.stages.plan.keys import Naming
-from beam_pipelines.stages.scan import Page
-from beam_pipelines.work.folder import load
+from beam_pipelines.format.arrow import from_bytes, lengths_of, lists, nested, to_bytes, to_numpy
+from beam_pipelines.format.splits import is_training
+from beam_pipelines.stages.pages import ENTRY_COLUMNS, keys_of
+from beam_pipelines.stages.plan.gather import SAMPLE, joined
+from beam_pipelines.stages.plan.order import Order
+from beam_pipelines.stages.plan.samples import Findings, Samples, load_pages
+from beam_pipelines.tables.sheet import column
+from beam_pipelines.tables.table import ATTRIBUTE, TAGS
+from transforms.annotations import LABEL
 
 NOWHERE = -1
+VALUE = "value/"
+"""This comes before the name of each column that tables give."""
 
 # A task's cost is counted in bytes read, and a sample costs this many on top of its own.
 _SAMPLE_COST = 4096
@@ -24,101 +33,139 @@ _MOST_COST = 32 << 20
 _FEWEST_TASKS = 256
 _LEAST_COST = 256 << 10
 _LEAST_REMOTE_COST = 4 << 20  # Starting a task takes a few requests.
-_ROWS_A_WRITE = 1 << 18
-
-
-@dataclass(frozen=True)
-class RowFile:
-    """What the plan gave each sample, readable by range."""
-
-    path: str
-    dtype: np.dtype
-    naming: Naming
-    splits: list[str]
-    labelled: bool
-    columns: ColumnFile | None = None
-    has_faces: bool = False
-    """Equal entries are the faces of one photo."""
-    keypoint_flips: tuple[int, ...] = ()
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        size = self.dtype.itemsize
-        return np.frombuffer(storage.read_range(self.path, start * size, (stop - start) * size), self.dtype)
 
 
 @dataclass(frozen=True)
 class Task:
-    """The entries `start` to `stop` of a page."""
+    """Neighbouring samples of one partition. Their rows have the columns of their entries, and these:
 
-    page: str
+    final_key, class, training, positions (NOWHERE for a sample that is done or left out), perhaps
+    attributes, and the values that tables give.
+    """
+
+    path: str
+    rows_at: tuple[int, int]
+    partition_at: tuple[int, int]
+    input: int
     start: int
     stop: int
-    first_row: int
-    """Of the page."""
-    rows: RowFile
+    is_pending: bool
+    has_classes: bool
+    has_faces: bool
+    """Equal entries are the faces of one photo."""
+    keypoint_flips: tuple[int, ...]
+
+    def rows(self) -> pa.Table:
+        return _load(self.path, self.rows_at, from_bytes)
+
+    def partition(self) -> Any:
+        return _load(self.path, self.partition_at, pickle.loads)
 
 
-@dataclass(frozen=True)
-class KeyFinder:
-    """Finds the keys of a few rows again, so that the plan need not hold any."""
-
-    pages: list[str]
-    page_starts: np.ndarray
-    rows: RowFile
-
-    def keys(self, rows: np.ndarray) -> Iterator[str]:
-        """`rows` must ascend."""
-        numbers = np.searchsorted(self.page_starts, rows, side="right") - 1
-        pairs = zip(numbers.tolist(), rows.tolist(), strict=True)
-        for number, wanted in itertools.groupby(pairs, key=lambda pair: pair[0]):
-            page: Page = load(self.pages[number])
-            first, stop = self.page_starts[number : number + 2].tolist()
-            repeats = self.rows.read(first, stop)["repeat"]
-            for _, row in wanted:
-                at, columns = row - first, page.columns
-                yield self.rows.naming.key(page.input, columns.splits[at], columns.keys[at], int(repeats[at]))
+@functools.lru_cache(maxsize=2)
+def _load(path: str, span: tuple[int, int], parse: Any) -> Any:
+    """Tasks come in order, and many share a partition. No path is ever used for two plans."""
+    return parse(storage.read_range(path, *span))
 
 
-def write_rows(path: str, plan: Plan, given: Assignments, covered: np.ndarray) -> tuple[RowFile, np.ndarray]:
-    """The row file, and a mask of the rows left to convert. Those done or left out have no position in it."""
-    views = int(given.views.max(initial=0)) + 1
-    samples = len(given.labels)
-    vectors = [(name, "<f4", column.shape[1:]) for name, column in given.numbers.items()]
-    dtype = np.dtype(
-        [("label", "<i8"), ("split", "<u2"), ("repeat", "<u4"), ("positions", "<i8", (views,)), *vectors]
+def tasks_with(tasks: Sequence[Task], rows: np.ndarray) -> Iterator[tuple[Task, np.ndarray]]:
+    """The tasks that have some of the ascending `rows`, each with the places of those within it."""
+    numbers, starts = np.unique(
+        np.searchsorted([task.stop for task in tasks], rows, "right"), return_index=True
     )
-    positions = np.full((samples, views), NOWHERE)
-    positions[plan.rows, given.views] = np.arange(len(plan.rows))
-    pending = np.zeros(samples, bool)
-    pending[plan.rows[~covered]] = True  # With any view missing, a sample is converted whole.
+    for number, some in zip(numbers.tolist(), np.split(rows, starts[1:]), strict=False):
+        yield tasks[number], some.astype(np.int64) - tasks[number].start
+
+
+def final_keys(tasks: Sequence[Task], rows: np.ndarray) -> Iterator[str]:
+    return (key for task, at in tasks_with(tasks, rows) for key in keys_of(task.rows()["final_key"].take(at)))
+
+
+def write_tasks(
+    path: str, samples: Samples, order: Order, covered: np.ndarray, *, remote: bool
+) -> list[Task]:
+    """Tasks of like cost, in storage order, that together have every row. `covered` marks done positions."""
+    findings, splits, tasks = samples.findings, samples.coded("split"), []
+    positions = np.full((len(samples), int(order.views.max(initial=0)) + 1), NOWHERE)
+    positions[order.rows, order.views] = np.arange(len(order.rows))
+    pending = np.zeros(len(samples), bool)
+    pending[order.rows[~covered]] = True  # With any view missing, a sample is converted whole.
     positions[~pending] = NOWHERE
-    with storage.publish(path) as file:
-        for start in range(0, samples, _ROWS_A_WRITE):
-            part = slice(start, start + _ROWS_A_WRITE)
-            rows = np.empty(len(positions[part]), dtype)
-            rows["label"], rows["split"] = given.labels[part], given.splits.codes[part]
-            rows["repeat"], rows["positions"] = given.repeats[part], positions[part]
-            for name, column in given.numbers.items():
-                rows[name] = column[part]
-            file.write(rows.tobytes())
-    row_file = RowFile(path, dtype, given.naming, given.splits.values, labelled=plan.num_classes > 0)
-    return row_file, pending
-
-
-def cut_tasks(
-    census: Census, pages: Sequence[str], rows: RowFile, pending: np.ndarray, *, remote: bool = False
-) -> Iterator[Task]:
-    """Tasks of like cost, in storage order, that together cover the pending rows."""
-    total = int(census.sizes.sum(where=pending, dtype=np.int64)) + _SAMPLE_COST * int(pending.sum())
+    total = int(samples["size"].sum(where=pending, dtype=np.int64)) + _SAMPLE_COST * int(pending.sum())
     target = min(max(total // _FEWEST_TASKS, _LEAST_REMOTE_COST if remote else _LEAST_COST), _MOST_COST)
-    for page, (first, stop) in zip(pages, itertools.pairwise(census.page_starts.tolist()), strict=True):
-        costs = (census.sizes[first:stop].astype(np.int64) + _SAMPLE_COST) * pending[first:stop]
-        spent = np.concatenate([[0], np.cumsum(costs)])
-        share = spent[-1] / max(1, round(spent[-1] / target))
-        if not share:
-            continue
-        allowed = np.flatnonzero(census.may_start[first:stop])
-        _, chosen = np.unique(spent[allowed] // share, return_index=True)
-        for start, end in itertools.pairwise([*allowed[chosen].tolist(), stop - first]):
-            if spent[end] > spent[start]:
-                yield Task(page, start, end, first, rows)
+    has_faces, training = "entry" in samples, splits.where(list(map(is_training, splits.values)))
+    starts = (
+        np.searchsorted(samples["entry"], findings.page_starts).tolist()
+        if has_faces
+        else findings.page_starts
+    )
+    shared = (
+        samples.classes.count > 0,
+        has_faces,
+        findings.object_names.flips if findings.object_names else (),
+    )
+    with storage.publish(path) as file:
+        writer = _Writer(file)
+        for page, (first, last) in zip(load_pages(findings.pages), itertools.pairwise(starts), strict=True):
+            partition_at, input = writer.add(page.schema.metadata[b"partition"]), int(samples["input"][first])
+            entries = page.select(ENTRY_COLUMNS).replace_schema_metadata()
+            entries = (
+                entries.take(samples["entry"][first:last] - samples["entry"][first]) if has_faces else entries
+            )
+            costs = (samples["size"][first:last].astype(np.int64) + _SAMPLE_COST) * pending[first:last]
+            for start, stop in itertools.pairwise(
+                first + _cuts(costs, samples["may_start"][first:last], target)
+            ):
+                at = slice(start := int(start), stop := int(stop))
+                columns = dict(zip(ENTRY_COLUMNS, entries[start - first : stop - first].columns, strict=True))
+                columns |= {"final_key": samples.table["key"][at], "class": samples["class"][at]}
+                columns |= {"training": training[at], "positions": nested(positions[at])}
+                rows_at = writer.add(to_bytes(pa.table(columns | _values(findings, start, stop))))
+                tasks.append(
+                    Task(path, rows_at, partition_at, input, start, stop, bool(pending[at].any()), *shared)
+                )
+    return tasks
+
+
+class _Writer:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._end = file, 0
+
+    def add(self, data: Any) -> tuple[int, int]:
+        """Returns the offset and the size."""
+        self._file.write(memoryview(data))
+        self._end += len(data)
+        return self._end - len(data), len(data)
+
+
+def _cuts(costs: np.ndarray, may_start: np.ndarray, target: int) -> np.ndarray:
+    """Where the tasks of a page start, and where the last one ends."""
+    spent, allowed = np.concatenate([[0], np.cumsum(costs)]), np.flatnonzero(may_start)
+    share = spent[-1] / max(1, round(spent[-1] / target)) or 1
+    return np.append(allowed[np.unique(spent[allowed] // share, return_index=True)[1]], len(costs))
+
+
+def _values(findings: Findings, start: int, stop: int) -> dict[str, pa.Array]:
+    """The wide columns of some samples, with ids in place of codes."""
+    if findings.wide is None or findings.wide.types.keys() == {SAMPLE}:
+        return {}
+    rows, names = joined(findings.wide.pieces(start, stop)), findings.attribute_names
+    values = {
+        VALUE + n: rows[n]
+        for n in rows.column_names
+        if n not in (SAMPLE, TAGS) and not n.startswith(ATTRIBUTE)
+    }
+    if (labels := column(rows, LABEL)).null_count < len(rows):
+        ids = pa.array(findings.ids[LABEL][to_numpy(labels.flatten())])
+        values[VALUE + LABEL] = lists(ids, lengths_of(labels), to_numpy(labels.is_null()))
+    if TAGS in findings.ids:
+        tags = column(rows, TAGS).cast(pa.list_(pa.uint32()))
+        hot = np.zeros((len(rows), len(names) + 1), np.float32)  # A blank tag has the id -1.
+        hot[
+            np.repeat(np.arange(len(rows)), lengths_of(tags)), findings.ids[TAGS][to_numpy(tags.flatten())]
+        ] = 1
+        values |= {"attributes": nested(hot[:, :-1])} if names else {}
+    elif names:
+        columns = (to_numpy(column(rows, ATTRIBUTE + name).cast(pa.float32())) for name in names)
+        values["attributes"] = nested(np.stack(list(columns), axis=1))
+    return values

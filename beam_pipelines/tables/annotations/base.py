@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from beam_pipelines import storage
-from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import Unused
-from beam_pipelines.format.text import as_text
+from beam_pipelines.options import Options
+from beam_pipelines.sources.archives.store import plain_path
 from beam_pipelines.sources.folder_rules import names_an_image
 from beam_pipelines.storage.tree import Node, Tree
+from beam_pipelines.tables.matching import Keys
+from beam_pipelines.tables.sheet import Reading, batch_of, batches_of
+from beam_pipelines.tables.spool import Spool
+from beam_pipelines.tables.table import Table
 from transforms.annotations import BOX, LABEL
 
+GLANCING = Reading("latin-1", most_bytes=1 << 16)
+"""Reads the start of any text, well enough to recognise its format."""
 MAX_SMALL_FILE = 16 << 20
 """The limit for a file about one image, and for a YOLO `.yaml`."""
 _EXTENSIONS = {"voc": ".xml", "yolo": ".txt"}
@@ -58,7 +63,7 @@ class Found(NamedTuple):
         """Every file that is read for it."""
         return (tree.locate(node.path) for tree, node in self._all_nodes())
 
-    def stamps(self) -> Iterator[tuple[object, ...]]:
+    def stamps(self) -> Iterator[tuple[str, int, str]]:
         for tree, node in self._all_nodes():
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 stat = tree.stat(node)
@@ -84,54 +89,46 @@ class Found(NamedTuple):
         return storage.concurrently(read, self.nodes(), at=self.path)
 
 
-@dataclass
-class Parsed:
-    """The content of one `Found`. Labels are still a list of ids and names."""
+class Request(NamedTuple):
+    """All that a reader needs."""
 
-    images: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Each image's columns, by its name."""
-    empty: dict[str, Any] | None = None
-    """The columns of an image without objects, where the format has objects."""
-    splits: dict[str, str] = field(default_factory=dict)
-    classes: dict[int, str] = field(default_factory=dict)
-    keypoints: tuple[str, ...] = ()
-    flips: tuple[int, ...] = ()
-    notices: list[str] = field(default_factory=list)
-    unused: list[Unused] = field(default_factory=list)
+    found: Found
+    options: Options
+    reading: Reading
+    key_of: Callable[[str], str]
+    """Turns a name in the file into the key of its image."""
+    all_keys: Keys
+
+    @property
+    def wants_outlines(self) -> bool:
+        return self.options.annotations.instance_masks
+
+    def name(self, written: str) -> str:
+        name = written.replace("\\", "/")
+        return self.key_of(name.rpartition("/")[2] if self.found.flat else name)
+
+    def table(self, batches: Iterable[pa.Table], empty: Mapping[str, Any] | None = None) -> Table:
+        """`empty` is what an image gets that the format does not mention because it has no objects."""
+        default = pa.table(batch_of([empty])) if empty else None
+        return Table(plain_path(self.found.path), Spool(self.reading.folder, batches), default=default)
+
+    def table_of_images(
+        self, rows: Iterable[Mapping[str, Any]], empty: Mapping[str, Any] | None = None
+    ) -> Table:
+        return self.table(batches_of(rows, size=512), empty)
+
+    def unused_outlines(self, count: int) -> list[Unused]:
+        where = f"those in {storage.basename(self.found.path)}"
+        return (
+            [Unused("outline", count, where, "--instance_masks")] if count and not self.wants_outlines else []
+        )
 
 
-def object_columns(boxes: Sequence[Any], labels: Sequence[int | str]) -> dict[str, Any]:
+def object_columns(boxes: Sequence[Any], labels: Sequence[str]) -> dict[str, Any]:
+    """Labels are text, in which a whole number stands for an id."""
     return {BOX: floats(boxes).reshape(-1, 4), LABEL: labels}
 
 
-def unused_outlines(count: int, found: Found) -> list[Unused]:
-    where = f"those in {storage.basename(found.path)}"
-    return [Unused("outline", count, where, "--instance_masks")] if count else []
-
-
-def floats(values: Sequence[Any]) -> np.ndarray:
+def floats(values: Any) -> np.ndarray:
     with np.errstate(over="ignore"):
         return np.array(values, np.float32)
-
-
-def box_around(points: np.ndarray) -> list[float]:
-    return [*points.min(axis=0), *points.max(axis=0)] if len(points) else [math.nan] * 4
-
-
-def stated_size(width: Any, height: Any) -> tuple[int, int]:
-    """Zeros where there is none."""
-    try:
-        size = round(float(width)), round(float(height))
-    except (TypeError, ValueError, OverflowError):
-        return 0, 0
-    return size if 0 < min(size) <= max(size) < 1 << 31 else (0, 0)
-
-
-def read_text(path: str, limit: int = MAX_SMALL_FILE) -> str:
-    if storage.stat(path).size > limit:
-        raise UsageError(f"{path} is over {limit >> 20} MiB, which is too large for such a file.")
-    return as_text(storage.read(path))
-
-
-def read_lines(path: str) -> list[str]:
-    return [line for line in map(str.strip, read_text(path, 1 << 30).splitlines()) if line]

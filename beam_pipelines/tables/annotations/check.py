@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from beam_pipelines import storage
+from beam_pipelines.meaning.boxes import FAULT, INSTANCES_FILE, MASK_FILE, OUTLINES, RELATIVE, SIZE
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES
 from beam_pipelines.tables.annotations.masks import Frame, drawn_outlines, plain_mask, split_instances
 from transforms.annotations import AREA, BOX, KEYPOINTS, MASK, OBJECT_MASKS, OBJECTS, select_objects
@@ -14,19 +15,6 @@ from transforms.decoding import read_header
 from transforms.errors import BadImage
 from transforms.geometry import Size, turned_size
 from transforms.sample import Sample
-
-# Private columns, which no record holds.
-SIZE = "_size"
-"""The width and height that the annotations state."""
-RELATIVE = "_relative"
-"""1 if coordinates go from 0 to 1."""
-FAULT = "_fault"
-"""Why the annotations cannot be used."""
-OUTLINES = "_outlines"
-"""JSON: for each object, a segmentation in COCO's form."""
-MASK_FILE = "_mask"
-INSTANCES_FILE = "_instances"
-"""A mask in which the objects are numbered from 1."""
 
 _ROUNDING = 0.05
 """Files round their coordinates, so a box that is this many pixels too large is clipped without a word."""

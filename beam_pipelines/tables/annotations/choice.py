@@ -9,17 +9,17 @@ from collections.abc import Iterator, Sequence
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.splits import split_in, splits_of_files
 from beam_pipelines.options.annotations import AnnotationOptions
 from beam_pipelines.options.labels import NONE
-from beam_pipelines.sources.archives.store import member_url
-from beam_pipelines.sources.splits import split_in
+from beam_pipelines.questions import choice, question
+from beam_pipelines.sources.archives.store import member_url, plain_path
 from beam_pipelines.storage.tree import Tree, is_within
-from beam_pipelines.tables.annotations.base import Found, read_lines
-from beam_pipelines.tables.annotations.places import Places, glance
+from beam_pipelines.tables.annotations.base import Found
+from beam_pipelines.tables.annotations.places import Places, glance, head
 from beam_pipelines.tables.annotations.yolo import YAML
 from beam_pipelines.wording import first_of
 
-OBJECT_FORMATS = ("coco", "voc", "yolo", "boxes")
 _LESSER = re.compile("(?i)keypoint|stuff|panoptic|image_info")
 
 
@@ -52,14 +52,6 @@ def shown(found: Found) -> str:
     return plain_path(found.helper if found.helper and is_described else found.path)
 
 
-def plain_path(path: str) -> str:
-    """A member of an archive as a user writes it."""
-    if not path.startswith("archive://"):
-        return path
-    archive, _, member = path.removeprefix("archive://").partition("!")
-    return archive.replace("%21", "!").replace("%25", "%") + member
-
-
 def _undoubted(seen: Sequence[Found]) -> list[Found]:
     """Of COCO's kinds, `instances` goes before keypoints, and objects go before captions."""
 
@@ -82,24 +74,22 @@ def _one_for_each_folder(seen: list[Found], flag: str) -> list[Found]:
         by_folder[storage.real_path(one.images or one.path)].append(one)
     for images, rivals in by_folder.items():
         if len({one.split for one in rivals}) < len(rivals) or len({one.format for one in rivals}) > 1:
-            raise UsageError(
-                f"The images in {plain_path(images)} have several sets of {flag[2:]}: "
-                f"{first_of(list(dict.fromkeys(map(shown, rivals))))}. Choose with {flag} PATH, "
-                f"which may be repeated, or give {flag} none."
+            paths = list(dict.fromkeys(map(shown, rivals)))
+            raise question(
+                f"The images in {plain_path(images)} have several sets of {flag[2:]}: {first_of(paths)}.",
+                [choice(flag, path) for path in (*paths, NONE)],
             )
     return seen
 
 
 def _with_splits(chosen: list[Found]) -> list[Found]:
-    """A lone `train.json` says nothing, but beside `val.json` it does."""
-    splits = {
-        one: (split_in(storage.basename(one.path)) or split_in(storage.basename(storage.parent(one.path))))
-        for one in chosen
-        if not one.split and one.format != "list"
-    }
-    if len({split.lower() for split in splits.values() if split}) < 2:
-        return chosen
-    return [one._replace(split=split.lower()) if (split := splits.get(one)) else one for one in chosen]
+    open_ones = [one for one in chosen if not one.split and one.format != "list"]
+    names = [
+        storage.basename(one.path if split_in(storage.basename(one.path)) else storage.parent(one.path))
+        for one in open_ones
+    ]
+    splits = dict(zip(open_ones, splits_of_files(names), strict=True))
+    return [one._replace(split=splits.get(one) or one.split) for one in chosen]
 
 
 def _named(path: str, seen: Sequence[Found], trees: Sequence[Tree]) -> list[Found]:
@@ -170,7 +160,9 @@ def _voc_lists(chosen: Sequence[Found]) -> Iterator[Found]:
         for folder in (storage.join(home, "ImageSets", task).rstrip("/") for task in tasks):
             names = ("train", "val", "test", "trainval")
             paths = {name: storage.join(folder, f"{name}.txt") for name in names}
-            lists = {name: path for name, path in paths.items() if storage.exists(path) and read_lines(path)}
+            lists = {
+                name: path for name, path in paths.items() if storage.exists(path) and head(path).strip()
+            }
             if both := lists.pop("trainval", None):
                 lists.setdefault("train", both)
             yield from (Found("list", path, one.images, name) for name, path in lists.items())

@@ -1,112 +1,133 @@
-"""COCO's JSON: boxes, outlines, keypoints and captions."""
+"""COCO's JSON: boxes, outlines, keypoints and captions. Its lists may come in any order."""
 
 from __future__ import annotations
 
-import codecs
 import itertools
 import json
 import math
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.arrow import lengths_of, lists, nested, texts, to_list, to_numpy, whole
+from beam_pipelines.format.column import ObjectNames
 from beam_pipelines.format.manifest import Unused
-from beam_pipelines.format.text import as_text
-from beam_pipelines.tables.annotations.base import (
-    Found,
-    Parsed,
-    box_around,
-    floats,
-    object_columns,
-    stated_size,
-    unused_outlines,
-)
-from beam_pipelines.tables.annotations.check import FAULT, OUTLINES, SIZE
+from beam_pipelines.format.text import ascii_of
+from beam_pipelines.meaning.boxes import FAULT, OUTLINES, SIZE, box_around, stated_size, stored_boxes
+from beam_pipelines.meaning.classes import as_label
+from beam_pipelines.tables.annotations.base import GLANCING, Request, floats
+from beam_pipelines.tables.annotations.json_items import list_items
 from beam_pipelines.tables.annotations.masks import polygon_points
-from beam_pipelines.tables.cells import as_label
+from beam_pipelines.tables.files import text_blocks
+from beam_pipelines.tables.sheet import LINE, batches_of, column
+from beam_pipelines.tables.spool import Spool
+from beam_pipelines.tables.table import CAPTIONS, NAME, TEXT, Table
 from beam_pipelines.wording import first_of
-from transforms.annotations import AREA, CROWD, KEYPOINTS
+from transforms.annotations import AREA, BOX, CROWD, KEYPOINTS, LABEL
 
-STREAMED_FROM = 32 << 20
-"""A smaller file is parsed whole, which is quicker, and takes NaN and any encoding."""
-_OPENING = re.compile(r'\s*\{.*"(images|annotations|categories)"\s*:\s*\[', re.DOTALL)
+_OPENING = re.compile(r'\s*\{.*"(images|annotations|categories|info|licenses)"\s*:', re.DOTALL)
+_NAME = re.compile(r'"(file_name|coco_url)"\s*:\s*("(?:[^"\\]|\\.)*")')
+_SIGN = re.compile(r'"(bbox|segmentation|keypoints|caption|categories|images)"\s*:\s*["\[{]')
 _MOST_KEYPOINTS = 2000
 _MISTAKES = (TypeError, ValueError, KeyError, AttributeError, OverflowError)
 
-Items = Callable[[str], Iterator[Any]]
-
-
-class _Object(NamedTuple):
-    box: Sequence[float]
-    label: int | str
-    crowd: int
-    area: float | None
-    keypoints: np.ndarray | None
-    outline: str
-
 
 def glance(path: str) -> tuple[str, list[str]] | None:
-    """`coco` or `captions`, with the names of a few images. None for any other JSON."""
-    head = storage.read_range(path, 0, min(storage.stat(path).size, 1 << 16))
-    if not _OPENING.match(as_text(head).removeprefix("ï»¿")):
+    """`coco` or `captions`, with the names of a few images. The text is searched, and not parsed."""
+    if not _OPENING.match(ascii_of(storage.read_range(path, 0, min(storage.stat(path).size, 1 << 16)))):
         return None
-    items = _open(path)
-    images = [image for image in itertools.islice(items("images"), 8) if isinstance(image, dict)]
-    names = [name for image in images if (name := _name(image))]
-    notes = itertools.islice(items("annotations"), 100 if names else 0)
-    keys = {key for note in notes if isinstance(note, dict) for key in note}
-    if names and keys & {"bbox", "segmentation", "keypoints"}:
-        return "coco", names
-    if names and not keys and any(True for _ in items("categories")):
-        return "coco", names
-    return ("captions", names) if "caption" in keys else None
+    found, signs, rest = list[tuple[str, str]](), set[str](), ""
+    for block in text_blocks(path, GLANCING):
+        text, rest = rest + block, block[-4096:]
+        found += _NAME.findall(text)[:16] if len(found) < 16 else []
+        signs.update(_SIGN.findall(text))
+        if found and "images" in signs and signs - {"images", "categories"}:
+            break
+    has_objects = signs & {"bbox", "segmentation"} or ("categories" in signs and "caption" not in signs)
+    if not found or "images" not in signs or not (has_objects or signs & {"caption", "keypoints"}):
+        return None
+    names = [_name({field: json.loads(value, strict=False)}) for field, value in sorted(found, reverse=True)]
+    return "captions" if "caption" in signs and not has_objects else "coco", names[:8]
 
 
-def read_captions(found: Found) -> Parsed:
+def read_captions(request: Request) -> Table:
     """The first caption of an image is its text, and the column `captions` has all."""
-    items = _open(found.path)
-    parsed, names = _images(found, items)
-    for name, note in _annotations(found, items, names, parsed):
-        if isinstance(caption := note.get("caption"), str):
-            parsed.images[name].setdefault("captions", []).append(caption)
-    parsed.images = {name: {"captions": of.get("captions")} for name, of in parsed.images.items()}
-    return parsed
+    file = _File(request, lambda note: {TEXT: text if isinstance(text := note.get("caption"), str) else None})
+    is_seen = np.zeros(len(file.names), bool)
+
+    def batches() -> Iterator[pa.Table]:
+        yield from (batch.select([NAME, LINE]) for batch in file.images)
+        for batch, images in file.annotations():
+            captions = column(batch, TEXT).cast(pa.string())
+            is_first = (
+                np.isin(np.arange(len(batch)), np.unique(images, return_index=True)[1]) & ~is_seen[images]
+            )
+            is_seen[images] = True
+            made = {CAPTIONS: lists(captions.drop_null(), to_numpy(captions.is_valid()))}
+            yield pa.table(
+                made | {TEXT: pc.if_else(is_first, captions, None), NAME: batch[NAME], LINE: batch[LINE]}
+            )
+
+    table = request.table(batches())
+    table.unused = file.unused
+    return table
 
 
-def read_coco(found: Found, outlines: bool) -> Parsed:
-    items = _open(found.path)
-    parsed, names = _images(found, items)
-    labels, skeletons = _categories(found.path, items, parsed)
-    objects: dict[str, list[_Object]] = defaultdict(list)
-    outlined = 0
-    for name, note in _annotations(found, items, names, parsed):
+def read_coco(request: Request) -> Table:
+    path, outlined, points = request.found.path, 0, 0
+
+    def row(note: dict[str, Any]) -> dict[str, Any]:
+        nonlocal outlined, points
         outlined += bool(note.get("segmentation"))
         try:
-            objects[name].append(_object(note, labels, outlines))
+            found = _object(note, request.wants_outlines)
         except _MISTAKES as error:
             what = f"has no {error}" if isinstance(error, KeyError) else f"is malformed: {error}"
-            parsed.images[name][FAULT] = f"an annotation in {storage.basename(found.path)} {what}"
-    parsed.unused += [] if outlines else unused_outlines(outlined, found)
-    every = [one for some in objects.values() for one in some]
-    if outlines and every and all(one.outline in ("[]", "null") for one in every):
-        raise UsageError(f"--instance_masks: {found.path} has boxes, but no outlines. Drop the flag.")
-    if unnamed := sorted({one.label for one in every} - set(labels.values()), key=str):
-        parsed.notices.append(f"{found.path} uses categories that it does not list: {first_of(unnamed)}.")
-    points = max((len(one.keypoints) for one in every if one.keypoints is not None), default=0)
-    if points:
-        named = len(skeletons) == 1 and len(min(skeletons)) == points
-        parsed.keypoints = min(skeletons) if named else tuple(map(str, range(points)))
-        parsed.flips = mirrored(parsed.keypoints)
-    has_area = any(one.area is not None for one in every)
-    for name, columns in parsed.images.items():
-        columns |= _columns(objects.pop(name, []), points, has_area, outlines)
-    parsed.empty = _columns([], points, has_area, outlines)
-    return parsed
+            found = _object({"category_id": 0}, True) | {LABEL: None}
+            return found | {FAULT: f"an annotation in {storage.basename(path)} {what}"}
+        points = max(points, len(found.get(KEYPOINTS, ())))
+        return found
+
+    file = _File(request, row)
+    labels, names = _categories(path, file.categories, points)
+    has_area, unlisted = file.notes.types.get(AREA, {pa.null()}) != {pa.null()}, set[str]()
+    if request.wants_outlines and file.notes.rows and not outlined:
+        raise UsageError(f"--instance_masks: {path} has boxes, but no outlines. Drop the flag.")
+
+    def objects(batch: pa.Table, counts: Any) -> dict[str, pa.Array]:
+        numbers = to_numpy(column(batch, BOX).flatten()).reshape(-1, 4) if len(batch) else np.empty((0, 4))
+        ids = to_list(column(batch, LABEL))
+        unlisted.update(set(ids) - labels.keys() - {None})
+        items = {BOX: nested(stored_boxes(numbers, "xywh")), LABEL: texts([labels.get(id, id) for id in ids])}
+        items[CROWD] = column(batch, CROWD).cast(pa.int64())
+        if has_area:
+            stated = column(batch, AREA).cast(pa.float64(), safe=False)
+            items[AREA] = pa.array(floats(to_numpy(pc.coalesce(stated, numbers[:, 2] * numbers[:, 3]))))
+        if points:
+            items[KEYPOINTS] = nested(_padded(column(batch, KEYPOINTS), points))
+        if request.wants_outlines:
+            items[OUTLINES] = column(batch, OUTLINES).cast(pa.string())
+        return {name: lists(values, counts) for name, values in items.items()}
+
+    def batches() -> Iterator[pa.Table]:
+        for batch in file.images:
+            empty = objects(pa.table({}), [0] * len(batch))
+            yield pa.table(empty | {name: batch[name] for name in batch.column_names if name != "id"})
+        for batch, _ in file.annotations():
+            own = {name: column(batch, name) for name in (NAME, LINE, FAULT)}
+            yield pa.table(objects(batch, [1] * len(batch)) | own)
+
+    table = request.table(batches())
+    table.object_names, table.unused = names, [*file.unused, *request.unused_outlines(outlined)]
+    if unlisted:
+        table.notices.append(f"{path} uses categories that it does not list: {first_of(sorted(unlisted))}.")
+    return table
 
 
 def mirrored(names: Sequence[str]) -> tuple[int, ...]:
@@ -118,32 +139,70 @@ def mirrored(names: Sequence[str]) -> tuple[int, ...]:
     return flips if len(set(words)) == len(words) and flips != tuple(range(len(names))) else ()
 
 
-def _open(path: str) -> Items:
-    """What gives the items of one of the file's lists."""
+class _File:
+    """One pass over the file, which leaves its images and its annotations on disk."""
 
-    def streamed(name: str) -> Iterator[Any]:
-        import ijson
+    def __init__(self, request: Request, row: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+        self._request, self._path, self.categories, self.unused = (
+            request,
+            request.found.path,
+            list[Any](),
+            list[Unused](),
+        )
+        self.images, self.notes = Spool(request.reading.folder), Spool(request.reading.folder)
+        try:
+            items = list_items(text_blocks(self._path, request.reading))
+            for name, pairs in itertools.groupby(items, lambda pair: pair[0]):
+                some = (item if isinstance(item, dict) else {} for _, item in pairs)
+                if name == "categories":
+                    self.categories += some
+                elif name == "images":
+                    self.images = Spool(self.images.folder, batches_of(map(self._image, some)))
+                elif name == "annotations":
+                    rows = (row(note) | {"id": _id(note.get("image_id"))} for note in some)
+                    self.notes = Spool(self.notes.folder, batches_of(rows))
+        except UsageError:
+            raise
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{self._path} is not valid JSON: {error}. Export it again.") from None
+        if not self.images.rows:
+            raise UsageError(f"{self._path} lists no images. Export it again.")
+        self.names = pa.concat_arrays([whole(batch[NAME]) for batch in self.images])
+        hashes = np.concatenate([_hashes(batch) for batch in self.images])
+        self._order = np.argsort(hashes)
+        self._hashes = hashes[self._order]
+        for at in np.flatnonzero(self._hashes[1:] == self._hashes[:-1]):
+            if len(both := set(to_list(self.names.take(self._order[at : at + 2])))) > 1:
+                raise UsageError(
+                    f"{self._path}: {' and '.join(sorted(both))} have the same id, so it is not known whose the "
+                    "annotations are. Give each image its own."
+                )
 
-        with storage.open_read(path) as file:
-            file.seek(3 if file.read(3) == codecs.BOM_UTF8 else 0)
-            try:
-                yield from ijson.items(file, f"{name}.item", use_float=True)
-            except (ijson.JSONError, ValueError) as error:
-                raise _not_json(path, error) from None
+    def annotations(self) -> Iterator[tuple[pa.Table, np.ndarray]]:
+        """Those of listed images, with the NAME and the number of each one's image."""
+        strays, example = 0, ""
+        for batch in self.notes:
+            places = np.searchsorted(self._hashes, wanted := _hashes(batch)).clip(max=len(self._hashes) - 1)
+            if not (is_listed := self._hashes[places] == wanted).all():
+                strays += int(np.count_nonzero(~is_listed))
+                example = example or f"image_id {batch['id'][int(is_listed.argmin())].as_py():.40}"
+            images = self._order[places[is_listed]]
+            yield batch.filter(is_listed).append_column(NAME, self.names.take(images)), images
+        if strays:
+            where = f"{example} in {storage.basename(self._path)}"
+            self.unused.append(Unused("annotation of an unlisted image", strays, where))
 
-    if storage.stat(path).size >= STREAMED_FROM:
-        return streamed
-    try:
-        whole = json.loads(as_text(storage.read(path)))
-    except (ValueError, RecursionError) as error:
-        raise _not_json(path, error) from None
-    lists = {name: value for name, value in whole.items() if isinstance(value, list)}
-    return lambda name: iter(lists.get(name, ()))
+    def _image(self, image: dict[str, Any]) -> dict[str, Any]:
+        if "id" not in image or not (name := _name(image)):
+            raise UsageError(f"{self._path}: an image lacks an id or a file_name: {image!s:.80}. Correct it.")
+        row = {"id": _id(image["id"]), NAME: self._request.name(name)}
+        is_whole = type(image["id"]) is int and abs(image["id"]) < 1 << 63
+        size = stated_size(image.get("width"), image.get("height"))
+        return row | {SIZE: size} | ({"image_id": image["id"]} if is_whole else {})
 
 
-def _not_json(path: str, error: Exception) -> UsageError:
-    reason = str(error).partition("\n")[0].rstrip(".")
-    return UsageError(f"{path} is not valid JSON: {reason}. Export it again, or give --annotations none.")
+def _hashes(batch: pa.Table) -> np.ndarray:
+    return np.array(list(map(hash, to_list(batch["id"]))), np.int64)
 
 
 def _name(image: dict[str, Any]) -> str:
@@ -152,103 +211,52 @@ def _name(image: dict[str, Any]) -> str:
     return name.replace("\\", "/") if isinstance(name, str) else ""
 
 
-def _images(found: Found, items: Items) -> tuple[Parsed, dict[str, str]]:
-    """Also the name of each id."""
-    parsed = Parsed()
-    names: dict[str, str] = {}
-    for number, image in enumerate(items("images"), 1):
-        if not isinstance(image, dict) or "id" not in image or not (name := _name(image)):
-            raise UsageError(f"{found.path}: image number {number} lacks an id or a file_name. Correct it.")
-        name = name.rpartition("/")[2] if found.flat else name
-        if names.setdefault(_id(image["id"]), name) != name:
-            raise UsageError(
-                f"{found.path}: {names[_id(image['id'])]} and {name} have the same id, so it is not known "
-                "whose the annotations are. Give each image its own."
-            )
-        columns: dict[str, Any] = {SIZE: stated_size(image.get("width"), image.get("height"))}
-        if type(image["id"]) is int and abs(image["id"]) < 1 << 63:
-            columns["image_id"] = image["id"]
-        if parsed.images.setdefault(name, columns).get("image_id") != columns.get("image_id"):
-            parsed.images[name][FAULT] = f"{storage.basename(found.path)} lists it twice, with different ids"
-    return parsed, names
-
-
 def _id(value: Any) -> str:
     """7, 7.0 and "7" are one id."""
     return str(value).removesuffix(".0")
 
 
-def _annotations(
-    found: Found, items: Items, names: dict[str, str], parsed: Parsed
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    strays, example = 0, ""
-    for note in items("annotations"):
-        image = _id(note.get("image_id") if isinstance(note, dict) else None)
-        if image in names:
-            yield names[image], note
-        else:
-            strays, example = strays + 1, example or f"image_id {image:.40} in {storage.basename(found.path)}"
-    if strays:
-        parsed.unused.append(Unused("annotation of an unlisted image", strays, example))
-
-
-def _categories(path: str, items: Items, parsed: Parsed) -> tuple[dict[str, int | str], set[tuple[str, ...]]]:
-    """The label of each id, and the different lists of keypoints."""
-    labels, skeletons = {}, set()
-    for category in items("categories"):
-        if not isinstance(category, dict) or "id" not in category:
+def _categories(path: str, categories: list[Any], points: int) -> tuple[dict[str, str], ObjectNames]:
+    """The label of each id, which is its name unless the id is a whole number, and what the file names."""
+    labels, classes, skeletons = {}, dict[int, str](), set()
+    for category in categories:
+        if "id" not in category:
             raise UsageError(f"{path}: a category has no id. Correct it.")
         id = _id(category["id"])
         name, label = str(category.get("name", id)), as_label(id)
-        labels[id] = label if isinstance(label, int) else name
-        if isinstance(label, int) and parsed.classes.setdefault(label, name) != name:
-            raise UsageError(f"{path}: category {id} is both {parsed.classes[label]!r} and {name!r}.")
-        if isinstance(points := category.get("keypoints"), list) and points:
-            skeletons.add(tuple(map(str, points)))
-    return labels, skeletons
+        labels[id] = id if isinstance(label, int) else name
+        if isinstance(label, int) and classes.setdefault(label, name) != name:
+            raise UsageError(f"{path}: category {id} is both {classes[label]!r} and {name!r}.")
+        if isinstance(named := category.get("keypoints"), list) and named:
+            skeletons.add(tuple(map(str, named)))
+    is_named = len(skeletons) == 1 and len(min(skeletons)) == points
+    keypoints = min(skeletons) if is_named else tuple(map(str, range(points)))
+    return labels, ObjectNames(classes, keypoints, mirrored(keypoints))
 
 
-def _object(note: dict[str, Any], labels: dict[str, int | str], outlines: bool) -> _Object:
-    points, outline = None, note.get("segmentation")
+def _object(note: dict[str, Any], outlines: bool) -> dict[str, Any]:
+    found: dict[str, Any] = {LABEL: _id(note["category_id"]), CROWD: int(note.get("iscrowd") in (1, "1"))}
+    outline, area = note.get("segmentation"), note.get("area")
     if note.get("keypoints"):
-        points = floats(note["keypoints"]).reshape(-1, 3)
+        found[KEYPOINTS] = points = floats(note["keypoints"]).reshape(-1, 3)
         if len(points) > _MOST_KEYPOINTS:
             raise ValueError(f"it has over {_MOST_KEYPOINTS:,} keypoints")
-    if bbox := note.get("bbox"):
-        if len(bbox) != 4:
-            raise ValueError(f"its bbox has {len(bbox)} numbers")
-        x, y, width, height = map(float, bbox)
-        box: Sequence[float] = (x, y, x + width, y + height)
-    elif outline and isinstance(outline, list):
-        box = box_around(np.concatenate(polygon_points(outline)))
-    else:
-        box = (math.nan,) * 4 if points is None else box_around(points[points[:, 2] > 0, :2])
-    id, area = _id(note["category_id"]), note.get("area")
-    label = labels[id] if id in labels else as_label(id)
-    return _Object(
-        box,
-        id if label is None else label,
-        int(note.get("iscrowd") in (1, "1")),
-        float(area) if isinstance(area, int | float) and area >= 0 else None,
-        points,
-        json.dumps(outline, separators=(",", ":")) if outlines else "",
-    )
+    if box := list(map(float, note.get("bbox") or ())):
+        if len(box) != 4:
+            raise ValueError(f"its bbox has {len(box)} numbers")
+    elif KEYPOINTS in found or (outline and isinstance(outline, list)):
+        has_outline = outline and isinstance(outline, list)
+        around = np.concatenate(polygon_points(outline)) if has_outline else points[points[:, 2] > 0, :2]
+        left, top, right, bottom = box_around(around)
+        box = [left, top, right - left, bottom - top]
+    found[BOX] = box or [math.nan] * 4
+    found[AREA] = float(area) if isinstance(area, int | float) and area >= 0 else None
+    return found | ({OUTLINES: json.dumps(outline, separators=(",", ":"))} if outlines else {})
 
 
-def _columns(objects: list[_Object], points: int, has_area: bool, outlines: bool) -> dict[str, Any]:
-    columns = object_columns([one.box for one in objects], [one.label for one in objects])
-    columns[CROWD] = np.array([one.crowd for one in objects], np.int64)
-    if has_area:
-        columns[AREA] = floats([_box_area(one.box) if one.area is None else one.area for one in objects])
-    if points:
-        columns[KEYPOINTS] = np.zeros((len(objects), points, 3), np.float32)
-        for row, one in zip(columns[KEYPOINTS], objects, strict=True):
-            if one.keypoints is not None:
-                row[: len(one.keypoints)] = one.keypoints
-    if outlines:
-        columns[OUTLINES] = f"[{','.join(one.outline for one in objects)}]"
-    return columns
-
-
-def _box_area(box: Sequence[float]) -> float:
-    return (box[2] - box[0]) * (box[3] - box[1])
+def _padded(keypoints: pa.Array, count: int) -> np.ndarray:
+    """Each object gets `count` points, of which those that it lacks are zeros."""
+    points = np.zeros((len(keypoints), count, 3), np.float32)
+    if keypoints.null_count < len(keypoints):
+        points[np.arange(count) < lengths_of(keypoints)[:, None]] = to_numpy(keypoints.flatten())
+    return points

@@ -7,30 +7,34 @@ import re
 from collections.abc import Collection, Iterable
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.tables.annotations.base import Found, Parsed
-from beam_pipelines.tables.annotations.check import MASK_FILE
-from beam_pipelines.tables.cells import without_extension
+from beam_pipelines.meaning.boxes import MASK_FILE
+from beam_pipelines.meaning.cells import without_extension
+from beam_pipelines.questions import choice, question
+from beam_pipelines.tables.annotations.base import Request
+from beam_pipelines.tables.table import NAME, Table
 
 
-def read_masks(found: Found, keys: Iterable[str]) -> Parsed:
+def read_masks(request: Request) -> Table:
+    found = request.found
     files = {node.path: tree.locate(node.path) for tree, node in found.nodes()}
     if not files:
         raise UsageError(f"--masks {found.path} holds no image files.")
-    ours, theirs = find_suffixes(files, keys) or ("", "")
-    parsed = Parsed()
+    ours, theirs = find_suffixes(files, (key for _, keys in request.all_keys() for key in keys)) or ("", "")
+    masks: dict[str, str] = {}
     for name, path in files.items():
-        columns = parsed.images.setdefault(without_extension(name).removesuffix(ours) + theirs, {})
-        if columns.setdefault(MASK_FILE, path) != path:
-            raise UsageError(
-                f"{columns[MASK_FILE]} and {path} are masks of one image. Choose with a pattern, "
-                f"such as --masks '{found.path}/**/*.png'."
-            )
+        if (first := masks.setdefault(without_extension(name).removesuffix(ours) + theirs, path)) != path:
+            patterns = (f"{found.path}/**/*{os.path.splitext(one)[1]}" for one in (first, path))
+            problem = f"{first} and {path} are masks of one image."
+            raise question(problem, [choice("--masks", pattern) for pattern in patterns])
+    table = request.table_of_images(
+        {NAME: request.name(name), MASK_FILE: path} for name, path in masks.items()
+    )
     if lossy := next((name for name in files if name.lower().endswith((".jpg", ".jpeg"))), None):
-        parsed.notices.append(
+        table.notices.append(
             f"Masks such as {lossy} are JPEGs, whose values are blurred at every edge. They are stored "
             "as they are, so round them to class ids before training."
         )
-    return parsed
+    return table
 
 
 def find_suffixes(masks: Iterable[str], images: Iterable[str]) -> tuple[str, str] | None:

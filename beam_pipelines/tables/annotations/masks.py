@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,11 +63,11 @@ def split_instances(numbered: bytes, count: int) -> list[bytes]:
     return [mask_to_png((values == number + 1).astype(np.uint8)) for number in range(count)]
 
 
-def drawn_outlines(outlines: str, frame: Frame, repairs: list[str]) -> list[bytes]:
+def drawn_outlines(outlines: Sequence[str], frame: Frame, repairs: list[str]) -> list[bytes]:
     """A mask for each of COCO's segmentations, drawn as its evaluation draws them."""
     check_pixel_limit(frame.size, DEFAULT_MAX_PIXELS)
     masks = []
-    for outline in json.loads(outlines):
+    for outline in map(json.loads, outlines):
         try:
             mask = _from_runs(outline, frame) if isinstance(outline, dict) else _from_polygons(outline, frame)
         except (ValueError, TypeError, KeyError, OverflowError) as error:

@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.splits import USUAL_NAMES, same_split, split_in
 from beam_pipelines.sources.folder_rules import names_an_image
-from beam_pipelines.sources.splits import SPLIT_NAMES, split_in
 from beam_pipelines.storage.tree import Tree, is_within
 from beam_pipelines.tables.annotations import boxes, coco, voc, yolo
-from beam_pipelines.tables.annotations.base import Found
+from beam_pipelines.tables.annotations.base import GLANCING, Found
 from beam_pipelines.tables.annotations.mask_folders import find_suffixes
 
 _IMAGES = re.compile(r"(?i)(jpeg|png|.+[_ -])?(images?|imgs?)(_dir)?|data")
 _NOTES = re.compile(r"(?i)(.+[_ -])?(annotations?|annots?|anns?|labels?|xmls?)(_dir)?")
 _MASKS = re.compile(r"(?i).*masks?|SegmentationClass")
-_SPLIT = re.compile(rf"(?i)({'|'.join(SPLIT_NAMES)})[_ -]?(\d+|images?|set|data|masks?|labels?)?")
+_SPLIT = re.compile(rf"(?i)({'|'.join(USUAL_NAMES)})[_ -]?(\d+|images?|set|data|masks?|labels?)?")
 _LIKELY = (
     *("_annotations.coco.json", "_annotations.csv", "annotations.json", "annotations.csv", "data.yaml"),
     *("annotations", "labels", "masks", *yolo.CLASS_FILES),
@@ -161,7 +161,7 @@ class Places:
     def _described(self, path: str) -> Iterator[Found]:
         """A folder that the `.yaml` gives to two splits is in the one that its name says, or in the first."""
         seen = set()
-        for split, places in yolo.describe(path).places.items():
+        for split, places in yolo.describe(path, GLANCING).places.items():
             for place in filter(None, (self._resolve(storage.parent(path), one) for one in places)):
                 if place in seen:
                     continue
@@ -194,10 +194,10 @@ class Places:
         split = split or self._split(home)
 
         def distance(folder: str) -> tuple[object, ...]:
-            same_split = bool(split) and self._split(folder) is not None
-            return not same_split, folder != home, not is_within(folder, storage.parent(home)), len(folder)
+            is_of_split = bool(split) and self._split(folder) is not None
+            return not is_of_split, folder != home, not is_within(folder, storage.parent(home)), len(folder)
 
-        allowed = [one for one in folders if not split or _same_split(self._split(one) or split, split)]
+        allowed = [one for one in folders if not split or same_split(self._split(one) or split, split)]
         for flat, folder in itertools.product((False, True), sorted(allowed, key=distance) if names else ()):
             tried = (name.rpartition("/")[2] if flat else name for name in names)
             if any(self._has_image(folder, name) for name in tried):
@@ -230,7 +230,3 @@ def head(path: str) -> bytes:
 
 def _is_telling(name: str) -> bool:
     return name.startswith("VOC") or any(kind.fullmatch(name) for kind in (_IMAGES, _NOTES, _SPLIT))
-
-
-def _same_split(one: str, other: str) -> bool:
-    return one.lower()[:3] == other.lower()[:3]

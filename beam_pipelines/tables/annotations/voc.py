@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
@@ -9,47 +10,46 @@ from xml.etree.ElementTree import Element, ParseError
 import numpy as np
 
 from beam_pipelines import storage
-from beam_pipelines.format.text import as_text
-from beam_pipelines.tables.annotations.base import (
-    Found,
-    Parsed,
-    object_columns,
-    stated_size,
-)
-from beam_pipelines.tables.annotations.check import FAULT, INSTANCES_FILE, SIZE
-from beam_pipelines.tables.cells import as_label, as_number
+from beam_pipelines.errors import UsageError
+from beam_pipelines.format.text import as_text, ascii_of
+from beam_pipelines.meaning.boxes import FAULT, INSTANCES_FILE, SIZE, stated_size
+from beam_pipelines.tables.annotations.base import Request, object_columns
+from beam_pipelines.tables.table import NAME, Table
 from transforms.annotations import DIFFICULT
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_DECLARED = re.compile(rb"<\?xml[^>]*encoding=[\"']([\w-]+)")
+_DECLARED = re.compile(rb"<\?xml[^>]*encoding=[\"']((?i:gb|big5|iso-8859|windows-|shift_|euc-)[\w-]*)")
 
 
 def is_voc(head: bytes) -> bool:
-    return re.search(r"<annotation[\s>]", as_text(head[: len(head) & ~1])) is not None
+    return re.search(r"<annotation[\s>]", ascii_of(head)) is not None
 
 
-def read_voc(found: Found) -> Parsed:
-    parsed = Parsed(empty=_columns([]))
-    for path, data in found.contents():
-        stem = path[: -len(".xml")]
+def read_voc(request: Request) -> Table:
+    def row(path: str, data: bytes | str) -> dict[str, Any]:
+        stem, helper = path[: -len(".xml")], request.found.helper
         try:
             if isinstance(data, str):
                 raise ValueError(data)
-            columns = read_xml(data)
-        except ValueError as error:
+            declared = (found := _DECLARED.match(data)) and found[1].decode()
+            columns = read_xml(as_text(data, path, request.reading.encoding or declared))
+        except UsageError:
+            raise
+        except (LookupError, ValueError) as error:
             columns = {FAULT: f"{storage.basename(path)} cannot be read: {error}"}
-        if found.helper:
-            columns[INSTANCES_FILE] = storage.join(found.helper, f"{stem}.png")
-        parsed.images[stem] = columns
-    return parsed
+        return columns | {NAME: request.name(stem), INSTANCES_FILE: helper and f"{helper}/{stem}.png"}
+
+    return request.table_of_images(itertools.starmap(row, request.found.contents()), _columns([]))
 
 
-def read_xml(data: bytes) -> dict[str, Any]:
+def read_xml(text: str) -> dict[str, Any]:
     """The columns of one image. Raises ValueError."""
     from defusedxml import DefusedXmlException, ElementTree
 
+    if "<![CDATA[" not in text:  # Labelling tools write the `&` in a path as it is.
+        text = re.sub(r"&(?!#?\w+;)", "&amp;", text)
     try:
-        root = ElementTree.fromstring(_decoded(data))
+        root = ElementTree.fromstring(text.lstrip())
     except DefusedXmlException:
         raise ValueError("it declares XML entities, which are never expanded") from None
     except ParseError as error:
@@ -60,25 +60,17 @@ def read_xml(data: bytes) -> dict[str, Any]:
     return _columns([one for one in root.findall("object") if len(one)]) | {SIZE: size}
 
 
-def _decoded(data: bytes) -> str:
-    """Expat reads few encodings itself. Labelling tools also put `&` in paths as it is."""
-    try:
-        text = data.decode(declared[1].decode()) if (declared := _DECLARED.match(data)) else as_text(data)
-    except (LookupError, UnicodeError):
-        text = as_text(data)
-    return text.lstrip() if "<![CDATA[" in text else re.sub(r"&(?!#?\w+;)", "&amp;", text.lstrip())
-
-
 def _columns(objects: list[Element]) -> dict[str, Any]:
     names = [(one.findtext("name") or "").strip() for one in objects]
     if not all(names):
         raise ValueError("an object has no <name>")
-    labels = [name if (label := as_label(name)) is None else label for name in names]
-    difficult = [as_number((one.findtext("difficult") or "").strip()) == 1 for one in objects]
-    return object_columns(list(map(_box, objects)), labels) | {DIFFICULT: np.array(difficult, np.int64)}
+    difficult = [(one.findtext("difficult") or "").strip().lower() in ("1", "true", "yes") for one in objects]
+    boxes = [[_number(one.findtext(f"bndbox/{corner}")) for corner in _CORNERS] for one in objects]
+    return object_columns(boxes, names) | {DIFFICULT: np.array(difficult, np.int64)}
 
 
-def _box(one: Element) -> list[float]:
-    """By tag, since tools order them differently. The boxes of an object's parts are not its own."""
-    numbers = [as_number((one.findtext(f"bndbox/{corner}") or "").strip()) for corner in _CORNERS]
-    return [np.nan if number is None else number for number in numbers]
+def _number(text: str | None) -> float:
+    try:
+        return float((text or "").replace(",", "."))
+    except ValueError:
+        return np.nan

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,24 +12,20 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.text import as_text
-from beam_pipelines.tables.annotations.base import (
-    Found,
-    Parsed,
-    box_around,
-    floats,
-    object_columns,
-    read_lines,
-    read_text,
-    unused_outlines,
-)
-from beam_pipelines.tables.annotations.check import FAULT, OUTLINES, RELATIVE
+from beam_pipelines.format.column import ObjectNames
+from beam_pipelines.format.text import as_text, ascii_of
+from beam_pipelines.meaning.boxes import FAULT, OUTLINES, RELATIVE, box_around, corners
+from beam_pipelines.tables.annotations.base import Request, floats, object_columns
 from beam_pipelines.tables.annotations.coco import mirrored
+from beam_pipelines.tables.files import read_lines
+from beam_pipelines.tables.sheet import Reading
+from beam_pipelines.tables.table import NAME, Table
 from transforms.annotations import KEYPOINTS
 
 YAML = (".yaml", ".yml")
 CLASS_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _ROW = re.compile(r"\s*\d+(\.0*)?([ \t]+-?([01]|[01]?\.\d+|\d\.?\d*[eE][-+]?\d+)){4}(\s|$)")
+_MOST_BYTES = 1 << 20
 _FURTHEST = 1.5
 """A larger coordinate is in pixels."""
 
@@ -47,47 +43,57 @@ class Description:
 
 
 def is_yolo(head: bytes) -> bool:
-    return _ROW.match(as_text(head[: len(head) & ~1])) is not None
+    return _ROW.match(ascii_of(head)) is not None
 
 
 def is_description(head: bytes) -> bool:
-    return re.search(r"^(names|nc)\s*:", as_text(head[: len(head) & ~1]), re.MULTILINE) is not None
+    return re.search(r"^(names|nc)\s*:", ascii_of(head), re.MULTILINE) is not None
 
 
-def describe(path: str) -> Description:
+def describe(path: str, reading: Reading) -> Description:
+    if storage.stat(path).size > _MOST_BYTES:
+        raise UsageError(f"{path} is over {_MOST_BYTES >> 20} MiB, which is too large for such a file.")
     if not path.lower().endswith(YAML):
-        return Description(dict(enumerate(read_lines(path))))
+        return Description(dict(enumerate(read_lines(path, reading))))
     import yaml
 
+    text = as_text(storage.read(path), path, reading.encoding)
     try:
-        # Every value as text, or the classes `no` and `010` would become False and 8.
-        return _description(yaml.load(read_text(path, 1 << 20), yaml.BaseLoader))
+        # Every value is read as text, or the classes `no` and `010` would become False and 8.
+        return _description(yaml.load(text, yaml.BaseLoader))
     except (yaml.YAMLError, RecursionError, ValueError, TypeError, AttributeError) as error:
         reason = " ".join(str(error).split())
         raise UsageError(f"{path} is not a YOLO dataset's description: {reason:.200}. Correct it.") from None
 
 
-def read_yolo(found: Found, outlines: bool) -> Parsed:
-    told = describe(found.helper) if found.helper else Description()
-    parsed = Parsed(classes=dict(told.classes), keypoints=told.keypoints, flips=told.flips)
-    parsed.empty, outlined = read_rows("", told, outlines)
-    for path, data in found.contents():
-        if storage.basename(path) in CLASS_FILES:
-            continue
-        try:
-            if isinstance(data, str):
-                raise ValueError(data)
-            columns, polygons = read_rows(as_text(data), told, outlines)
-            outlined += polygons
-        except ValueError as error:
-            columns = {FAULT: f"{storage.basename(path)} cannot be read: {error}"}
-        parsed.images[path[: -len(".txt")]] = columns
-    parsed.unused += [] if outlines else unused_outlines(outlined, found)
+def read_yolo(request: Request) -> Table:
+    found, outlines, outlined = request.found, request.wants_outlines, 0
+    told = describe(found.helper, request.reading) if found.helper else Description()
+
+    def rows() -> Iterator[dict[str, Any]]:
+        nonlocal outlined
+        for path, data in found.contents():
+            if storage.basename(path) in CLASS_FILES:
+                continue
+            try:
+                if isinstance(data, str):
+                    raise ValueError(data)
+                columns, polygons = read_rows(as_text(data, path, "latin-1"), told, outlines)
+                outlined += polygons
+            except ValueError as error:
+                columns = {FAULT: f"{storage.basename(path)} cannot be read: {error}"}
+            yield columns | {NAME: request.name(path[: -len(".txt")])}
+
+    table = request.table_of_images(rows(), read_rows("", told, outlines)[0])
+    table.object_names, table.unused = (
+        ObjectNames(told.classes, told.keypoints, told.flips),
+        request.unused_outlines(outlined),
+    )
     if outlines and not outlined:
         raise UsageError(f"--instance_masks: {found.path} has no polygons. Drop the flag.")
     if not told.classes:
-        parsed.notices.append("No data.yaml or classes.txt names the objects' classes, so their ids do.")
-    return parsed
+        table.notices.append("No data.yaml or classes.txt names the objects' classes, so their ids do.")
+    return table
 
 
 def read_rows(text: str, told: Description, outlines: bool) -> tuple[dict[str, Any], int]:
@@ -99,11 +105,11 @@ def read_rows(text: str, told: Description, outlines: bool) -> tuple[dict[str, A
                 objects.append(_object([float(word.replace(",", ".")) for word in words], told))
         except ValueError as error:
             raise ValueError(f"line {number}: {error!s:.100}") from None
-    columns = object_columns([one[1] for one in objects], [one[0] for one in objects]) | {RELATIVE: 1}
+    columns = object_columns([one[1] for one in objects], [str(one[0]) for one in objects]) | {RELATIVE: 1}
     if told.keypoints:
         columns[KEYPOINTS] = floats([one[2] for one in objects]).reshape(-1, len(told.keypoints), 3)
     if outlines:
-        columns[OUTLINES] = json.dumps([one[3] for one in objects])
+        columns[OUTLINES] = [json.dumps(one[3]) for one in objects]
     return columns, sum(bool(one[3]) for one in objects)
 
 
@@ -126,8 +132,7 @@ def _object(row: list[float], told: Description) -> tuple[int, list[float], Any,
         raise ValueError("coordinates must go from 0 to 1 (a pose needs kpt_shape in the .yaml)")
     if len(numbers) > 4:
         return int(label), box_around(np.reshape(numbers, (-1, 2))), points, numbers
-    x, y, width, height = numbers
-    return int(label), [x - width / 2, y - height / 2, x + width / 2, y + height / 2], points, []
+    return int(label), corners(np.array([numbers]), "cxcywh")[0], points, []
 
 
 def _description(given: Any) -> Description:

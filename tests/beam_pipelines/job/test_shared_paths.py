@@ -9,7 +9,7 @@ import pytest
 from beam_pipelines import LocalRunner, ReadSamples, UsageError, WriteShards, open_job
 from beam_pipelines.pipeline.launch import worker_errors
 from beam_pipelines.sources.python import from_arrays
-from beam_pipelines.stages.plan import plan_tasks
+from beam_pipelines.stages.planning import plan_tasks
 from beam_pipelines.stages.read import read_samples
 from beam_pipelines.stages.scan import list_parts, scan_part
 from tests.inputs import class_folders

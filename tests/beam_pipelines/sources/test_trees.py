@@ -10,12 +10,12 @@ import zipfile
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from beam_pipelines.stages.plan.census import take_census
 
 from beam_pipelines import open_dataset, storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.sources.archives.store import member_url
 from beam_pipelines.sources.base import Roles
-from beam_pipelines.stages.plan.census import take_census
 from beam_pipelines.stages.plan.classes import assign_classes
 from beam_pipelines.stages.plan.splits import source_splits
 from beam_pipelines.stages.scan import account_of, list_parts, listing_digest, scan_part

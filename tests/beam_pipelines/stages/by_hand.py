@@ -8,7 +8,7 @@ from beam_pipelines.options import Options
 from beam_pipelines.stages.assemble import assemble
 from beam_pipelines.stages.commit import commit
 from beam_pipelines.stages.merge import merge_runs, plan_merges
-from beam_pipelines.stages.plan import plan_tasks
+from beam_pipelines.stages.planning import plan_tasks
 from beam_pipelines.stages.reuse import samples_to_convert
 from beam_pipelines.stages.runs import RunWriter
 from beam_pipelines.stages.scan import list_parts, scan_part

@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
+from beam_pipelines.stages.plan.census import Coded
+from beam_pipelines.stages.plan.pool import Pool
 
 from beam_pipelines import UsageError
 from beam_pipelines.options import Options
-from beam_pipelines.stages.plan.census import Coded
-from beam_pipelines.stages.plan.pool import Pool
 from beam_pipelines.stages.plan.splits import Ties, make_splits
 
 

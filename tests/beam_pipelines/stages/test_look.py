@@ -15,8 +15,8 @@ from beam_pipelines.format.summary import summarise, summarise_plan
 from beam_pipelines.stages import merge
 from beam_pipelines.stages.commit import commit
 from beam_pipelines.stages.estimate import forecast
-from beam_pipelines.stages.plan import load_plan
 from beam_pipelines.stages.plan.look import look_at_records
+from beam_pipelines.stages.planning import load_plan
 from tests.beam_pipelines.stages.by_hand import (
     job_for,
     planned_samples,
@@ -37,7 +37,7 @@ def claimed(tmp_path, *sources, input="in", output="out", **flags):
 
 def notices_of(job):
     planned_samples(job)
-    return " ".join(load_plan(job).plan.notices)
+    return " ".join(load_plan(job).notices)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from beam_pipelines import UsageError, open_dataset
 from beam_pipelines.format.shuffling import mix
 from beam_pipelines.sources.base import Entry
-from beam_pipelines.stages.plan import plan_tasks
+from beam_pipelines.stages.planning import plan_tasks
 from beam_pipelines.stages.scan import list_parts, scan_part
 from tests.beam_pipelines.stages.by_hand import job_for, run_stages
 from tests.inputs import Listed, class_folders

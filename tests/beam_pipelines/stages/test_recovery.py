@@ -11,7 +11,7 @@ from beam_pipelines import DamageError, UsageError, open_dataset, storage
 from beam_pipelines.pipeline.output_claim import claim_output
 from beam_pipelines.stages import gather, merge
 from beam_pipelines.stages.commit import commit
-from beam_pipelines.stages.plan import plan_tasks
+from beam_pipelines.stages.planning import plan_tasks
 from beam_pipelines.stages.reuse import samples_to_convert
 from beam_pipelines.stages.runs import list_runs, run_paths
 from beam_pipelines.stages.scan import list_parts, scan_part

@@ -6,8 +6,8 @@ import pytest
 
 from beam_pipelines import UsageError, open_dataset
 from beam_pipelines.sources.base import Entry
-from beam_pipelines.stages.plan import load_plan
 from beam_pipelines.stages.plan.quotas import apportion
+from beam_pipelines.stages.planning import load_plan
 from tests.beam_pipelines.stages.by_hand import job_for, planned_samples, run_stages
 from tests.inputs import Listed, class_folders, image_bytes, write_files
 from tests.outputs import convert, rejects, run_command
@@ -32,7 +32,7 @@ def plan_of(job_of):
 
     def make(entries, **flags):
         planned_samples(job := job_of(entries, **flags))
-        plan = load_plan(job).plan
+        plan = load_plan(job)
         splits = {name: [entries[row] for row in plan.rows[at]] for name, at in plan.splits.items()}
         assert sum(map(len, splits.values())) + sum(plan.filtered_by.values()) == len(entries)
         return splits, plan.filtered_by
@@ -218,7 +218,7 @@ def test_dedupe_prefers_the_copy_that_has_a_label(plan_of):
 
 def test_a_negative_label_among_classes_gets_a_notice(job_of):
     planned_samples(job := job_of([Entry("a", -1), Entry("b", 0), Entry("c", -1, "test")]))
-    (notice,) = load_plan(job).plan.notices
+    (notice,) = load_plan(job).notices
     assert notice.startswith("The split train has 1 sample with a negative label")
 
 

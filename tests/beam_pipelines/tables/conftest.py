@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from beam_pipelines.stages.plan import load_plan
+from beam_pipelines.stages.planning import load_plan
 from tests.beam_pipelines.stages.by_hand import job_for, planned_samples
 from tests.inputs import image_bytes, write_files
 
@@ -15,7 +15,7 @@ class Planned:
     def __init__(self, job):
         job.work.claim()
         self.samples = {sample.key: sample for sample in planned_samples(job)}
-        self.plan = load_plan(job).plan
+        self.plan = load_plan(job)
         self.notices = " ".join(self.plan.notices)
         self.schema = {column.name: str(column) for column in self.plan.schema}
 

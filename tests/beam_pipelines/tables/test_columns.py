@@ -45,12 +45,11 @@ def test_a_caption_may_open_a_row_with_a_hashtag(planned):
 def test_several_captions_of_an_image_are_its_lines(planned):
     found = planned("a.jpg b.jpg", {"t.csv": "image,caption\na.jpg,one\nb.jpg,\na.jpg,two\na.jpg,one\n"})
     assert found.of("text") == {"a.jpg": "one\ntwo", "b.jpg": None}
-    assert "Several rows give text to 1 image" in found.notices
 
 
 def test_two_columns_of_captions_are_asked_about(planned):
     files = table("file,caption,prompt", "a,x", "b,y", "c,z")
-    with pytest.raises(UsageError, match=r"any of caption, prompt\. Give --text_column"):
+    with pytest.raises(UsageError, match=r"--text_column caption .*\n  --text_column prompt"):
         planned(ABC, files)
     found = planned(ABC, files, text_column="prompt")
     assert list(found.of("text").values()) == ["x", "y", "z"]

@@ -34,7 +34,7 @@ def test_lists_named_after_splits_divide_one_folder(converted):
         "in/a/1.jpg in/a/2.jpg in/a/3.jpg", "in", {"train.txt": "a/1\na/3\n", "test.txt": "a/2\n"}
     )
     assert found == {"train": {"a/1.jpg": "a", "a/3.jpg": "a"}, "test": {"a/2.jpg": "a"}}
-    assert "Took test.txt for a list of the split test" in notices
+    assert "In test.txt: key from column 1; split from test." in notices
 
 
 def test_an_image_in_the_lists_of_two_splits_is_refused(converted):

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from beam_pipelines import UsageError, open_dataset
-from beam_pipelines.tables.table import own_label_file
 from tests.beam_pipelines.stages.by_hand import job_for, planned_samples, run_stages
 from tests.inputs import image_bytes, write_files
 from tests.outputs import convert, rejects, tf_records
@@ -122,28 +121,29 @@ def test_a_dataset_json_is_used_and_a_change_in_it_makes_another_job(tmp_path, g
 )
 def test_another_programs_dataset_json_is_passed_over(tmp_path, content):
     root = write_files(tmp_path / "in", {"cat/a.png": image_bytes(0), "dataset.json": content.encode()})
-    assert own_label_file(str(root)) is None
+    assert convert(root, tmp_path / "out").classes == ["cat"]
 
 
 def test_a_dataset_json_that_is_cut_short_is_refused(tmp_path):
-    root = write_files(tmp_path / "in", {"dataset.json": b'{"labels": [["00000/a.png", 3], ["00'})
+    root = write_files(
+        tmp_path / "in", {"0/a.png": image_bytes(0), "dataset.json": b'{"labels": [["0/a.png", 3], ["0'}
+    )
     with pytest.raises(UsageError, match="not a list of labels"):
-        own_label_file(str(root))
+        convert(root, tmp_path / "out")
 
 
-@pytest.mark.parametrize(
-    ("order", "expected", "is_noticed"),
-    [(None, [0, 1, 10, 2], True), ("source", [0, 1, 10, 2], False), ("numeric", [0, 1, 2, 10], False)],
-)
-def test_rows_in_order_can_follow_the_numbers_in_the_names(dataset_of, order, expected, is_noticed):
-    dataset = dataset_of("0.png 1.png 2.png 10.png", ("t.csv", "label\na\nb\nc\nd\n"), label_order=order)
+@pytest.mark.parametrize(("order", "expected"), [("source", [0, 1, 10, 2]), ("numeric", [0, 1, 2, 10])])
+def test_rows_in_order_can_follow_the_numbers_in_the_names(dataset_of, order, expected):
+    files = "0.png 1.png 2.png 10.png", ("t.csv", "label\na\nb\nc\nd\n")
+    with pytest.raises(UsageError, match=f"--label_order {order}"):
+        dataset_of(*files)
+    dataset = dataset_of(*files, label_order=order)
     assert named(dataset) == {f"{number}.png": label for number, label in zip(expected, "abcd", strict=True)}
-    assert any("10.png comes before 2.png" in notice for notice in dataset.manifest.notices) == is_noticed
 
 
-def test_padded_numbers_need_no_notice(dataset_of):
+def test_padded_numbers_have_one_order(dataset_of):
     dataset = dataset_of("02.png 10.png a10b.png a9c.png", ("t.csv", "label\na\nb\nc\nd\n"))
-    assert not any("--label_order" in notice for notice in dataset.manifest.notices)
+    assert list(named(dataset).values()) == list("abcd")
 
 
 def test_a_column_of_folds_gives_folds(dataset_of):
@@ -152,9 +152,11 @@ def test_a_column_of_folds_gives_folds(dataset_of):
     assert list(dataset.manifest.splits) == ["fold0", "fold1", "fold2", "fold3"]
 
 
-def test_blank_attributes_are_counted(dataset_of):
+def test_blank_attributes_are_named(dataset_of):
     dataset = dataset_of("a.png b.png c.png", ("t.csv", "file,label,age\na.png,x,\nb.png,x,1.5\n"))
-    assert "Some attributes are blank in 1 sample, and are stored as NaN." in dataset.manifest.notices
+    assert (
+        "Some attributes in t.csv, such as age, are blank, and are stored as NaN." in dataset.manifest.notices
+    )
 
 
 def test_a_zips_dataset_json_is_used(tmp_path):

@@ -1,14 +1,18 @@
 import pytest
 
 from beam_pipelines import UsageError
-from beam_pipelines.tables.matching import match_names
+from beam_pipelines.tables.matching import Matcher, Spelling, find_spelling
 
 KEYS = ["cat/007.jpg", "cat/cafe\u0301.jpg", "dog/8.png"]
 
 
 def match(names, keys=KEYS):
-    pairs = [("/data/train", key) for key in keys]
-    return match_names("labels.csv", lambda: names, lambda: pairs, len(keys))[0].tolist()
+    def rooted():
+        return [("/data/train", keys)]
+
+    if (found := Matcher(rooted, Spelling()).find(names)).max() == -1:
+        found = Matcher(rooted, find_spelling("labels.csv", lambda: [names], rooted, len(keys))).find(names)
+    return found.tolist()
 
 
 @pytest.mark.parametrize(
@@ -39,9 +43,9 @@ def test_a_whole_key_wins_over_the_end_of_a_path():
 
 
 @pytest.mark.parametrize("keys", [["a/1.jpg", "b/1.jpg"], ["1.jpg", "1.png"]])
-def test_a_name_that_fits_two_images_is_refused(keys):
+def test_a_name_that_fits_two_images_is_refused(planned, keys):
     with pytest.raises(UsageError, match=f"'1' fits several images, such as .*{keys[0]} and .*{keys[1]}"):
-        match(["1"], keys)
+        planned(" ".join(keys), {"t.csv": "file,label\n1,cat\n"})
 
 
 @pytest.mark.parametrize(("name", "hint"), [("7", "leading zeros"), ("dog/88.png", "the input 'dog/8.png'")])

@@ -1,13 +1,18 @@
 import json
-import math
 import zipfile
 
 import numpy as np
 import pytest
 
 from beam_pipelines import UsageError
+from beam_pipelines.format.arrow import to_list
+from beam_pipelines.meaning.classes import as_label
+from beam_pipelines.meaning.wishes import require_columns
 from beam_pipelines.options import Options
-from beam_pipelines.tables.table import open_tables
+from beam_pipelines.tables.labels import cast_sheets, make_tables
+from beam_pipelines.tables.opening import read_sheet
+from beam_pipelines.tables.sheet import LINE, Reading, column
+from beam_pipelines.tables.table import ATTRIBUTE, LABEL, LANDMARKS, NAME, SPLIT, TEXT
 
 CLEAN = "file,label,split,score\na/007.jpg,café,train,0.5\na/b c.jpg,big dog,val,-2\n"
 ROWS = [("a/007.jpg", "café", "train", [0.5]), ("a/b c.jpg", "big dog", "val", [-2.0])]
@@ -19,13 +24,34 @@ def table_of(tmp_path):
         path = tmp_path / name
         if content is not None:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return open_tables([str(path)], Options.from_flags(label_file=path, **flags).labels)[0]
+        options = Options.from_flags(label_file=path, **flags)
+        titles = [flags[name] for name in flags if name.endswith("_column")]
+        sheet = read_sheet(
+            str(path), Reading(flags.get("label_encoding"), flags.get("label_delimiter"), titles)
+        )
+        require_columns(options, {name: sheet.titles})
+        return make_tables(cast_sheets([sheet], options, {}), options)[0]
 
     return make
 
 
+def cells(table, name):
+    """In the order of the file."""
+    found = [
+        pair
+        for batch in table.rows
+        for pair in zip(to_list(batch[LINE]), to_list(column(batch, name)), strict=True)
+    ]
+    return [cell for _, cell in sorted(found, key=lambda pair: pair[0])]
+
+
 def rows(table):
-    return [(row.name, row.label, row.split, row.attributes) for row in table.rows()]
+    names, labels, splits = (cells(table, name) for name in (NAME, LABEL, SPLIT))
+    numbers = [cells(table, name) for name in table.rows.types if name.startswith(ATTRIBUTE)]
+    return [
+        (name or "", as_label(label) if isinstance(label, str) else label, split, attributes)
+        for name, label, split, *attributes in zip(names, labels, splits, *numbers, strict=True)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -33,7 +59,7 @@ def rows(table):
     [
         *(
             CLEAN.encode(name)
-            for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+            for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
         ),
         *(CLEAN.replace(",", delimiter) for delimiter in ("\t", ";", "|", " , ")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", "\n,,,\n", ",,\n")),
@@ -92,8 +118,8 @@ def test_columns_are_found_without_flags(table_of, name, content, expected):
     ],
 )  # fmt: skip
 def test_landmarks_come_as_x_and_y_of_each_point(table_of, name, content):
-    (row,) = table_of(content, name).rows()
-    assert (row.landmarks, row.attributes) == (list(range(10)), [])
+    table = table_of(content, name)
+    assert (cells(table, LANDMARKS), rows(table)[0][3]) == ([list(range(10))], [])
 
 
 @pytest.mark.parametrize(
@@ -122,35 +148,102 @@ def test_flags_name_columns_by_title_or_number(table_of):
     assert rows(table) == [("y", "p", None, [2])]
 
 
-def test_a_blank_attribute_is_nan(table_of):
-    assert math.isnan(rows(table_of("file,a,b\nx.jpg,,1\ny.jpg,1,0\n"))[0][3][0])
+def test_a_blank_attribute_is_no_value(table_of):
+    assert rows(table_of("file,a,b\nx.jpg,,1\ny.jpg,1,0\n"))[0][3] == [None, 1]
 
 
 @pytest.mark.parametrize("end", ["", "\x1a", "\0" * 3])
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("plain_rows", [0, 30_000])
-def test_one_accent_settles_the_encoding_wherever_it_stands(table_of, plain_rows, encoding, end):
-    content = "plain.jpg,tea\n" * plain_rows + f"a_long_name.jpg,café\n{end}"
-    assert rows(table_of(content.encode(encoding)))[-1][1] == "café"
+def test_an_accent_is_read_or_asked_about_wherever_it_stands(table_of, plain_rows, encoding, end):
+    content = ("plain.jpg,tea\n" * plain_rows + f"a_long_name.jpg,café\n{end}").encode(encoding)
+    if encoding != "utf-8":
+        with pytest.raises(UsageError, match='--label_encoding cp1252 +# reads ".*é'):
+            table_of(content)
+    assert rows(table_of(content, label_encoding="cp1252"))[-1][1] == "café"
 
 
 @pytest.mark.parametrize(
-    ("title", "cells", "expected"),
+    ("title", "written", "expected"),
     [
-        ("part", "0 1 2", "train validation test"),
-        ("part", "0.0 2.0", "train test"),
-        ("part", "1 2 3", "fold1 fold2 fold3"),
+        ("partition", "0 1 2", "train validation test"),
+        ("partition", "0.0 2.0", "train test"),
+        ("part", "1 2 3 4", "fold1 fold2 fold3 fold4"),
         ("kfold", "0 1 2", "fold0 fold1 fold2"),
-        ("part", "0 " * 1500 + "4", "fold0 " * 1500 + "fold4"),
+        ("part", "0 " * 1500 + "1 2 4", "fold0 " * 1500 + "fold1 fold2 fold4"),
         ("fold", "0 1 test", "fold0 fold1 test"),
     ],
     ids=range(6),
 )
-def test_numbers_are_three_splits_only_where_they_cannot_be_folds(table_of, title, cells, expected):
-    content = f"file,{title}\n" + "".join(f"{at}.jpg,{cell}\n" for at, cell in enumerate(cells.split()))
-    table = table_of(content, split_column=title)
-    assert [row.split for row in table.rows()] == expected.split()
-    assert f"{cells.split()[0]} is {expected.split()[0]}" in table.notices[-1]
+def test_numbers_are_splits_or_folds_where_the_title_or_their_count_says_so(
+    table_of, title, written, expected
+):
+    content = f"file,{title}\n" + "".join(f"{at}.jpg,{cell}\n" for at, cell in enumerate(written.split()))
+    assert cells(table_of(content, split_column=title), SPLIT) == expected.split()
+
+
+def test_other_numbers_of_splits_are_asked_about(table_of):
+    content = "file,split\na.jpg,1\nb.jpg,2\n"
+    with pytest.raises(UsageError, match="--split_names 1=train,2=test"):
+        table_of(content)
+    assert cells(table_of(content, split_names="1=test,2=train"), SPLIT) == ["test", "train"]
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        ('950 "1,234" "12,500"', [950, 1234, 12500]),
+        ('"1,234.5" 0.25 "1,234"', [1234.5, 0.25, 1234]),
+        ('"1.234,5" "0,25" 1.234', [1234.5, 0.25, 1234]),
+        ('"1\xa0234,5" 7', [1234.5, 7]),
+        ("1.125 2.375", [1.125, 2.375]),
+        ("1 1.125 0.5", [1, 1.125, 0.5]),
+        ("\u22121 \uff12 1e3 yes", [-1, 2, 1000, 1]),
+    ],
+)
+def test_numbers_are_read_by_their_column(table_of, written, expected):
+    content = "file,label,price\n" + "".join(
+        f"{at}.jpg,x,{cell}\n" for at, cell in enumerate(written.split(" "))
+    )
+    assert cells(table_of(content), f"{ATTRIBUTE}price") == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("file,label\na.jpg,EU\nb.jpg,NA\n", ["EU", "NA"]),
+        ("file,label\na.jpg,cat\nb.jpg,NA\nc.jpg,\n", ["cat", "NA", None]),
+        ("file,label\na.jpg,cat\nb.jpg,NA\n", ["cat", None]),
+        ("file,label\na.jpg,1\nb.jpg,NA\n", [1, None]),
+        ("file,label\na.jpg,red\xa0fox\nb.jpg,red fox\n", ["red fox", "red fox"]),
+    ],
+)
+def test_na_is_a_name_where_the_column_shows_it(table_of, content, expected):
+    assert [row[1] for row in rows(table_of(content))] == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ('file\tcaption\na.jpg\t"Open" says the sign\nb.jpg\t"never closed\n', ['"Open" says the sign', '"never closed']),
+        ('file\tcaption\na.jpg\t"""Open"" it says"\nb.jpg\tplain\n', ['"Open" it says', "plain"]),
+        ('file,caption\na.jpg,"a door\nat dusk, from afar\n"\nb.jpg,a 5" nail\n', ["a door\nat dusk, from afar", 'a 5" nail']),
+        ('file, caption\na.jpg, "one, two"\nb.jpg, "three"\n', ["one, two", "three"]),
+        ("# file: caption: more\na.jpg: a pot, 2 lids and a spoon\nb.jpg: a tall blue pot\nc.jpg: a train in the sun\n",
+         ["a pot, 2 lids and a spoon", "a tall blue pot", "a train in the sun"]),
+    ],
+)  # fmt: skip
+def test_captions_keep_their_quotation_marks_and_lines(table_of, content, expected):
+    assert cells(table_of(content), TEXT) == expected
+
+
+def test_rows_of_other_widths_keep_their_places_in_a_large_file(table_of):
+    lines = [
+        f"{at}.jpg,{at % 7}{',' * (at % 1000 == 0)}\n" + "# note\n" * (at % 999 == 0) for at in range(200_000)
+    ]
+    assert [row[:2] for row in rows(table_of("".join(lines)))] == [
+        (f"{at}.jpg", at % 7) for at in range(200_000)
+    ]
 
 
 @pytest.mark.parametrize("before", ["", "{}\n"])
@@ -167,15 +260,11 @@ def test_binary_data_is_refused(table_of, content):
         table_of(content)
 
 
-@pytest.mark.parametrize("content", ["a.jpg,cat\n", "a.jpg,café\n"])
-def test_unicode_is_no_guess(table_of, content):
-    assert not any("--label_encoding" in notice for notice in table_of(content).notices)
-
-
-def test_a_guessed_encoding_is_reported_and_can_be_named(table_of):
-    content = "a.jpg,кот\n".encode("cp1251")
-    assert "--label_encoding" in table_of(content).notices[0]
-    assert rows(table_of(content, label_encoding="cp1251"))[0][1] == "кот"
+def test_the_likeliest_code_page_is_offered_first(table_of):
+    content = "a.jpg,рыжий кот\n".encode("cp1251")
+    with pytest.raises(UsageError, match='one of:\n  --label_encoding cp1251 +# reads "рыжий кот"'):
+        table_of(content)
+    assert rows(table_of(content, label_encoding="cp1251"))[0][1] == "рыжий кот"
 
 
 @pytest.mark.parametrize(
@@ -184,12 +273,15 @@ def test_a_guessed_encoding_is_reported_and_can_be_named(table_of):
         (None, {}, "There is no file"),
         ("file,label\n", {}, "has no rows"),
         (b"PK\3\4", {}, "Save the table as CSV"),
-        ("file,kind,colour\na.jpg,cat,red\n", {}, "any of kind, colour. Give --label_column"),
+        ("file,kind,colour\na.jpg,cat,red\n", {}, "--label_column kind +# such as cat"),
+        ("file,a,b\nx.jpg,1,950\ny.jpg,0,1.234\n", {}, "1.234 in b may be a fraction"),
+        ("file,label\na.jpg," + "x" * 2_000_000, {}, "a line of over"),
         (CLEAN, {"label_column": "lable"}, "no such column.*Did you mean label"),
         ("file,label\na.jpg,x\nb.jpg,y\nc.jpg,x,y\n", {}, "line 4: 3 cells"),
         ('file,label\na.jpg,"x\nb.jpg,y\nc.jpg,z\n', {}, "line 2: a quotation mark"),
         ("file,a,b\nx.jpg,1,0\ny.jpg,1,0\nz.jpg,1,o\n", {}, "line 4: 'o' in b is not a number"),
     ],
+    ids=range(10),
 )
 def test_an_unusable_file_is_refused_with_the_cause(table_of, content, flags, message):
     with pytest.raises(UsageError, match=message):

@@ -6,7 +6,7 @@ import pytest
 from pycocotools import mask as coco_mask
 
 from beam_pipelines import UsageError, open_dataset
-from beam_pipelines.tables.annotations import coco
+from beam_pipelines.tables import files as text_files
 from tests.beam_pipelines.tables.annotations.scenes import (
     EXPECTED,
     FORMATS,
@@ -36,12 +36,14 @@ def test_every_format_gives_the_same_objects_without_a_flag(tmp_path, format, ar
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("format", FORMATS)
 def test_files_as_windows_saves_them_give_the_same(tmp_path, format, encoding):
-    convert(save(tmp_path / "in", FORMATS[format], encoding, "\r\n"), tmp_path / "out")
+    convert(
+        save(tmp_path / "in", FORMATS[format], encoding, "\r\n"), tmp_path / "out", label_encoding="cp1252"
+    )
     assert objects_of(open_dataset(tmp_path / "out")) == EXPECTED
 
 
-def test_a_large_coco_file_is_streamed_to_the_same_result(tmp_path, monkeypatch):
-    monkeypatch.setattr(coco, "STREAMED_FROM", 0)
+def test_a_coco_file_gives_the_same_however_it_is_cut_into_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_files, "_BLOCK", 37)
     assert objects_of(converted(tmp_path, FORMATS["coco"])) == EXPECTED
 
 
@@ -56,7 +58,7 @@ def test_annotations_elsewhere_are_named_and_none_turns_them_off(tmp_path):
 
 
 def test_two_sets_about_the_same_images_are_asked_about(tmp_path):
-    with pytest.raises(UsageError, match=r"several sets of annotations.*--annotations PATH"):
+    with pytest.raises(UsageError, match=r"several sets of annotations.*\n  --annotations /"):
         converted(tmp_path, FORMATS["coco"] | FORMATS["corners"])
 
 
@@ -129,7 +131,7 @@ def test_a_table_may_have_a_title_and_a_total_but_no_separators_of_thousands(tmp
     files = photos("images") | {"annotations.csv": f"Boxes of May\n\n{table}\nTotal,,14,7,68,34"}
     assert objects_of(converted(tmp_path / "titled", files)) == EXPECTED
     for number in ('"1,098"', "1.098"):
-        with pytest.raises(UsageError, match="line 5: 1.098 may be a fraction"):
+        with pytest.raises(UsageError, match="1.098 in ymax may be a fraction"):
             converted(tmp_path / "long", files | {"annotations.csv": f"{table}\nc.jpg,cat,0,0,9,{number}"})
     files["annotations.csv"] = f"{table}\nc.jpg,Cat,0.5,0,9,1.125"
     dataset = converted(tmp_path / "fractions", files)

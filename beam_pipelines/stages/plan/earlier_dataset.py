@@ -1,4 +1,4 @@
-"""The dataset that --update starts from, and what the plan keeps of it: class ids and splits."""
+"""The dataset that --update starts from, and what each of its records was made from."""
 
 from __future__ import annotations
 
@@ -10,14 +10,13 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
 from beam_pipelines.format.column import ObjectNames
+from beam_pipelines.format.digests import hash_texts
 from beam_pipelines.format.manifest import MANIFEST, Manifest, read_manifest
 from beam_pipelines.format.staging import checksum_of
 from beam_pipelines.job.identity import is_of_this_release
+from beam_pipelines.meaning.classes import NO_LABEL
 from beam_pipelines.reading.records import Records
-from beam_pipelines.stages.plan.census import Coded
-from beam_pipelines.stages.plan.classes import NO_LABEL, Classes
-from beam_pipelines.stages.plan.corrections import look_up
-from beam_pipelines.stages.scan import hash_texts
+from beam_pipelines.stages.plan.samples import Coded, look_up
 
 ORIGINS = "index/origins.bin"
 ORIGIN = np.dtype([("key", "<u8"), ("stamp", "<u8"), ("label", "<i8"), ("fingerprint", "<u4", (3,))])
@@ -63,24 +62,8 @@ class Earlier:
         codes = np.searchsorted(starts, look_up(keys, self.origins["key"]), side="right")
         return Coded(codes.astype(np.uint16), [None, *self.manifest.splits])
 
-    def with_class_ids(self, classes: Classes) -> Classes:
-        """Its classes keep their ids, even those that are empty now. New names come last."""
-        old = self.manifest.classes
-        if not classes.named:  # Integers are their own ids.
-            if 0 < classes.count < len(old) and classes.names == old[: classes.count]:
-                return replace(classes, count=len(old), names=list(old))
-            return classes
-        known = set(old)
-        names = [*old, *(name for name in classes.names if name not in known)]
-        if names[: classes.count] == classes.names:  # A list may have a name twice, as ImageNet's has.
-            return replace(classes, count=len(names), names=names)
-        places = {name: place for place, name in enumerate(names)}
-        ids, labelled = classes.ids.copy(), (classes.ids >= 0) & (classes.ids < len(classes.names))
-        ids[labelled] = np.array([places[name] for name in classes.names], np.int64)[ids[labelled]]
-        return replace(classes, ids=ids, count=max(len(names), classes.count), names=names)
-
     def with_object_ids(self, names: ObjectNames) -> tuple[ObjectNames, dict[int, int]]:
-        """The same for objects; and the ids that change, from what the input says to what is stored."""
+        """Its classes of objects keep their ids. Also gives the id to store for each that the input changed."""
         classes = {int(id): name for id, name in self.manifest.object_classes.items()}
         ids, moves = {name: id for id, name in classes.items()}, {}
         for id, name in sorted(names.classes.items()):

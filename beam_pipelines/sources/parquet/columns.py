@@ -1,4 +1,4 @@
-"""Which columns of a Parquet file mean what, judged by their types, their names and the first rows."""
+"""Where a Parquet file has its images, keys, masks and boxes. Its other small columns are fields."""
 
 from __future__ import annotations
 
@@ -11,59 +11,66 @@ from typing import Any
 import numpy as np
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.forecast import Role
+from beam_pipelines.format.splits import words
+from beam_pipelines.meaning.boxes import FAULT
+from beam_pipelines.options.labels import NONE
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.questions import choice, question
 from beam_pipelines.sources.base import NoImagesError
-from beam_pipelines.sources.fields import LABEL_NAMES, MOST_NUMBERS, MOST_TEXT_BYTES, field_name
+from beam_pipelines.sources.fields import (
+    MOST_NUMBERS,
+    MOST_TEXT_BYTES,
+    field_name,
+    find_image_and_key,
+    may_be_labels,
+)
 from beam_pipelines.sources.parquet.files import File, Leaf
 from beam_pipelines.sources.parquet.objects import BOX_NAMES, Objects
-from beam_pipelines.sources.splits import words
 from beam_pipelines.sources.streams import refusing_damage
 from beam_pipelines.wording import first_of, suggestion
 from transforms.decoding import read_header
 from transforms.errors import BadImage
 from transforms.headers import sniff
 
-NONE = "none"
-_IMAGE_NAMES = ("image", "img", "pixel_values", "jpg", "png")
-_KEY_NAMES = ("key", "file_name", "filename", "image_name")
 _MASK_WORDS = {"annotation", "annotations", "label", "labels", "mask", "masks", "seg", "segmentation"}
 _PROBED_ROWS = 16
 
 
 @dataclass(frozen=True)
-class Roles:
+class ParquetColumns:
     image: Leaf
     key: Leaf | None
-    label: Leaf | None
-    tags: Leaf | None
-    """A list of classes, which becomes multi-hot attributes."""
     mask: Leaf | None
     """One of class ids, or a list with one for each object."""
     objects: Objects | None
     fields: dict[str, Leaf]
     unused: list[str]
+    roles: list[Role]
 
     @property
     def scanned(self) -> list[Leaf]:
-        leaves = [self.key, self.label, *self.fields.values(), *(self.objects.leaves if self.objects else ())]
+        leaves = [self.key, *self.fields.values(), *(self.objects.leaves if self.objects else ())]
         return list(dict.fromkeys(filter(None, leaves)))
 
     def fields_of(self, row: dict[str, Any]) -> dict[str, Any] | None:
         values = {name: _plain(leaf, leaf.of(row)) for name, leaf in self.fields.items()}
         fields = {name: value for name, value in values.items() if value is not None}
+        for name in (name for name, leaf in self.fields.items() if leaf.classes and name in fields):
+            if not all(0 <= id < len(self.fields[name].classes or ()) for id in np.ravel(fields[name])):
+                fields[FAULT] = f"its {name} {fields.pop(name)} is beyond the file's classes"
         return (fields | self.objects.fields(row) if self.objects else fields) or None
 
 
-def find_roles(file: File, options: SourceOptions) -> Roles:
+def find_columns(file: File, options: SourceOptions) -> ParquetColumns:
     """Raises UsageError instead of guessing. The convention of the boxes is not settled yet."""
 
     def choose(flag: str, able: Sequence[Leaf], what: str, usual: Sequence[Leaf]) -> Leaf | None:
         """The leaf that a flag names among those `able` to hold `what`, or else the only usual one."""
         names = {leaf.name: leaf for leaf in able}
         if (given := getattr(options, flag)) is None and len(usual) > 1:
-            raise UsageError(
-                f"{file.path} has {what} in several columns: {first_of(usual)}. Name one with --{flag}."
-            )
+            problem = f"{file.path} has {what} in several columns: {first_of(usual)}."
+            raise question(problem, [choice(f"--{flag}", name) for name in (*usual, NONE)])
         if given not in (None, NONE, *names):
             raise UsageError(
                 f"--{flag} {given}: the columns of {file.path} that can hold {what} are "
@@ -82,10 +89,16 @@ def find_roles(file: File, options: SourceOptions) -> Roles:
             f"{first_of(list(dict.fromkeys(leaf.keys[0] for leaf in file.leaves)))}). If it lists images "
             "that are elsewhere, give those as --input, and it as --label_file."
         )
-    image = choose("image_feature", binary, "images", _named(photos, _IMAGE_NAMES) or photos)
-    if image is None:
-        raise UsageError(f"--image_feature {NONE} leaves nothing of {file.path}.")
-
+    plain = [leaf for leaf in file.leaves if leaf.kind in ("int", "text") and not leaf.depth]
+    plain = [leaf for leaf in plain if leaf.kind == "int" or file.per_row(leaf)[1] <= MOST_TEXT_BYTES]
+    rows = list(itertools.islice(file.first_rows(plain, 1024), 1024)) if plain else []
+    columns = {leaf.name: [pictures.get(leaf)] for leaf in (binary if options.image_feature else photos)}
+    columns |= {leaf.name: [leaf.of(row) for row in rows] for leaf in plain}
+    by_name = {leaf.name: leaf for leaf in file.leaves}
+    roles = find_image_and_key(file.path, columns, options, key=[f"{leaf}.path" for leaf in photos])
+    image, key = (by_name.get(roles.one(role) or "") for role in ("image", "key"))
+    if image is None or image.kind != "bytes":
+        raise UsageError(f"--image_feature {options.image_feature}: in {file.path}, that holds no files.")
     numbers = [leaf for leaf in file.leaves if leaf.kind in ("int", "float") and leaf.depth == 2]
     box = choose("box_feature", numbers, "boxes", [leaf for leaf in numbers if leaf.keys[-1] in BOX_NAMES])
     objects = Objects.beside(box, file.leaves) if box else None
@@ -93,40 +106,22 @@ def find_roles(file: File, options: SourceOptions) -> Roles:
     mask = choose("mask_feature", others, "masks", [leaf for leaf in others if leaf in masks])
 
     free = [leaf for leaf in file.leaves if not objects or leaf not in (box, *objects.members.values())]
-    plain = [leaf for leaf in free if leaf.kind in ("int", "text") and not leaf.depth]
-    lists = [leaf for leaf in free if leaf.classes and leaf.depth == 1 and not leaf.keys[1:]]
-    classes = [leaf for leaf in plain if leaf.classes]
-    usual = _named(classes + lists, LABEL_NAMES) or classes or _named(plain, LABEL_NAMES)[:1]
-    label = choose("label_feature", plain + lists, "classes", usual)
-    paths = [leaf for leaf in plain if leaf.keys == (*image.keys[:-1], "path") and leaf.keys[1:]]
-    usual = [leaf for leaf in _named(plain, _KEY_NAMES) + paths if _is_distinct(file, leaf)]
-    key = choose("key_feature", plain, "keys", usual[:1])
-
     files = {leaf.keys[:-1] for leaf in file.leaves if leaf.keys[1:] and leaf.keys[-1] == "bytes"}
     rest = [
         leaf
         for leaf in free
-        if leaf not in (image, mask, label, key, *(objects.size if objects else ()))
+        if leaf not in (image, mask, key, *(objects.size if objects else ()))
         and not (leaf.keys[-1] == "path" and leaf.keys[:-1] in files)
         and leaf.name != "__index_level_0__"  # Left by pandas.
     ]
     # A field would not lose its items when objects are dropped.
     of_objects = [leaf for leaf in rest if box and box.keys[1:] and leaf.keys[0] == box.keys[0]]
-    small = [leaf for leaf in rest if leaf not in of_objects and _is_small(file, leaf)]
-    return Roles(
-        image,
-        key,
-        label if label and not label.depth else None,
-        label if label and label.depth else None,
-        mask,
-        objects,
-        {field_name(leaf.name): leaf for leaf in small},
-        list(dict.fromkeys(leaf.name for leaf in rest if leaf not in small)),
-    )
-
-
-def _named(leaves: Sequence[Leaf], names: Sequence[str]) -> list[Leaf]:
-    return [leaf for name in names for leaf in leaves if leaf.name.lower() == name]
+    small = [leaf for leaf in rest if leaf not in of_objects and _is_small(file, leaf, options)]
+    roles.columns |= {role: [leaf.name] for role, leaf in (("mask", mask), ("box", box)) if leaf}
+    roles.evidence |= dict.fromkeys(("mask", "box"), "its title and content")
+    fields = {field_name(leaf.name): leaf for leaf in small}
+    unused = list(dict.fromkeys(leaf.name for leaf in rest if leaf not in small))
+    return ParquetColumns(image, key, mask, objects, fields, unused, roles.described("the input"))
 
 
 def _pictures(file: File) -> dict[Leaf, bytes]:
@@ -153,20 +148,16 @@ def _is_mask(leaf: Leaf, data: bytes) -> bool:
     return False
 
 
-def _is_distinct(file: File, leaf: Leaf) -> bool:
-    values = [leaf.of(row) for row in itertools.islice(file.first_rows([leaf], 1024), 1024)]
-    return len(set(values) - {None, ""}) == len(values)
-
-
-def _is_small(file: File, leaf: Leaf) -> bool:
+def _is_small(file: File, leaf: Leaf, options: SourceOptions) -> bool:
     if leaf.kind in (None, "bytes") or leaf.depth > 1:
         return False
     values, size = file.per_row(leaf)
-    return values <= MOST_NUMBERS and size <= MOST_TEXT_BYTES
+    return (values <= MOST_NUMBERS and size <= MOST_TEXT_BYTES) or may_be_labels(leaf.name, options)
 
 
 def _plain(leaf: Leaf, value: Any) -> Any:
-    if value is None:
+    """The hub gives the rows of a secret test split the class -1."""
+    if value is None or (leaf.classes and value == -1):
         return None
     if not leaf.depth:
         return {"int": int, "float": float}.get(leaf.kind or "", str)(value)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from beam_pipelines import storage
 from beam_pipelines.format.manifest import Unused
-from beam_pipelines.sources.base import Roles, Source
-from beam_pipelines.sources.splits import is_split
+from beam_pipelines.format.splits import is_split
+from beam_pipelines.questions import remedies
+from beam_pipelines.sources.base import Source, TreeParts
 from beam_pipelines.storage.tree import Tree, is_excluded, is_within
 from beam_pipelines.tables.annotations.base import Found
 from beam_pipelines.tables.annotations.choice import shown
@@ -45,7 +46,7 @@ def below(tree: Tree, path: str) -> str | None:
     return None
 
 
-def with_roles(
+def with_parts(
     source: Source, chosen: Sequence[Found], seen: Sequence[Found], *, inferred: bool, keep_classes: bool
 ) -> Source:
     """`chosen` is for all inputs, and `seen` is what this one holds."""
@@ -62,13 +63,13 @@ def with_roles(
     )
     paths = {one.path for one in chosen}
     others = [one for one in seen if one.path not in paths and one.format != "list"]
-    roles = Roles(
+    parts = TreeParts(
         samples,
         masks=inside([{"masks": one.path, "voc": one.helper}.get(one.format) for one in chosen]),
         used=inside([path for one in [*chosen, *others] for path in (one.pattern(), one.helper)]),
         has_classes=is_plain or keep_classes,
     )
-    source = copy.copy(source.narrowed(roles))
+    source = copy.copy(source.narrowed(parts))
     for format in dict.fromkeys(one.format for one in own if one in seen and inferred):
         files = first_of(list(dict.fromkeys(shown(one) for one in own if one.format == format)), 3)
         notice = f"Took the {_NAMES[format]} from {files}. To do without, give {_flag(format)} none."
@@ -77,7 +78,17 @@ def with_roles(
     for format in dict.fromkeys(one.format for one in others if one.format != "masks" or samples):
         unread = list(dict.fromkeys(shown(one) for one in others if one.format == format))
         example, kind = storage.basename(unread[0]), f"set of {_NAMES[format]}"
-        source.unused = [*source.unused, Unused(kind, len(unread), example, f"{_flag(format)} {unread[0]}")]
+        taken = [
+            word
+            for one in chosen
+            if _flag(one.format) == _flag(format) and one.format != "list"
+            for word in (_flag(format), shown(one))
+        ]
+        uses = [
+            [*taken * inferred, _flag(format), unread[0]],
+            *([_flag(format), path] for path in unread[:3]),
+        ]
+        source.unused = [*source.unused, Unused(kind, len(unread), example, remedies(uses))]
     return source
 
 

@@ -1,0 +1,48 @@
+"""What the text of a cell, or of a few cells of one column, looks like."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+# This includes formats that we may not decode, because such a photo should be a reject and not go unnoticed.
+IMAGE_EXTENSIONS = frozenset(
+    ("jpg", "jpeg", "jpe", "jfif", "mpo", "png", "apng", "webp", "gif", "bmp", "dib", "tif", "tiff", "tga")
+) | frozenset(("ppm", "pgm", "pbm", "pnm", "jp2", "j2k", "avif", "heic", "heif", "hif", "jxl", "psd", "qoi"))
+IMAGE_EXTENSION = rf"\.(?i:{'|'.join(sorted(IMAGE_EXTENSIONS))})"
+_IMAGE_NAME = re.compile(IMAGE_EXTENSION + "$")
+
+MISSING_WORDS = frozenset({"NA", "N/A", "n/a", "NULL", "null"})
+"""These stand for a missing value among numbers. Among names they may be names."""
+BLANKS = MISSING_WORDS | {"", "NaN", "nan", "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"}
+
+_NUMBER = re.compile(r"[-+\u2212]?(\d+([., '\xa0\u202f]\d{3})*[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_WORD = re.compile(r"[^\W\d]\S*")
+_IDEOGRAPH = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]")
+
+
+def is_image_name(cell: str) -> bool:
+    return _IMAGE_NAME.search(cell) is not None
+
+
+def without_extension(name: str) -> str:
+    """Only an image's extension goes, so the `.5` of `scan.5` stays."""
+    return _IMAGE_NAME.sub("", name)
+
+
+def is_number(cell: str) -> bool:
+    """Whether it is a number in any notation, or a yes or a no. Only its whole column tells which number."""
+    return _NUMBER.fullmatch(cell) is not None or cell.lower() in ("true", "false", "yes", "no")
+
+
+def is_prose(cells: Sequence[str]) -> bool:
+    """Whether they are sentences that seldom repeat. Chinese and Japanese need no spaces to be one."""
+    wordy = sum(len(_WORD.findall(cell)) >= 4 or len(_IDEOGRAPH.findall(cell)) >= 10 for cell in cells)
+    return wordy * 2 > len(cells) and len(set(cells)) * 2 > len(cells)
+
+
+def counts_up(cells: Sequence[str]) -> bool:
+    """Whether they number the rows, from 0 or 1. Two such cells could as well be labels."""
+    return len(cells) > 2 and any(
+        all(cell == str(number) for number, cell in enumerate(cells[:32], start)) for start in (0, 1)
+    )

@@ -1,0 +1,77 @@
+"""What the flags say about columns. Each format has its own word for a role, and any of them will do."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from beam_pipelines.errors import UsageError
+from beam_pipelines.meaning.titles import named
+from beam_pipelines.options import Options
+from beam_pipelines.options.labels import ALL, NONE
+from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.wording import first_of, suggestion
+
+FLAGS = {
+    "image": ("image_feature", "image_dataset"),
+    "key": ("path_column", "key_feature"),
+    "label": ("label_column", "label_feature", "label_dataset"),
+    "split": ("split_column",),
+    "text": ("text_column",),
+    "landmarks": ("landmark_columns",),
+    "attributes": ("attribute_columns",),
+    "group": ("group_column",),
+    "kept": ("keep_columns",),
+}
+"""The flags of every role but `tags`, which are labels of which a sample may have several."""
+
+
+@dataclass(frozen=True)
+class Wishes:
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The names given for each role. `none` leaves a role empty."""
+    stored_labels: str = "auto"
+    has_separator: bool = False
+    is_labelled: bool = False
+    """The labels come from elsewhere, so nothing is asked about them."""
+
+    @classmethod
+    def of(cls, options: Options) -> Wishes:
+        labels = options.labels
+        columns = {role: [name for flag in FLAGS[role] for name in _names(options, flag)] for role in FLAGS}
+        is_labelled = bool(labels.no_labels or labels.label_regex)
+        return cls(columns, options.source.stored_labels, bool(labels.label_separator), is_labelled)
+
+
+def source_options(options: Options) -> SourceOptions:
+    """The options for opening an input, in which all the words for a role have its column."""
+    source, labels = options.source, options.labels
+    image = source.image_feature or source.image_dataset
+    label = source.label_feature or source.label_dataset or labels.label_column
+    key = source.key_feature or (None if labels.label_file else labels.path_column)
+    return replace(
+        source,
+        image_feature=image,
+        image_dataset=image,
+        label_feature=label,
+        label_dataset=label,
+        key_feature=key,
+    )
+
+
+def require_columns(options: Options, tables: Mapping[str, Sequence[str]]) -> None:
+    """Refuses a flag that names no column. `tables` has the titles of each table by its name."""
+    titles = [title for found in tables.values() for title in found]
+    for flag in (flag for role, flags in FLAGS.items() if role != "image" for flag in flags):
+        for name in _names(options, flag):
+            if name in (NONE, ALL) or any(named(name, found) for found in tables.values()):
+                continue
+            if not titles:
+                raise UsageError(f"--{flag} {name}: the input has no columns, and no --label_file is given.")
+            hint = suggestion(name, titles) or f" There are: {first_of(titles, 12)}."
+            raise UsageError(f"--{flag} {name}: there is no such column in {' or '.join(tables)}.{hint}")
+
+
+def _names(options: Options, flag: str) -> Sequence[str]:
+    value = (vars(options.source) | vars(options.labels))[flag] or ()
+    return [value] if isinstance(value, str) else value

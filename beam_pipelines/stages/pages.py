@@ -1,0 +1,74 @@
+"""A page: consecutive entries of one partition as an Arrow table, which the scan leaves for the plan."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from beam_pipelines.format.arrow import texts, to_list
+from beam_pipelines.format.digests import hash_texts
+from beam_pipelines.sources.base import Entry, Source
+from beam_pipelines.tables.sheet import batch_of
+
+UNREAD = 0
+"""The content hash of a sample that could not be read."""
+FIELD = "field/"
+"""This comes before the name of each of the samples' own fields."""
+ENTRY_COLUMNS = ("key", "label_id", "label_name", "split", "offset", "size", "stamp", "fault")
+
+
+def make_page(source: Source, partition: Any, entries: Sequence[Entry], *, hashed: bool) -> pa.Table:
+    keys, labels, splits, offsets, sizes, stamps, groups, faults, fields = zip(*entries, strict=True)
+    columns = {
+        "key": texts(keys).view(pa.binary()),
+        "key_hash": hash_texts(keys),
+        "label_id": pa.array([None if isinstance(label, str) else label for label in labels], pa.int64()),
+        "label_name": texts([label if isinstance(label, str) else None for label in labels]),
+        "split": texts(splits),
+        "offset": pa.array(offsets, pa.int64()),
+        "size": pa.array(sizes, pa.int64()),
+        "stamp": texts(stamps),
+        "group": pa.array([group and group % 2**64 for group in groups], pa.uint64()),
+        "fault": texts(faults),
+        "may_start": np.array(
+            [True, *itertools.starmap(source.may_cut, itertools.pairwise(entries))], np.uint8
+        ),
+    }
+    if hashed:
+        columns["content"] = hash_contents(source, partition, entries)
+    if any(fields):
+        columns |= {FIELD + name: cells for name, cells in batch_of([own or {} for own in fields]).items()}
+    return pa.table(columns, metadata={"partition": pickle.dumps(partition, pickle.HIGHEST_PROTOCOL)})
+
+
+def entries_of(rows: pa.Table) -> list[Entry]:
+    """From the ENTRY_COLUMNS of a page."""
+    ids, names, splits, offsets, sizes, stamps, faults = (to_list(rows[name]) for name in ENTRY_COLUMNS[1:])
+    labels = [name if id is None else id for id, name in zip(ids, names, strict=True)]
+    blank = [None] * len(rows)
+    columns = keys_of(rows["key"]), labels, splits, offsets, sizes, stamps, blank, faults, blank
+    return list(map(Entry._make, zip(*columns, strict=True)))
+
+
+def keys_of(column: Any) -> list[str]:
+    return [key for chunk in getattr(column, "chunks", [column]) for key in to_list(chunk.view(pa.string()))]
+
+
+def hash_contents(source: Source, partition: Any, entries: Sequence[Entry]) -> np.ndarray:
+    """A hash of each image as it is stored."""
+    hashes = np.full(len(entries), UNREAD, np.uint64)
+    readable = [at for at, entry in enumerate(entries) if entry.fault is None]
+    samples = source.read(partition, [entries[at] for at in readable]) if readable else ()
+    for at, sample in zip(readable, samples, strict=True):
+        if sample.drop is None and (sample.data or sample.picture):
+            content = sample.data or sample.pixels.tobytes()
+            is_file = sample.data and sample.format != "raw"
+            shape = b"" if is_file else b"%d %d" % (sample.height, sample.width)
+            hashes[at] = int.from_bytes(hashlib.blake2b(content, digest_size=8, key=shape).digest(), "little")
+    return hashes

@@ -1,0 +1,63 @@
+"""The plan, from top to bottom. Each rule takes the table of samples and the job, and returns a table."""
+
+from __future__ import annotations
+
+from beam_pipelines.job.job import Job
+from beam_pipelines.stages.plan import (
+    classes,
+    corrections,
+    folder_labels,
+    join,
+    keys,
+    labels,
+    selection,
+    splits,
+)
+from beam_pipelines.stages.plan.samples import Samples
+
+UNDERSTANDING = (
+    # A sample starts in the split that the user or its source gives it, or else in `train`.
+    splits.take_given_splits,
+    # Label files, annotations and the sources' own fields add their columns. Their splits come first.
+    join.join_tables,
+    # Folders are classes, apart from those that wrap a dataset or may be splits.
+    folder_labels.ask_about_split_folders,
+    folder_labels.label_by_folders,
+    labels.label_by_own_columns,
+    labels.label_by_pattern,
+    # Labels from a table or a pattern replace the source's. A sample that they do not list is filtered.
+    labels.prefer_listed_labels,
+    # From here on, a key is the one that the record will have.
+    keys.make_keys_unique,
+    classes.number_labels,
+    classes.apply_class_file,
+    classes.keep_earlier_ids,
+    classes.number_tags_and_objects,
+    corrections.relabel,
+    classes.drop_unlisted_classes,
+)
+"""These settle what each sample is. They work on any part of the input, so a trial can run them."""
+
+CHOOSING = (
+    selection.drop_duplicates,
+    # This follows --dedupe, or a copy would take the place of what is dropped.
+    corrections.drop_listed,
+    selection.keep_first,
+    selection.drop_small_classes,
+    selection.keep_class_fraction,
+    selection.limit_classes,
+    selection.keep_fraction,
+    selection.limit,
+    splits.carve_splits,
+    splits.carve_folds,
+    # This follows splitting, so that the other splits are the same whatever the share.
+    selection.thin_training,
+    labels.mark_unlabelled_splits,
+)
+"""These choose the samples and deal them out. `order.arrange` then gives each its position."""
+
+
+def apply_rules(samples: Samples, job: Job) -> Samples:
+    for rule in UNDERSTANDING if samples.findings.is_partial else (*UNDERSTANDING, *CHOOSING):
+        samples = rule(samples, job)
+    return samples

@@ -1,0 +1,150 @@
+"""Reading all the tables of a job: its label files, its sources' own fields, and its annotations."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from beam_pipelines.format.arrow import to_list
+from beam_pipelines.format.column import ObjectNames
+from beam_pipelines.format.forecast import Role
+from beam_pipelines.format.splits import TRAIN, splits_of_files
+from beam_pipelines.job.inputs import Input, label_files
+from beam_pipelines.job.job import Job
+from beam_pipelines.meaning.boxes import NAMES
+from beam_pipelines.meaning.wishes import Wishes, require_columns
+from beam_pipelines.sources.base import Source
+from beam_pipelines.sources.contents import METADATA
+from beam_pipelines.stages.plan.samples import Samples
+from beam_pipelines.tables.annotations.base import Found, Request
+from beam_pipelines.tables.annotations.parts import below, split_of
+from beam_pipelines.tables.annotations.reading import read_annotations
+from beam_pipelines.tables.ids import join_by_ids
+from beam_pipelines.tables.labels import Cast, cast_sheets, make_tables
+from beam_pipelines.tables.matching import Keys
+from beam_pipelines.tables.opening import read_sheet
+from beam_pipelines.tables.sheet import LINE, Reading, Sheet
+from beam_pipelines.tables.spool import Spool
+from beam_pipelines.tables.table import SPLIT, Table
+from transforms.annotations import LABEL, MASK, OBJECTS
+
+TRIAL_BYTES = 4 << 20
+"""A trial reads so much of a label file, and no larger set of annotations."""
+_OWN = "the input"
+
+
+def read_tables(samples: Samples, job: Job, keys: Keys) -> list[Table]:
+    options, findings = job.options, samples.findings
+    titles = [name for names in Wishes.of(options).columns.values() for name in names if not name.isdecimal()]
+    most = TRIAL_BYTES if job.is_trial else None
+    reading = Reading(
+        options.source.label_encoding, options.labels.label_delimiter, titles, findings.folder, most
+    )
+    sheets = [read_sheet(path, reading) for path in label_files(job.inputs, options.labels)]
+    for sheet in sheets if not options.labels.label_file else ():
+        sheet.origin = "metadata" if sheet.name in METADATA else sheet.origin
+    own = [_own_sheet(job.inputs[input], input, rows) for input, rows in findings.fields.items()]
+    stored = [column.name for found in job.inputs for column in found.source.schema]
+    stored += [title for role in findings.roles for title in role.columns]
+    known = {sheet.path: sheet.titles for sheet in sheets}
+    known[_OWN] = [*(title for sheet in own for title in sheet.titles), *stored]
+    require_columns(options, {path: titles for path, titles in known.items() if titles})
+    has_splits = {input for input, split in samples.values["own_split"] if split}
+    closed = {
+        input: ["split"] * (input in has_splits or bool(found.split) or found.source.labels_are_folders)
+        for input, found in enumerate(job.inputs)
+    }
+    casts = cast_sheets([*sheets, *own], options, closed)
+    join_by_ids(casts[: len(sheets)], reading)
+    for cast in casts[len(sheets) :]:
+        _take_class_names(cast, samples, job)
+    tables = make_tables(casts, options)
+    _name_splits(tables[: len(sheets)])
+    return [*tables, *_own_annotations(samples), *_annotations(job, reading, keys)]
+
+
+def _own_sheet(found: Input, input: int, rows: Spool) -> Sheet:
+    source = found.source
+    declared = {f"classes of {title}": names for title, names in source.column_classes.items()}
+    named = [title for title in source.column_classes if title]
+    sheet = Sheet(
+        _OWN, rows, input=input, stored=[c.name for c in source.schema], hidden=_annotation_titles(rows)
+    )
+    # Boxes and masks are what such a dataset is about, so a further column is unlikely to be its labels.
+    sheet.origin = "packed file" if source.has_columns and not (sheet.hidden or sheet.stored) else "metadata"
+    sheet.declared = {"label": named, "tags": named, **declared, **source.declared}
+    return sheet
+
+
+def _take_class_names(cast: Cast, samples: Samples, job: Job) -> None:
+    """A source may know the names of a column's classes."""
+    sheet, roles = cast.sheet, cast.roles
+    assert sheet.input is not None
+    source = job.inputs[sheet.input].source
+    samples.findings.tag_names += source.column_classes.get(roles.one("tags") or "?", ())
+    if (title := roles.one("label")) and pa.string() not in sheet.rows.types[title]:
+        samples.findings.class_names[sheet.input] = source.column_classes.get(
+            title
+        ) or source.column_classes.get("")
+
+
+def _annotation_titles(rows: Spool) -> list[str]:
+    has_masks = pa.binary() in rows.types.get(MASK, ())
+    return [
+        title for title in rows.types if title.startswith((OBJECTS, "_")) or (title == MASK and has_masks)
+    ]
+
+
+def _own_annotations(samples: Samples) -> Iterator[Table]:
+    for input, rows in samples.findings.fields.items():
+        if not (titles := _annotation_titles(rows)):
+            continue
+        table, classes = Table(_OWN, Spool(rows.folder), input=input, is_own=True), dict[int, str]()
+        for batch in rows:
+            table.rows.append(
+                batch.select([t for t in (*titles, LINE) if t in batch.column_names and t != NAMES])
+            )
+            if NAMES in batch.column_names:
+                for labels, names in zip(to_list(batch[LABEL]), to_list(batch[NAMES]), strict=True):
+                    classes.update(zip(map(int, labels), names, strict=True) if names else ())
+        table.object_names = ObjectNames(classes)
+        yield table
+
+
+def _annotations(job: Job, reading: Reading, keys: Keys) -> Iterator[Table]:
+    for number, found in enumerate(job.inputs):
+        for one in found.annotations:
+            if job.is_trial and _is_large(one):
+                continue
+            source = found.source
+            folder = below(source.tree, one.images) if one.images and source.tree else None
+
+            def key_of(name: str, source: Source = source, folder: str | None = folder) -> str:
+                return name if folder is None else source.key_of(f"{folder}/{name}".lstrip("/"))
+
+            table = read_annotations(Request(one, job.options, reading, key_of, keys))
+            table.input = number if one.images and len(job.inputs) > 1 else None
+            table.is_strict &= not job.options.source.exclude
+            if one.format != "list" and split_of(one, found.annotations):
+                table.split = None  # The source gives it.
+            yield table
+
+
+def _is_large(found: Found) -> bool:
+    """Opening a file counts as reading a few kilobytes."""
+    sizes = itertools.accumulate(size + 2048 for _, size, _ in found.stamps())
+    return any(total > TRIAL_BYTES for total in sizes)
+
+
+def _name_splits(tables: Sequence[Table]) -> None:
+    """The lists of several splits continue each other, even if one has no labels, as a test set's."""
+    lists = [table for table in tables if table.kind is not None and not table.has(SPLIT)]
+    splits = splits_of_files([table.name for table in lists], [table.kind for table in lists])
+    alone = [table for table, split in zip(lists, splits, strict=True) if split and splits.count(split) == 1]
+    for table, split in zip(lists, splits, strict=True):
+        table.split = split
+        table.roles += [Role(table.name, "split", (split,), "the name of the file")] if split else []
+    for table in alone:
+        table.kind = max(alone, key=lambda other: (other.kind == "labels", other.split == TRAIN)).kind

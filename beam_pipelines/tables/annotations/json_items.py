@@ -1,0 +1,74 @@
+"""The items of the lists in a JSON object, in one pass and one at a time, however large the file is.
+
+Streaming parsers give the items of only one list in a pass, or else every number as an event in Python.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder()
+
+
+def list_items(blocks: Iterator[str]) -> Iterator[tuple[str, Any]]:
+    """Each item with the name of its list. Raises ValueError."""
+    text = _Text(blocks)
+    for _ in text.members("{", "}"):
+        name = text.value()
+        text.expect(":")
+        if text.peek() == "[":
+            yield from ((name, text.value()) for _ in text.members("[", "]"))
+        else:
+            text.value()
+
+
+class _Text:
+    def __init__(self, blocks: Iterator[str]) -> None:
+        self._blocks, self._text, self._at = blocks, "", 0
+
+    def members(self, opening: str, closing: str) -> Iterator[None]:
+        """Stops before each member, which the caller reads."""
+        self.expect(opening)
+        while self.peek() != closing:
+            yield
+            if self.peek() != closing:
+                self.expect(",")
+        self._at += 1
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+                # A number at the end of the text may go on in the next block.
+                if not isinstance(value, int | float) or end + 32 < len(self._text) or not self._read_on():
+                    self._at = end
+                    return value
+            except json.JSONDecodeError as error:
+                if not self._read_on():
+                    raise ValueError(f"{error.msg} {self._text[error.pos : error.pos + 30]!r}") from None
+
+    def expect(self, mark: str) -> None:
+        if self.peek() != mark:
+            raise ValueError(f"expected {mark!r} before {self._text[self._at : self._at + 30]!r}")
+        self._at += 1
+
+    def peek(self) -> str:
+        while (at := _SPACE.match(self._text, self._at).end()) == len(self._text):  # type: ignore[union-attr]
+            if not self._read_on():
+                raise ValueError("it is cut short")
+        self._at = at
+        return self._text[at]
+
+    def _read_on(self) -> bool:
+        """At least doubles what is left of the text. False at the end of the file."""
+        more, wanted = "", len(self._text) - self._at
+        while len(more) <= wanted and (block := next(self._blocks, None)) is not None:
+            more += block
+        if more:
+            self._text, self._at = self._text[self._at :] + more, 0
+        return bool(more)
