@@ -8,6 +8,7 @@ import contextlib
 import functools
 import pickle
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
