@@ -11,8 +11,8 @@ from beam_pipelines.job.inputs import Input
 from beam_pipelines.job.survey import survey
 from beam_pipelines.options import Options
 from beam_pipelines.questions import choice, question
-from beam_pipelines.sources.arrays import ArraySource
-from beam_pipelines.sources.pixel_range import range_question
+from beam_pipelines.sources.arrays.pixel_range import range_question
+from beam_pipelines.sources.arrays.source import ArraySource
 from beam_pipelines.wording import printable
 from transforms.decoding import Decoding, check_pixel_limit, read_header
 from transforms.encoding import Encoding

@@ -14,8 +14,8 @@ from beam_pipelines.options.labels import NONE, LabelOptions
 from beam_pipelines.options.run import GivenInput
 from beam_pipelines.sources.base import NoImagesError, Source
 from beam_pipelines.sources.detect import exclude_keys, open_source
-from beam_pipelines.sources.folder import FolderSource
-from beam_pipelines.sources.stylegan_labels import DATASET_JSON, stylegan_labels
+from beam_pipelines.sources.trees.folder import FolderSource
+from beam_pipelines.sources.trees.stylegan_labels import DATASET_JSON, stylegan_labels
 from beam_pipelines.storage import real_path
 from beam_pipelines.tables.annotations.base import Found
 from beam_pipelines.tables.annotations.choice import choose

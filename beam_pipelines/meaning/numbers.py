@@ -39,7 +39,7 @@ _FORMS = {
     ".": _notation("."),
     ",": _notation(","),
 }
-"""A cell has the first form that it fits, or else the form `text`. A `long` number loses digits in a float."""
+"""A cell has the first form that it fits, or else `text`. A `long` number loses digits in a float."""
 NOT_NUMBERS = frozenset({"text", "code", "answer"})
 
 Forms = dict[str, str]

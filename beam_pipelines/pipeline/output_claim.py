@@ -15,7 +15,7 @@ from beam_pipelines.job.protection import Removals, account_for_output, earlier_
 from beam_pipelines.job.updating import require_updatable
 from beam_pipelines.reading.verify import size_damage
 from beam_pipelines.sources.base import list_entries
-from beam_pipelines.sources.folder import FORBIDDEN
+from beam_pipelines.sources.trees.folder import FORBIDDEN
 from beam_pipelines.stages.commit import pending_names, refuse_foreign_files, roll_forward
 from beam_pipelines.stages.scan import listing_digest
 from beam_pipelines.storage.tree import Tree

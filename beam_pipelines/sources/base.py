@@ -75,7 +75,7 @@ class Source(abc.ABC):
     declared: Mapping[str, Sequence[str]] = {}
     """The fields that the format itself gives a role, such as `label`."""
     column_classes: Mapping[str, Sequence[str]] = {}
-    """The names of the classes in a field of integers. Under the empty title, those of any field of labels."""
+    """The names of the classes in a field of integers. The empty title stands for any field of labels."""
     roles: Sequence[Role] = ()
     """The columns that it took for the image and the key."""
     attribute_names: Sequence[str] = ()

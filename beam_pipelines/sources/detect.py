@@ -19,10 +19,10 @@ from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.questions import choice, question, split_question
 from beam_pipelines.sources.base import NoImagesError, Source
 from beam_pipelines.sources.combined import CombinedSource
-from beam_pipelines.sources.contents import TreeSource
-from beam_pipelines.sources.folder import FolderSource, first_bytes, is_image
-from beam_pipelines.sources.folder_rules import pointer_fault
 from beam_pipelines.sources.formats import FORMATS, Probe, format_of
+from beam_pipelines.sources.trees.contents import TreeSource
+from beam_pipelines.sources.trees.folder import FolderSource, first_bytes, is_image
+from beam_pipelines.sources.trees.folder_rules import pointer_fault
 from beam_pipelines.storage.tree import Node, Tree, is_excluded
 from beam_pipelines.wording import suggestion
 

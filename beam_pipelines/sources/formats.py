@@ -134,7 +134,7 @@ FORMATS = {
     ),
     "hdf5": Format(
         "Arrays or image files in HDF5, also MATLAB 7.3",
-        "hdf5.open_hdf5",
+        "arrays.hdf5.open_hdf5",
         _magic(b"\x89HDF\r\n\x1a\n", 0, 512, 1024, 2048),
         (".h5", ".hdf5"),
     ),
@@ -162,20 +162,20 @@ FORMATS = {
     ),
     "keras_insightface": Format(
         "Keras_insightface's index of paths",
-        "keras_insightface.IndexSource",
+        "trainers.keras_insightface.IndexSource",
         lambda probe: "image_names" in probe.arrays,
         gives_way=True,
     ),
     "npz": Format(
         "Several NumPy arrays",
-        "numpy_files.open_npz",
+        "arrays.numpy_files.open_npz",
         lambda probe: bool(probe.arrays),
         (".npz",),
         gives_way=True,
     ),
     "npy": Format(
         "One NumPy array",
-        "numpy_files.open_npy",
+        "arrays.numpy_files.open_npy",
         _magic(b"\x93NUMPY"),
         (".npy",),
         unpacks=True,
@@ -188,30 +188,36 @@ FORMATS = {
         (".zip",),
         gives_way=True,
     ),
-    "cifar": Format("CIFAR-10 and CIFAR-100 batches", "cifar.open_cifar", _is_cifar),
+    "cifar": Format("CIFAR-10 and CIFAR-100 batches", "arrays.cifar.open_cifar", _is_cifar),
     "mnist": Format(
-        "MNIST's IDX files", "mnist.open_idx", _is_idx, ("idx3-ubyte", "idx3-ubyte.gz"), unpacks=True
+        "MNIST's IDX files", "arrays.mnist.open_idx", _is_idx, ("idx3-ubyte", "idx3-ubyte.gz"), unpacks=True
     ),
     "stacked_mnist": Format(
         "Three MNIST digits as the planes of one image; only on request",
-        "mnist.StackedMnistSource",
+        "arrays.mnist.StackedMnistSource",
         lambda probe: _is_idx(probe) and "t10k" not in probe.name,
         unpacks=True,
     ),
     "mat": Format(
-        "MATLAB arrays, such as SVHN", "matlab.MatlabSource", _magic(b"MATLAB 5.0"), (".mat",), gives_way=True
+        "MATLAB arrays, such as SVHN",
+        "arrays.matlab.MatlabSource",
+        _magic(b"MATLAB 5.0"),
+        (".mat",),
+        gives_way=True,
     ),
     "csv": Format(
         "Tables of pixels, such as Kaggle's digits and FER2013",
-        "pixel_tables.PixelTableSource",
+        "arrays.pixel_tables.PixelTableSource",
         _is_pixel_table,
         unpacks=True,
         gives_way=True,
     ),
-    "pairs": Format("insightface's verification pairs", "pairs.PairsSource", _is_pairs, gives_way=True),
+    "pairs": Format(
+        "insightface's verification pairs", "trainers.pairs.PairsSource", _is_pairs, gives_way=True
+    ),
     "pickle": Format(
         "Pickled NumPy arrays",
-        "pickled_arrays.open_pickle",
+        "arrays.pickled.open_pickle",
         lambda probe: _is_pickle(probe) and b"numpy" in probe.head,
         (".pkl", ".pickle", ".pkl.gz"),
         unpacks=True,

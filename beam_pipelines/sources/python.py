@@ -16,11 +16,11 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.digests import describe_code, digest
 from beam_pipelines.format.privacy import public_names
 from beam_pipelines.options import Options
-from beam_pipelines.sources.arrays import Partition
+from beam_pipelines.sources.arrays.source import Partition
+from beam_pipelines.sources.arrays.stored import StoredArray, StoredSource
 from beam_pipelines.sources.base import Entry, Source
-from beam_pipelines.sources.folder import describe_file, read_files
 from beam_pipelines.sources.spill import Fields, Spill, SpilledFields
-from beam_pipelines.sources.stored_arrays import StoredArray, StoredSource
+from beam_pipelines.sources.trees.folder import describe_file, read_files
 from transforms.sample import Sample
 
 _BYTES_AT_ONCE = 16 << 20

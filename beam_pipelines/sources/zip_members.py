@@ -7,9 +7,9 @@ import zipfile
 from typing import IO, NamedTuple
 
 from beam_pipelines import storage
-from beam_pipelines.sources import folder_rules
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES
 from beam_pipelines.sources.streams import BrokenStreamError, noticing_damage, read_exactly, refusing_damage
+from beam_pipelines.sources.trees import folder_rules
 from beam_pipelines.storage.tree import visible_path
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")

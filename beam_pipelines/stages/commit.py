@@ -23,7 +23,7 @@ from beam_pipelines.job.protection import earlier_names
 from beam_pipelines.layouts.foreign_files import stray_files
 from beam_pipelines.reading.records import Records
 from beam_pipelines.stages.assemble import Receipt
-from beam_pipelines.stages.plan.look import RECORDS, look_at_records
+from beam_pipelines.stages.result_checks import RECORDS, look_at_records
 from beam_pipelines.storage.tree import Tree
 from beam_pipelines.work.folder import Work, state_path
 

@@ -13,9 +13,9 @@ from beam_pipelines.format.shuffling import spaced
 from beam_pipelines.job.job import Job
 from beam_pipelines.stages.losses import look_at_files
 from beam_pipelines.stages.origins import foreseen_notices
-from beam_pipelines.stages.plan.look import RECORDS, look_at_records
 from beam_pipelines.stages.planning import Plan, load_plan
 from beam_pipelines.stages.read import read_chosen
+from beam_pipelines.stages.result_checks import RECORDS, look_at_records
 from transforms.sample import Sample
 from transforms.steps import image_steps, run_steps
 

@@ -34,7 +34,7 @@ def pending_rows(task: Task) -> np.ndarray:
 def read_samples(
     task: Task, job: Job, places: np.ndarray | None = None, unread: Any = None
 ) -> Iterator[Sample]:
-    """Those at `places` in the task, or all that are pending. `unread` marks those whose images are not needed."""
+    """Those at `places` in the task, or all that are pending. Those marked `unread` get no image."""
     if not job.work.is_open():
         return
     require_visible(job)

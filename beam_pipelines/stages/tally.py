@@ -36,9 +36,9 @@ from beam_pipelines.stages.gather import SLOT, locate
 from beam_pipelines.stages.lists import write_list, write_repairs
 from beam_pipelines.stages.losses import look_at_files
 from beam_pipelines.stages.origins import update_notices, write_origins
-from beam_pipelines.stages.plan.look import look_at_embeddings
 from beam_pipelines.stages.plan.tasks import final_keys
 from beam_pipelines.stages.planning import Plan, load_plan
+from beam_pipelines.stages.result_checks import look_at_embeddings
 from beam_pipelines.stages.runs import MADE, NO_DROP, Extras, list_runs, read_tables, run_paths
 from beam_pipelines.wording import counted
 from beam_pipelines.work.folder import Work
@@ -189,8 +189,9 @@ def _collect(work: Work, plan: Plan) -> _Outcomes:
     missing = np.unique(plan.rows[numbers == _MISSING])
     if len(missing):
         raise JobError(
-            f"{len(missing):,} samples, such as {next(final_keys(plan.tasks, missing[:1]))!r}, were read but never "
-            "reached the writer. A step of your own that drops samples must be wrapped in transforms.Apply."
+            f"{len(missing):,} samples, such as {next(final_keys(plan.tasks, missing[:1]))!r}, were read "
+            "but never reached the writer. A step of your own that drops samples must be wrapped in "
+            "transforms.Apply."
         )
     return _Outcomes(run_paths(work, runs), slots, numbers, list(drops), extras, columns, repairs, made)
 

@@ -114,7 +114,8 @@ def find_spelling(
     problem = f"No row of {path} names an image: it has {name!r}, and the input"
     if padded := [key for stem, key in stems.items() if stem.lstrip("0") == _stems([name])[0].lstrip("0")]:
         raise UsageError(
-            f"{problem} {padded[0]!r}. The leading zeros differ: a spreadsheet drops them unless the column is text."
+            f"{problem} {padded[0]!r}. The leading zeros differ: "
+            "a spreadsheet drops them unless the column is text."
         )
     nearest = (difflib.get_close_matches(name, known, n=1) or known)[0]
     in_order = choice("--path_column", "none", gives="the rows follow the order of the samples")

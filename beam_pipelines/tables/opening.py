@@ -8,7 +8,7 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.meaning.classes import as_name
 from beam_pipelines.sources.archives.store import member_url
-from beam_pipelines.sources.stylegan_labels import DATASET_JSON
+from beam_pipelines.sources.trees.stylegan_labels import DATASET_JSON
 from beam_pipelines.tables import binary
 from beam_pipelines.tables.delimited import read_delimited
 from beam_pipelines.tables.files import read_lines, require_file

@@ -105,8 +105,8 @@ class Sheet:
             return numbers.decimal_mark(self.forms(title), others, self.usual_mark)
         except ValueError as error:
             raise UsageError(
-                f"{plain_path(self.path)}: {error} in {title} may be a fraction, or have a separator of thousands. "
-                "Save the numbers without separators, or give one fraction a fourth decimal."
+                f"{plain_path(self.path)}: {error} in {title} may be a fraction, or have a separator of "
+                "thousands. Save the numbers without separators, or give one fraction a fourth decimal."
             ) from None
 
     def numbers(self, batch: pa.Table, title: str, type: pa.DataType) -> pa.Array:

@@ -7,9 +7,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from beam_pipelines.format.splits import is_split
-from beam_pipelines.sources import folder_rules, sidecars
 from beam_pipelines.sources.base import NoImagesError
-from beam_pipelines.sources.contents import Contents
+from beam_pipelines.sources.trees import folder_rules, sidecars
+from beam_pipelines.sources.trees.contents import Contents
 
 SCHEME = "archive://"
 

@@ -9,15 +9,13 @@ from collections.abc import Iterator, Sequence
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources import folder_rules, sidecars
 from beam_pipelines.sources.account import Account
 from beam_pipelines.sources.archives.members import find_contents, no_images
 from beam_pipelines.sources.archives.tar_members import Gap, Member, list_members, walk
+from beam_pipelines.sources.arrays.cifar import open_batch
+from beam_pipelines.sources.arrays.pickled import Blob
 from beam_pipelines.sources.base import Entry, Source
-from beam_pipelines.sources.cifar import open_batch
 from beam_pipelines.sources.combined import CombinedSource
-from beam_pipelines.sources.contents import Contents, TreeSource
-from beam_pipelines.sources.pickled_arrays import Blob
 from beam_pipelines.sources.streams import (
     BrokenStreamError,
     is_compressed,
@@ -25,6 +23,8 @@ from beam_pipelines.sources.streams import (
     open_unpacked,
     read_exactly,
 )
+from beam_pipelines.sources.trees import folder_rules, sidecars
+from beam_pipelines.sources.trees.contents import Contents, TreeSource
 from beam_pipelines.storage.tree import Tree
 from transforms.sample import Origin, Sample
 

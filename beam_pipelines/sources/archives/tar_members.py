@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from beam_pipelines import storage
-from beam_pipelines.sources import folder_rules, sidecars
 from beam_pipelines.sources.streams import (
     CutShortError,
     check_expansion,
@@ -21,6 +20,7 @@ from beam_pipelines.sources.streams import (
     read_exactly,
     refusing_damage,
 )
+from beam_pipelines.sources.trees import folder_rules, sidecars
 from beam_pipelines.storage.tree import visible_path
 
 _BLOCK = tarfile.BLOCKSIZE

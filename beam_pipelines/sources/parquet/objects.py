@@ -88,7 +88,8 @@ class Objects:
             ]
             raise question(
                 f"{file.path}: the convention of the boxes in {self.box} is not certain. The first "
-                f"{f'ones, such as {example},' if example else 'rows'} fit {' and '.join(possible) or 'none'}.",
+                f"{f'ones, such as {example},' if example else 'rows'} fit "
+                f"{' and '.join(possible) or 'none'}.",
                 [*formats, choice("--box_feature", "none", gives="no boxes")],
             )
         return replace(self, format=str(possible[0]), is_relative=boxes.are_relative(numbers))

@@ -19,10 +19,10 @@ from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.questions import choice, question
 from beam_pipelines.sources.base import Entry, NoImagesError
 from beam_pipelines.sources.fields import find_image_and_key
-from beam_pipelines.sources.image_paths import ImagePaths
 from beam_pipelines.sources.tfrecords.fields import Fields
 from beam_pipelines.sources.tfrecords.images import Features, ImageFeature, first
 from beam_pipelines.sources.tfrecords.objects import Objects, find_masks
+from beam_pipelines.sources.trees.image_paths import ImagePaths
 from beam_pipelines.wording import first_of
 from transforms.headers import sniff
 from transforms.sample import Sample
@@ -113,7 +113,8 @@ def find_features(
     roles = find_image_and_key(path, firsts, options, image=names, key=["id"])
     image, key = roles.one("image") or (_PATHS if _PATHS in names else None), roles.one("key")
     if image is None:
-        problem = f"{path} has no feature that is plainly an image. Its features are {first_of(names, 20) or 'none'}."
+        listed = first_of(names, 20) or "none"
+        problem = f"{path} has no feature that is plainly an image. Its features are {listed}."
         raise question(problem, [choice("--image_feature", name) for name in names[:8]], NoImagesError)
     paths = None
     if image == _PATHS:

@@ -7,10 +7,10 @@ import re
 from beam_pipelines import storage
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Source
-from beam_pipelines.sources.png_pyramid import PngPyramidSource, pyramid_sides
 from beam_pipelines.sources.tfrecords.dataset import DatasetSource, own_manifest
 from beam_pipelines.sources.tfrecords.stylegan import LEVEL_NAME, StyleGanSource
 from beam_pipelines.sources.tfrecords.tfds import TfdsSource, is_tfds
+from beam_pipelines.sources.trainers.png_pyramid import PngPyramidSource, pyramid_sides
 from beam_pipelines.storage.tree import Tree
 
 _GLANCE = 32

@@ -13,7 +13,7 @@ import numpy as np
 
 from beam_pipelines.errors import DamageError
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources.pixel_range import PixelRange
+from beam_pipelines.sources.arrays.pixel_range import PixelRange
 from transforms.headers import sniff
 from transforms.sample import Sample
 

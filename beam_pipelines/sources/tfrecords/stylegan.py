@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.sources.arrays.numpy_files import describe_npy
+from beam_pipelines.sources.arrays.position_labels import DECLARED, with_labels
+from beam_pipelines.sources.arrays.stored import NpyRows
 from beam_pipelines.sources.base import Entry
-from beam_pipelines.sources.numpy_files import describe_npy
-from beam_pipelines.sources.position_labels import DECLARED, with_labels
-from beam_pipelines.sources.stored_arrays import NpyRows
 from beam_pipelines.sources.tfrecords.features import find_features
 from beam_pipelines.sources.tfrecords.framing import RecordFile
 from beam_pipelines.sources.tfrecords.source import ExampleSource, Partition, first_records

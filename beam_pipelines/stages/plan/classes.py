@@ -189,7 +189,7 @@ def object_names_of(tables: Sequence[Table], job: Job) -> ObjectNames | None:
 
 
 def _from_one(count: int) -> str:
-    return f"The labels go up to {count:,}, as many as there are names, so label 1 is the first class, with id 0."
+    return f"The labels go up to {count:,}, as many as there are names, so 1 is the first class, with id 0."
 
 
 def _any(values: Sequence[Label], kind: type) -> bool:

@@ -22,7 +22,7 @@ def drop_listed(samples: Samples, job: Job) -> Samples:
 
 
 def relabel(samples: Samples, job: Job) -> Samples:
-    """A label is a class's name, or else its id. A new class comes last, unless --class_file lists them all."""
+    """A label is a class's name, or else its id. A new class comes last, unless there is a --class_file."""
     if not (labels := read_relabels(job.options)):
         return samples
     if not (classes := samples.classes).count:

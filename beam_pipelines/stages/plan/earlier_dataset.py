@@ -63,7 +63,7 @@ class Earlier:
         return Coded(codes.astype(np.uint16), [None, *self.manifest.splits])
 
     def with_object_ids(self, names: ObjectNames) -> tuple[ObjectNames, dict[int, int]]:
-        """Its classes of objects keep their ids. Also gives the id to store for each that the input changed."""
+        """Its classes of objects keep their ids. Also gives the stored id of each that the input changed."""
         classes = {int(id): name for id, name in self.manifest.object_classes.items()}
         ids, moves = {name: id for id, name in classes.items()}, {}
         for id, name in sorted(names.classes.items()):

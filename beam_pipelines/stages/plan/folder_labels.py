@@ -14,7 +14,7 @@ from beam_pipelines.job.inputs import Input
 from beam_pipelines.job.job import Job
 from beam_pipelines.meaning.classes import ranked
 from beam_pipelines.questions import choice, question
-from beam_pipelines.sources.folder_rules import shared_folder
+from beam_pipelines.sources.trees.folder_rules import shared_folder
 from beam_pipelines.stages.plan.classes import Label
 from beam_pipelines.stages.plan.samples import Coded, Samples
 from beam_pipelines.storage import basename
@@ -175,7 +175,8 @@ def _ask_about_strays(values: list[Label], labels: Coded, inputs: Sequence[Input
     if others and len(classes[main]) > 1 and most >= 0.9 * images.total():
         flags = [word for name, _ in others for word in ("--exclude", f"./{name}")]
         raise question(
-            f"Nearly all images are in the folder {main}, so {first_of([name for name, _ in others], 3)} may be no class.",
+            f"Nearly all images are in the folder {main}, so "
+            f"{first_of([name for name, _ in others], 3)} may be no class.",
             [
                 choice(*flags, gives=f"the classes are those in {main}"),
                 choice("--label_depth", _depth(values), gives="all are classes"),

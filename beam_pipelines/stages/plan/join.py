@@ -1,4 +1,4 @@
-"""The join: every table's rows go to their samples. Narrow columns join the table, and wide ones stay on disk."""
+"""Every table's rows go to their samples. Narrow columns join the table, and wide ones stay on disk."""
 
 from __future__ import annotations
 

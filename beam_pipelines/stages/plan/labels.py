@@ -23,7 +23,7 @@ UNLABELLED = -1
 
 
 def label_by_own_columns(samples: Samples, job: Job) -> Samples:
-    """A packed file's column of labels is the source's own. One that was merely found gives way to folders."""
+    """A packed file's column of labels is the source's own. One that was only found gives way to folders."""
     for name in (name for name in (OWN_LABEL, FOUND_LABEL) if name in samples):
         own, found = samples.coded("own_label"), samples.coded(name)
         codes, values = own.codes.copy(), list(own.values)
@@ -65,9 +65,9 @@ def label_by_pattern(samples: Samples, job: Job) -> Samples:
 
 
 def prefer_listed_labels(samples: Samples, job: Job) -> Samples:
-    """A split that no label reaches is kept, as a test set is. It keeps its own classes if they are the table's.
+    """A split that no label reaches is kept, as a test set is, with its own classes if the table has them.
 
-    The exception is a table whose images lie in folders of the same classes. It is there to choose among them.
+    The exception is a table whose images lie in folders of the same classes. It chooses among them.
     """
     if LABEL not in samples and not samples.findings.required:
         return samples

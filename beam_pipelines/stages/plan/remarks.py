@@ -40,7 +40,7 @@ def remarks(samples: Samples, order: Order, job: Job) -> Iterator[str]:
             labelled = zip(itertools.chain.from_iterable(samples.key_batches()), labels, strict=True)
             yield from _shared_stems(classes, itertools.compress(labelled, samples.remaining))
         if classes.count == 1 and len(samples) >= _ENOUGH:
-            yield "All images are in one folder, which became the only class. If it is none, give --no_labels."
+            yield "All images are in one folder, which is the only class. If it is none, give --no_labels."
     if job.options.selection.split_by != "class":
         yield from _unshared_classes(order, labels)
     for name in (name for name in samples.table.column_names if name.startswith(ID)):

@@ -13,7 +13,7 @@ from beam_pipelines.format.column import Column, ObjectNames
 from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.job.job import Job
 from beam_pipelines.reading.records import Records
-from beam_pipelines.sources.folder import FolderSource
+from beam_pipelines.sources.trees.folder import FolderSource
 from beam_pipelines.stages.plan.earlier_dataset import Earlier
 from beam_pipelines.stages.plan.samples import Samples
 from beam_pipelines.work.folder import Stored, save

@@ -17,7 +17,7 @@ _EXAMPLES = 3
 
 
 def drop_duplicates(samples: Samples, job: Job) -> Samples:
-    """Groups are left alone: verification pairs use the same image many times on purpose, and views differ."""
+    """Groups are left alone: verification pairs repeat images on purpose, and views differ."""
     if not job.options.selection.dedupe:
         return samples
     contents, classes, splits, notices = (

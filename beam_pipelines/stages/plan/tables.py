@@ -16,7 +16,7 @@ from beam_pipelines.job.job import Job
 from beam_pipelines.meaning.boxes import NAMES
 from beam_pipelines.meaning.wishes import Wishes, require_columns
 from beam_pipelines.sources.base import Source
-from beam_pipelines.sources.contents import METADATA
+from beam_pipelines.sources.trees.contents import METADATA
 from beam_pipelines.stages.plan.samples import Samples
 from beam_pipelines.tables.annotations.base import Found, Request
 from beam_pipelines.tables.annotations.parts import below, split_of

@@ -13,7 +13,7 @@ from beam_pipelines import storage
 from beam_pipelines.format.manifest import Unused
 from beam_pipelines.options import Options
 from beam_pipelines.sources.archives.store import plain_path
-from beam_pipelines.sources.folder_rules import names_an_image
+from beam_pipelines.sources.trees.folder_rules import names_an_image
 from beam_pipelines.storage.tree import Node, Tree
 from beam_pipelines.tables.matching import Keys
 from beam_pipelines.tables.sheet import Reading, batch_of, batches_of

@@ -174,8 +174,8 @@ class _File:
         for at in np.flatnonzero(self._hashes[1:] == self._hashes[:-1]):
             if len(both := set(to_list(self.names.take(self._order[at : at + 2])))) > 1:
                 raise UsageError(
-                    f"{self._path}: {' and '.join(sorted(both))} have the same id, so it is not known whose the "
-                    "annotations are. Give each image its own."
+                    f"{self._path}: {' and '.join(sorted(both))} have the same id, so it is not known "
+                    "whose the annotations are. Give each image its own."
                 )
 
     def annotations(self) -> Iterator[tuple[pa.Table, np.ndarray]]:

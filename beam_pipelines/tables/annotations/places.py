@@ -11,7 +11,7 @@ from typing import NamedTuple
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.splits import USUAL_NAMES, same_split, split_in
-from beam_pipelines.sources.folder_rules import names_an_image
+from beam_pipelines.sources.trees.folder_rules import names_an_image
 from beam_pipelines.storage.tree import Tree, is_within
 from beam_pipelines.tables.annotations import boxes, coco, voc, yolo
 from beam_pipelines.tables.annotations.base import GLANCING, Found

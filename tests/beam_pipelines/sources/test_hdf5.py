@@ -7,7 +7,7 @@ import pytest
 
 from beam_pipelines import open_dataset
 from beam_pipelines.errors import UsageError
-from beam_pipelines.sources import arrays
+from beam_pipelines.sources.arrays import source as arrays
 from tests.beam_pipelines.sources.reading import (
     CORPUS_LABELS,
     entries_of,

@@ -5,7 +5,7 @@ import pytest
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources import keras_insightface
+from beam_pipelines.sources.trainers import keras_insightface
 from tests.beam_pipelines.sources.reading import entries_of, image, make_files, samples_of
 from tests.beam_pipelines.sources.tfrecords.writing import opened, stands_at_its_origin, write_examples
 from tests.outputs import convert, rejects, tf_records

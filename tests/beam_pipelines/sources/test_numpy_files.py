@@ -86,7 +86,7 @@ def test_what_is_not_certain_asks_for_its_flag(save, stored, flag):
 def test_values_beyond_an_inferred_range_are_rejects_and_beyond_a_given_one_are_clipped(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("beam_pipelines.sources.arrays._RANGE_BYTES", 1000)
+    monkeypatch.setattr("beam_pipelines.sources.arrays.source._RANGE_BYTES", 1000)
     stored = IMAGES / 255
     stored[100, 0, 0, 0], stored[101, 0, 0, 0] = 3, np.nan
     np.save(tmp_path / "a.npy", stored)

@@ -8,7 +8,7 @@ import pytest
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources import pairs
+from beam_pipelines.sources.trainers import pairs
 from tests.beam_pipelines.sources.reading import entries_of, image, samples_of
 from tests.beam_pipelines.sources.tfrecords.writing import stands_at_its_origin
 from tests.outputs import convert, rejects, tf_records

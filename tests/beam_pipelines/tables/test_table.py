@@ -225,11 +225,14 @@ def test_na_is_a_name_where_the_column_shows_it(table_of, content, expected):
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
-        ('file\tcaption\na.jpg\t"Open" says the sign\nb.jpg\t"never closed\n', ['"Open" says the sign', '"never closed']),
+        ('file\tcaption\na.jpg\t"Open" says the sign\nb.jpg\t"never closed\n',
+         ['"Open" says the sign', '"never closed']),
         ('file\tcaption\na.jpg\t"""Open"" it says"\nb.jpg\tplain\n', ['"Open" it says', "plain"]),
-        ('file,caption\na.jpg,"a door\nat dusk, from afar\n"\nb.jpg,a 5" nail\n', ["a door\nat dusk, from afar", 'a 5" nail']),
+        ('file,caption\na.jpg,"a door\nat dusk, from afar\n"\nb.jpg,a 5" nail\n',
+         ["a door\nat dusk, from afar", 'a 5" nail']),
         ('file, caption\na.jpg, "one, two"\nb.jpg, "three"\n', ["one, two", "three"]),
-        ("# file: caption: more\na.jpg: a pot, 2 lids and a spoon\nb.jpg: a tall blue pot\nc.jpg: a train in the sun\n",
+        ("# file: caption: more\na.jpg: a pot, 2 lids and a spoon\nb.jpg: a tall blue pot\n"
+         "c.jpg: a train in the sun\n",
          ["a pot, 2 lids and a spoon", "a tall blue pot", "a train in the sun"]),
     ],
 )  # fmt: skip

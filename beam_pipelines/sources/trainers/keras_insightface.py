@@ -10,10 +10,10 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.text import stored_text
 from beam_pipelines.meaning.classes import NOT_A_CLASS, as_class
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.sources.arrays.numpy_files import describe_npz
+from beam_pipelines.sources.arrays.stored import NpyRows
 from beam_pipelines.sources.base import Entry, Source
-from beam_pipelines.sources.image_paths import ImagePaths
-from beam_pipelines.sources.numpy_files import describe_npz
-from beam_pipelines.sources.stored_arrays import NpyRows
+from beam_pipelines.sources.trees.image_paths import ImagePaths
 from transforms.sample import Sample
 
 PARTITION_ROWS = 4096

@@ -15,16 +15,16 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.text import stored_text
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources.array_axes import MATLAB_73, ArrayInfo
-from beam_pipelines.sources.arrays import ArraySource, file_in
-from beam_pipelines.sources.base import NoImagesError, Source
-from beam_pipelines.sources.hdf5_files import (
+from beam_pipelines.sources.arrays.axes import MATLAB_73, ArrayInfo
+from beam_pipelines.sources.arrays.hdf5_files import (
     DatasetFilesSource,
     holds_bytes,
     open_file,
     refusing_damage,
     starts_with_a_file,
 )
+from beam_pipelines.sources.arrays.source import ArraySource, file_in
+from beam_pipelines.sources.base import NoImagesError, Source
 from transforms.headers import sniff
 
 _MOST_OBJECTS = 5000

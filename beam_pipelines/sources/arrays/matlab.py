@@ -17,10 +17,10 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources.array_axes import MATLAB, SCIPY
+from beam_pipelines.sources.arrays.axes import MATLAB, SCIPY
+from beam_pipelines.sources.arrays.stored import Opener, StoredArray, StoredSource
 from beam_pipelines.sources.base import Entry, NoImagesError
 from beam_pipelines.sources.fields import left_out
-from beam_pipelines.sources.stored_arrays import Opener, StoredArray, StoredSource
 from beam_pipelines.sources.streams import BrokenStreamError, read_exactly, refusing_damage
 from beam_pipelines.wording import first_of
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from beam_pipelines import storage
-from beam_pipelines.sources import sidecars
 from beam_pipelines.sources.account import Account
 from beam_pipelines.sources.base import Entry, Source, TreeParts
-from beam_pipelines.sources.folder_rules import FoundSplits
+from beam_pipelines.sources.trees import sidecars
+from beam_pipelines.sources.trees.folder_rules import FoundSplits
 from beam_pipelines.storage.tree import Tree, is_excluded
 
 METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")

@@ -19,12 +19,12 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.questions import choice, question
-from beam_pipelines.sources.array_axes import ArrayInfo, find_axes
+from beam_pipelines.sources.arrays.axes import ArrayInfo, find_axes
+from beam_pipelines.sources.arrays.mnist import upright_emnist
+from beam_pipelines.sources.arrays.pixel_range import PixelRange, infer_range
+from beam_pipelines.sources.arrays.stored import unpacker
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
 from beam_pipelines.sources.fields import field_name
-from beam_pipelines.sources.mnist import upright_emnist
-from beam_pipelines.sources.pixel_range import PixelRange, infer_range
-from beam_pipelines.sources.stored_arrays import unpacker
 from beam_pipelines.sources.streams import check_expansion, open_unpacked, refusing_damage
 from transforms.sample import Sample
 

@@ -18,12 +18,12 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.forecast import Role
 from beam_pipelines.format.privacy import public_key
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources.array_axes import ArrayInfo
-from beam_pipelines.sources.array_names import Pairing, pair_arrays
-from beam_pipelines.sources.array_rows import damage, scan_field
+from beam_pipelines.sources.arrays.axes import ArrayInfo
+from beam_pipelines.sources.arrays.names import Pairing, pair_arrays
+from beam_pipelines.sources.arrays.pixel_range import PixelRange, infer_range
+from beam_pipelines.sources.arrays.rows import damage, scan_field
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry, Source
 from beam_pipelines.sources.fields import find_image_and_key, left_out, may_be_labels
-from beam_pipelines.sources.pixel_range import PixelRange, infer_range
 from transforms.headers import sniff
 from transforms.sample import Sample
 

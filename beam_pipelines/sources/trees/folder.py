@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.sources import folder_rules, sidecars
 from beam_pipelines.sources.account import Account
 from beam_pipelines.sources.base import Entry, TreeParts
-from beam_pipelines.sources.contents import Contents, TreeSource
+from beam_pipelines.sources.trees import folder_rules, sidecars
+from beam_pipelines.sources.trees.contents import Contents, TreeSource
 from beam_pipelines.storage.tree import Node, Tree
 from transforms.sample import Origin, Sample
 

@@ -15,7 +15,7 @@ from beam_pipelines.format.splits import split_in, without_split
 from beam_pipelines.meaning.titles import mentions
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.questions import choice, question
-from beam_pipelines.sources.array_axes import ArrayInfo, find_axes
+from beam_pipelines.sources.arrays.axes import ArrayInfo, find_axes
 from beam_pipelines.sources.base import NoImagesError
 from beam_pipelines.sources.fields import MOST_NUMBERS, MOST_TEXT_BYTES, field_name, may_be_labels
 from beam_pipelines.wording import first_of, suggestion

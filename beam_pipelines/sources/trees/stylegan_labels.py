@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.sources.folder_rules import names_an_image
+from beam_pipelines.sources.trees.folder_rules import names_an_image
 
 DATASET_JSON = "dataset.json"
 

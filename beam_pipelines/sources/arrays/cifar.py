@@ -10,8 +10,8 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.text import stored_text
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.sources.arrays.pickled import Blob, LoadedSource, unpickle_arrays
 from beam_pipelines.sources.base import Source
-from beam_pipelines.sources.pickled_arrays import Blob, LoadedSource, unpickle_arrays
 
 _IMAGE_BYTES = 3 * 32 * 32
 

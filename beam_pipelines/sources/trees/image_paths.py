@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.sources.base import Entry
-from beam_pipelines.sources.folder import describe_file, read_file
+from beam_pipelines.sources.trees.folder import describe_file, read_file
 from transforms.sample import Sample
 
 

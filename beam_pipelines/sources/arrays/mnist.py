@@ -12,8 +12,8 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.sources.arrays.stored import StoredArray, StoredSource, unpacker
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry, Source
-from beam_pipelines.sources.stored_arrays import StoredArray, StoredSource, unpacker
 from beam_pipelines.sources.streams import BrokenStreamError, open_unpacked, read_exactly, refusing_damage
 from transforms.sample import Sample
 

@@ -11,12 +11,12 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.account import Account
+from beam_pipelines.sources.arrays.numpy_files import describe_npy
+from beam_pipelines.sources.arrays.position_labels import DECLARED, with_labels
+from beam_pipelines.sources.arrays.stored import NpyRows
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.fields import left_out
-from beam_pipelines.sources.folder import describe_file, read_files
-from beam_pipelines.sources.numpy_files import describe_npy
-from beam_pipelines.sources.position_labels import DECLARED, with_labels
-from beam_pipelines.sources.stored_arrays import NpyRows
+from beam_pipelines.sources.trees.folder import describe_file, read_files
 from beam_pipelines.storage.tree import Node, Tree
 from transforms.sample import Sample
 

@@ -14,8 +14,8 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.text import stored_text
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources import safe_pickle
-from beam_pipelines.sources.array_axes import ArrayInfo
-from beam_pipelines.sources.arrays import ArraySource
+from beam_pipelines.sources.arrays.axes import ArrayInfo
+from beam_pipelines.sources.arrays.source import ArraySource
 from beam_pipelines.sources.base import NoImagesError, Source
 from beam_pipelines.sources.streams import check_expansion, open_unpacked, read_exactly, refusing_damage
 

@@ -15,8 +15,8 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources.array_axes import ArrayInfo
-from beam_pipelines.sources.arrays import ArraySource, Partition
+from beam_pipelines.sources.arrays.axes import ArrayInfo
+from beam_pipelines.sources.arrays.source import ArraySource, Partition
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES
 from beam_pipelines.sources.streams import (
     BrokenStreamError,

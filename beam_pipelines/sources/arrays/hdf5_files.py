@@ -11,7 +11,7 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.sources.array_rows import damage
+from beam_pipelines.sources.arrays.rows import damage
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry, Source
 from transforms.headers import sniff
 from transforms.sample import Sample

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from beam_pipelines.format.text import stored_text
-from beam_pipelines.sources.array_axes import ArrayInfo
+from beam_pipelines.sources.arrays.axes import ArrayInfo
 
 _VALUES_AT_ONCE = 1 << 22
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from beam_pipelines.sources.arrays.stored import NpyRows
 from beam_pipelines.sources.base import Entry
-from beam_pipelines.sources.stored_arrays import NpyRows
 
 DECLARED = {"label": ["label"]}
 

@@ -15,8 +15,8 @@ from beam_pipelines.format.summary import summarise, summarise_plan
 from beam_pipelines.stages import merge
 from beam_pipelines.stages.commit import commit
 from beam_pipelines.stages.estimate import forecast
-from beam_pipelines.stages.plan.look import look_at_records
 from beam_pipelines.stages.planning import load_plan
+from beam_pipelines.stages.result_checks import look_at_records
 from tests.beam_pipelines.stages.by_hand import (
     job_for,
     planned_samples,

@@ -1,0 +1,1 @@
+"""Formats that belong to one trainer's repository."""

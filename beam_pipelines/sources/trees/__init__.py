@@ -1,0 +1,1 @@
+"""Trees of image files, in a folder or in an archive."""
