@@ -83,6 +83,9 @@ def find_roles(glance: Glance, wishes: Wishes, only: Collection[str] = FLAGS) ->
     ):
         if role not in finder.settled:
             find()
+    if not finder.roles.one("group"):
+        declared = [title for title in glance.declared.get("group", ()) if title in glance.columns]
+        finder.give("group", declared, "the dataset is grouped by it")
     if "label" in only:
         finder.judge_labels()
     if "kept" in only:

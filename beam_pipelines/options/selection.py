@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.splits import is_training
 from beam_pipelines.options.flags import flag, listed, whole_number
 from beam_pipelines.options.run import parse_path
 
@@ -37,8 +38,9 @@ def _shares(value: Any) -> tuple[tuple[str, float], ...]:
             raise ValueError("a split's name starts the names of its files, so it can have up to 200 bytes")
         if found[1].lower() in map(str.lower, shares):
             raise ValueError(f"{found[1]} is given twice")
-        # Alone, 1 is the whole.
-        is_count = found[2].strip().isdecimal() and int(found[2]) >= (1 if len(items) > 1 else 2)
+        # Alone, train=1 is the whole.
+        is_whole = len(items) == 1 and is_training(found[1])
+        is_count = found[2].strip().isdecimal() and int(found[2]) >= 1 + is_whole
         shares[found[1]] = int(found[2]) if is_count else _share(found[2])
     training = [share for name, share in shares.items() if name.lower().startswith("train")]
     total = sum(share for share in shares.values() if isinstance(share, float))
@@ -125,6 +127,11 @@ class SelectionOptions:
         names_file=True,
     )
 
+    @property
+    def deals(self) -> bool:
+        """Whether the job deals samples out to splits or folds."""
+        return bool(self.split or self.folds)
+
     def __post_init__(self) -> None:
-        if self.split_by == "class" and not (self.split or self.folds):
+        if self.split_by == "class" and not self.deals:
             raise UsageError("--split_by class has nothing to do without --split or --folds.")

@@ -13,6 +13,7 @@ from beam_pipelines.job.job import Job
 from beam_pipelines.pipeline.sent_job import SentJob
 from beam_pipelines.stages.assemble import assemble
 from beam_pipelines.stages.commit import commit
+from beam_pipelines.stages.copies import hash_suspects, mark_suspects, seeks_copies
 from beam_pipelines.stages.keep import encoded_samples
 from beam_pipelines.stages.merge import merge_runs, plan_merges
 from beam_pipelines.stages.planning import plan_tasks
@@ -41,14 +42,21 @@ class PlanSamples(_OfJob):
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         sent = SentJob(self._job)
-        return (
+        scans = (
             begin
             | beam.Impulse()
             | "List" >> beam.ParDo(_Each(sent, lambda _, job: list_parts(job)))
             | "Spread" >> beam.Reshuffle()
             | "Scan" >> beam.ParDo(_Each(sent, lambda part, job: [scan_part(part, job)]))
-            | "Plan" >> _Once(sent, lambda scans, job: plan_tasks(scans, job, try_remedies))
         )
+        if seeks_copies(self._job):
+            scans = (
+                scans
+                | "Compare sizes" >> _Once(sent, mark_suspects)
+                | "Spread suspects" >> beam.Reshuffle()
+                | "Hash" >> beam.ParDo(_Each(sent, lambda scan, job: [hash_suspects(scan, job)]))
+            )
+        return scans | "Plan" >> _Once(sent, lambda scans, job: plan_tasks(scans, job, try_remedies))
 
 
 class ForeseeSamples(_OfJob):

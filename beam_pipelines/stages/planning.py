@@ -13,10 +13,12 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.arrow import to_list
 from beam_pipelines.format.column import Column, ObjectNames
+from beam_pipelines.format.families import members_of
 from beam_pipelines.format.forecast import Role
 from beam_pipelines.format.manifest import Unused
 from beam_pipelines.format.schema import merge_schemas
 from beam_pipelines.job.job import Job
+from beam_pipelines.stages.copies import find_copies, seeks_copies
 from beam_pipelines.stages.plan.earlier_dataset import Earlier
 from beam_pipelines.stages.plan.order import Order, arrange
 from beam_pipelines.stages.plan.remarks import remarks
@@ -56,6 +58,8 @@ class Plan:
     unused: list[Unused]
     roles: list[Role]
     object_names: ObjectNames | None
+    families: np.ndarray
+    """The rows of the dataset's list of families."""
     listing: str = ""
 
     def missing_files(self) -> Iterator[tuple[str, str]]:
@@ -96,7 +100,8 @@ def decide(scans: Sequence[Scan], job: Job, *, is_partial: bool = False) -> tupl
     findings.schema = [column for source in sources for column in source.schema]
     findings.roles = [role for source in sources for role in source.roles]
     findings.earlier = Earlier.read(job.options.run.output) if job.options.run.update else None
-    samples = apply_rules(read_pages(pages, findings, job.options.run.seed), job)
+    copies = {"copy": find_copies(scans, job)} if seeks_copies(job) else {}
+    samples = apply_rules(read_pages(pages, findings, job.options.run.seed).with_columns(copies), job)
     samples, order = arrange(samples, job)
     findings.notices += remarks(samples, order, job)
     return samples, order
@@ -131,6 +136,7 @@ def write_plan(samples: Samples, order: Order, covered: np.ndarray, job: Job) ->
         unused=list(dict.fromkeys(findings.unused)),
         roles=list(dict.fromkeys(findings.roles)),
         object_names=findings.object_names,
+        families=members_of(samples["key_hash"][samples.remaining], findings.families[samples.remaining]),
     )
 
 

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from beam_pipelines import storage
 from beam_pipelines.format.arrow import to_bytes
 from beam_pipelines.format.digests import digest
@@ -47,6 +49,9 @@ class Scan:
     input: int = 0
     account: Account = field(default_factory=Account)
     entries: int = 0
+    suspects: np.ndarray | None = None
+    """A mask of the entries that may have a copy. `copies.hash_suspects` replaces it by `hashes`."""
+    hashes: np.ndarray | None = None
 
 
 def list_parts(job: Job) -> Iterator[Part]:

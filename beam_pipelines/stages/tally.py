@@ -16,6 +16,7 @@ from beam_pipelines import storage
 from beam_pipelines.errors import JobError, UsageError
 from beam_pipelines.format import tfrecord
 from beam_pipelines.format.column import Column, ObjectNames
+from beam_pipelines.format.families import FAMILIES
 from beam_pipelines.format.manifest import (
     FORMAT_VERSION,
     REJECTS,
@@ -30,6 +31,7 @@ from beam_pipelines.job.identity import files_digest
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.updating import earlier_manifest
 from beam_pipelines.layouts.base import Shard
+from beam_pipelines.options.labels import NONE
 from beam_pipelines.options.shards import BATCH_ORDERS, ShardOptions
 from beam_pipelines.stages.assemble import Assembly
 from beam_pipelines.stages.gather import SLOT, locate
@@ -86,6 +88,7 @@ def tally(job: Job) -> Iterator[Assembly]:
     rejects_file = write_list(job, REJECTS, listed)
     written = outcomes.numbers == NO_DROP
     repairs, repairs_files = write_repairs(job, plan, outcomes.repairs, written, outcomes.made["kept"])
+    families = [job.work.staging.write(FAMILIES, plan.families.tobytes())] if len(plan.families) else []
     objects = plan.object_names or ObjectNames({})
     rejects += (sys.intern(reason) for _, reason in plan.missing_files())
     filtered_by = Counter(plan.filtered_by) + Counter(drop.reason for drop in drops if not drop.rejected)
@@ -128,7 +131,7 @@ def tally(job: Job) -> Iterator[Assembly]:
             *(lost if left_out else ()),
         ],
         splits={},
-        files=[rejects_file, *repairs_files, *write_origins(job, plan, outcomes.made, written)],
+        files=[rejects_file, *repairs_files, *families, *write_origins(job, plan, outcomes.made, written)],
         job=dataclasses.replace(job.work.identity, listing=plan.listing),
         num_classes=plan.num_classes,
         classes=plan.classes,
@@ -140,7 +143,7 @@ def tally(job: Job) -> Iterator[Assembly]:
         keypoint_flips=list(objects.flips),
         repairs=repairs,
         optional_fields=[name for name, at in _OPTIONAL.items() if any(e[at] for e in outcomes.extras)],
-        group_column=job.options.labels.group_column,
+        group_column=None if job.options.labels.group_column == NONE else job.options.labels.group_column,
     )
     manifest = with_inherited(manifest, job.inputs, job.original, copied=job.encoding.copies_records)
     manifest = job.input_outputs.described(manifest)

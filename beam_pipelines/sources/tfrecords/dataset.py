@@ -59,6 +59,7 @@ class DatasetSource(Source):
         self.class_names = class_names_of(manifest)
         self.attribute_names = manifest.attribute_names
         self.schema = manifest.schema
+        self.declared = {"group": [manifest.group_column]} if manifest.group_column else {}
         self.object_names = manifest.object_names()
         shards = list(manifest.all_shards())
         names = [MANIFEST, *(part.file for shard in shards for part in (shard, *shard.companions))]

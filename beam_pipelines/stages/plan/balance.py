@@ -34,23 +34,6 @@ class Holdings:
         return cls(pairs // width, pairs % width, counts)
 
 
-def connected(*columns: np.ndarray) -> np.ndarray:
-    """For each element, the number of its unit. Elements with an equal value in any column share one.
-
-    Units are numbered in the order of their first elements.
-    """
-    codes = [np.unique(column, return_inverse=True)[1] for column in columns]
-    firsts = np.arange(len(codes[0]))
-    while True:
-        before = firsts
-        for code in codes:
-            least = np.full(len(code), len(code))
-            np.minimum.at(least, code, firsts)
-            firsts = firsts[least[code]]
-        if np.array_equal(firsts, before):
-            return np.unique(firsts, return_inverse=True)[1]
-
-
 def balance(
     sizes: np.ndarray, held: Holdings, shares: Sequence[float], fixed: np.ndarray, everywhere: np.ndarray
 ) -> np.ndarray:

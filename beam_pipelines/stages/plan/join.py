@@ -96,7 +96,7 @@ def join_tables(samples: Samples, job: Job) -> Samples:
     columns: dict[str, Any] = {name: np.concatenate(narrow.pop(name)) for name in wanted}
     samples = _with_faces(samples.with_columns(join.requirements()), columns.pop(SAMPLE))
     if GROUP in columns:
-        alone = samples["group"] if "group" in samples else np.arange(len(samples))
+        alone = np.arange(len(samples))
         columns["group"] = np.where(columns[GROUP] == 0, alone, first_equal(columns.pop(GROUP))).astype(
             np.uint32
         )
@@ -219,7 +219,7 @@ def _with_faces(samples: Samples, photos: np.ndarray) -> Samples:
     face, firsts, leaders = rank_in_groups(photos), np.unique(photos, return_index=True)[1], samples["leader"]
     is_grouped = (np.bincount(leaders)[leaders] > 1)[photos]
     samples = replace(samples, table=samples.table.take(photos))
-    columns = {"entry": photos, "group": firsts[photos], "may_start": samples["may_start"] & (face == 0)}
+    columns = {"entry": photos, "may_start": samples["may_start"] & (face == 0)}
     columns["leader"] = np.where(is_grouped, firsts[leaders[photos]], np.arange(len(photos))).astype(
         np.uint32
     )

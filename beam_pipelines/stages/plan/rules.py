@@ -6,6 +6,7 @@ from beam_pipelines.job.job import Job
 from beam_pipelines.stages.plan import (
     classes,
     corrections,
+    families,
     folder_labels,
     join,
     keys,
@@ -27,6 +28,8 @@ UNDERSTANDING = (
     labels.label_by_pattern,
     # Labels from a table or a pattern replace the source's. A sample that they do not list is filtered.
     labels.prefer_listed_labels,
+    # A converted input knows its families by its own keys.
+    families.find_families,
     # From here on, a key is the one that the record will have.
     keys.make_keys_unique,
     classes.number_labels,

@@ -84,6 +84,8 @@ class Findings:
     """The key and reason of each listed file that the input lacks."""
     earlier: Any = None
     """In an update, the `Earlier` dataset."""
+    families: Any = None
+    """The family of each row, as far as it is known. It is stored with the dataset."""
     is_partial: bool = False
     """A trial has only some of the samples."""
     required: dict[str, bool] = field(default_factory=dict)
@@ -112,7 +114,8 @@ class Samples:
     filtered is 1 once a rule has left the sample out.
     split and label hold codes of `values`, and class holds the label's id.
     entry is the number of the sample's entry, where a photo has several faces.
-    group is shared by the samples that must be in one split.
+    copy is a hash that equal images share, and group is shared by equal values of a group column.
+    family is shared by the samples that must be in one split. Only a job that deals samples out has it.
     id is unique, and seeds every draw.
     """
 

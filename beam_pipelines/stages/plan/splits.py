@@ -9,10 +9,11 @@ import numpy as np
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.arrow import lengths_of, to_numpy
+from beam_pipelines.format.families import join_families
 from beam_pipelines.format.shuffling import permutation
 from beam_pipelines.format.splits import TRAIN, is_training
 from beam_pipelines.job.job import Job
-from beam_pipelines.stages.plan.balance import FREE, Holdings, balance, connected
+from beam_pipelines.stages.plan.balance import FREE, Holdings, balance
 from beam_pipelines.stages.plan.quotas import apportion, deal, divide
 from beam_pipelines.stages.plan.samples import Coded, Samples
 from beam_pipelines.tables.sheet import column
@@ -80,7 +81,8 @@ def _carve(samples: Samples, flag: str, wanted: dict[str, float], by_class: bool
     names, shares = list(wanted), list(wanted.values())
     main = max(range(len(names)), key=lambda part: (is_training(names[part]), shares[part]))
     fixed = _earlier_parts(earlier, rows, names, main if flag == "--split" else FREE)
-    if "group" in samples or objects or np.any(fixed != FREE):
+    has_families = "group" in samples or len(np.unique(samples["family"][rows])) < len(rows)
+    if has_families or objects or np.any(fixed != FREE):
         parts = _tied(samples, rows, strata, shares, by_class, objects, fixed)
     elif by_class:
         parts = _whole_classes(strata, shares, samples.seed)
@@ -88,7 +90,7 @@ def _carve(samples: Samples, flag: str, wanted: dict[str, float], by_class: bool
         parts = divide(strata, shares, main) if flag == "--split" else deal(strata, len(names))
     for name, size in zip(names, np.bincount(parts, minlength=len(names)), strict=True):
         if not size and name != _REST and not (earlier and name in earlier.values):
-            what = "groups" if "group" in samples else "samples or classes"
+            what = "families (groups, or copies of an image)" if has_families else "samples or classes"
             kept = " An update moves no sample: use --overwrite." if np.any(fixed != FREE) else ""
             raise UsageError(f"{flag}: there are too few {what} to put any in {name}.{kept}")
     if _REST in names:
@@ -152,12 +154,8 @@ def _tied(
     places = np.full(len(samples), -1)
     places[rows] = np.arange(len(rows))
     places = places[samples["leader"]]
-    units = strata.astype(np.int64) if by_class else np.arange(len(rows))
-    if "group" in samples:  # The halves of a pair may be of two groups, and then join them.
-        members = np.concatenate([rows, np.setdiff1d(np.flatnonzero(places >= 0), rows)])
-        units = connected(units[places[members]], samples["group"][members])[: len(rows)]
-    elif by_class:
-        units = connected(units)
+    ties = [samples["family"][rows] + 1, *[strata + 1] * by_class]
+    units = np.unique(join_families(len(rows), ties), return_inverse=True)[1]
     things, kinds = units, strata.astype(np.int64)
     if by_class:  # The shares are of classes.
         things = units[np.unique(strata, return_index=True)[1]]

@@ -1,0 +1,72 @@
+"""A family is the samples that must not straddle splits or folds. The plan and the loaders both use this."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from beam_pipelines import storage
+from beam_pipelines.errors import DamageError
+from beam_pipelines.format.digests import hash_texts
+from beam_pipelines.format.manifest import Manifest
+from beam_pipelines.format.staging import checksum_of
+
+FAMILIES = "index/families.bin"
+MEMBER = np.dtype([("key", "<u8"), ("family", "<u8")])
+"""The file has one for each key that shares its family with another, sorted by `key`, which is a hash."""
+ROBOFLOW_MARK = ".rf."
+_ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]+(\.\w+)?(#\d+)?$")
+
+
+def join_families(count: int, ties: Iterable[np.ndarray]) -> np.ndarray:
+    """For each of `count` elements, the place of the first of its family.
+
+    Elements with an equal value in any of `ties` are of one family, unless that value is 0.
+    """
+    links = [np.zeros((2, 0), np.int64)]
+    for tie in ties:
+        rows = np.flatnonzero(tie)
+        rows = rows[np.argsort(tie[rows])]
+        same = np.flatnonzero(tie[rows[1:]] == tie[rows[:-1]])
+        links.append(np.stack([rows[same], rows[same + 1]]))
+    firsts, ends = np.arange(count), np.hstack(links)
+    while (ends := ends[:, firsts[ends[0]] != firsts[ends[1]]]).size:
+        np.minimum.at(firsts, firsts[ends].max(axis=0), firsts[ends].min(axis=0))
+        while not np.array_equal(firsts, further := firsts[firsts]):
+            firsts = further
+    return firsts
+
+
+def roboflow_photos(keys: Iterable[str]) -> np.ndarray:
+    """Roboflow names each augmented copy of a photo NAME.rf.HASH. This gives a hash of each NAME, or 0."""
+    found = [ROBOFLOW_MARK in key and _ROBOFLOW_COPY.match(key.rpartition("/")[2]) for key in keys]
+    photos = np.zeros(len(found), np.uint64)
+    photos[list(map(bool, found))] = hash_texts(match[1] for match in found if match)
+    return photos
+
+
+def members_of(keys: np.ndarray, families: np.ndarray) -> np.ndarray:
+    """The rows of the file, from a key hash and a family for each sample. The least key names a family."""
+    keys, firsts = np.unique(keys, return_index=True)
+    _, least, codes, sizes = np.unique(
+        families[firsts], return_index=True, return_inverse=True, return_counts=True
+    )
+    members = np.zeros(len(keys), MEMBER)
+    members["key"], members["family"] = keys, keys[least][codes]
+    return members[sizes[codes] > 1]
+
+
+def stored_families(root: str, manifest: Manifest, keys: np.ndarray) -> np.ndarray:
+    """The family that a dataset has for each key hash, or 0."""
+    for file in (file for file in manifest.files if file.file == FAMILIES):
+        path = storage.join(root, FAMILIES)
+        if not storage.exists(path) or checksum_of(data := storage.read(path)) != file.crc32c:
+            raise DamageError(
+                f"{path} is missing or damaged, so families cannot be kept whole. Copy it again."
+            )
+        members = np.frombuffer(data, MEMBER)
+        found = members[members["key"].searchsorted(keys) % len(members)]
+        return found["family"] * (found["key"] == keys)
+    return np.zeros(len(keys), np.uint64)
