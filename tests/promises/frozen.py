@@ -64,9 +64,10 @@ def png(grey):
 
 
 def uneven_classes(root):
-    """Forty images in five class folders of different sizes."""
+    """Forty images in five class folders of different sizes. No two are equal, so there are no families."""
+    levels = iter(range(40))
     for name, count in {"a": 13, "b": 11, "c": 8, "d": 5, "e": 3}.items():
         (root / name).mkdir(parents=True)
         for number in range(count):
-            (root / name / f"{number}.png").write_bytes(png(number))
+            (root / name / f"{number}.png").write_bytes(png(next(levels)))
     return root
