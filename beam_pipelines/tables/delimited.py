@@ -212,7 +212,7 @@ def _spaced(lines: Iterable[str], first: Sequence[str]) -> Iterator[list[str]]:
 
     A number before a path is part of that path, unless such numbers count the rows.
     """
-    heads = [line.split(None, 1) for line in first]
+    heads = [words for line in first if (words := line.split(None, 1))]
     is_counted = counts_up([words[0] for words in heads]) and all("/" in words[-1] for words in heads)
     has_captions = is_prose([named[3] for line in first if (named := _NAME_FIRST.match(line))])
     for line in lines:

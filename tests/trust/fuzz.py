@@ -34,9 +34,10 @@ from beam_pipelines.format.summary import summarise
 from beam_pipelines.job.corrections import read_drops, read_relabels
 from beam_pipelines.options import Options
 from beam_pipelines.options.config import with_config
-from beam_pipelines.options.labels import LabelOptions
 from beam_pipelines.reading.verify import find_damage
-from beam_pipelines.tables.table import open_tables
+from beam_pipelines.tables.labels import cast_sheets, make_tables
+from beam_pipelines.tables.opening import read_sheet
+from beam_pipelines.tables.sheet import Reading
 from benchmarks.data import write_recordio
 from tests.beam_pipelines.sources.reading import pixels, read_all, source_at
 from tests.beam_pipelines.stages.by_hand import job_for, run_stages
@@ -107,8 +108,10 @@ def read_example(path):
 
 
 def read_table(path):
-    for table in open_tables([str(path)], LabelOptions()):
-        assert len(list(table.rows())) == len(list(table.names()))
+    options = Options.from_flags(input=path.parent, output="out", label_file=path)
+    sheet = read_sheet(str(path), Reading())
+    [table] = make_tables(cast_sheets([sheet], options, {}), options)
+    assert table.rows.rows <= sheet.rows.rows
 
 
 def read_recipe(path):

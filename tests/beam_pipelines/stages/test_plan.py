@@ -79,7 +79,7 @@ def test_the_class_of_a_nested_image_is_its_folders_path(dataset_of, folders, fl
 
 
 def test_overlapping_integer_labels_are_refused(dataset_of):
-    with pytest.raises(UsageError, match="/in/0 and /in/1 both use the label 1.*--overlapping_labels"):
+    with pytest.raises(UsageError, match="/in/0 and /in/1 both use the label 1.*\n  --overlapping_labels"):
         dataset_of(labelled(0, 1), labelled(1, 2))
 
 
@@ -152,19 +152,16 @@ def test_tasks_cover_each_entry_once_and_start_only_where_the_source_allows(job_
 
     job = job_of(Chunked([Entry(str(row), offset=row, size=10**6) for row in range(30)]))
     tasks = plan_tasks([scan_part(part, job) for part in list_parts(job)], job)
-    rows = [(task.first_row + task.start, task.first_row + task.stop) for task in tasks]
+    rows = [(task.start, task.stop) for task in tasks]
     assert rows == [(start, start + 5) for start in range(0, 30, 5)]
 
 
-@pytest.mark.parametrize(
-    ("folders", "notice"),
-    [
-        (
-            ["my train set/cat", "my train set/dog", "held out test set/cat"],
-            "held out test set and my train set became parts of class names",
-        ),
-        (["train/cat", "val/0"], "train and val have no class in common"),
-    ],
-)
-def test_classes_that_look_like_a_mistake_get_a_notice(dataset_of, folders, notice):
-    assert notice in " ".join(dataset_of(folders=dict.fromkeys(folders, 1)).manifest.notices)
+def test_folders_that_may_be_splits_or_classes_are_asked_about(dataset_of):
+    folders = ["my train set/cat", "my train set/dog", "held out test set/cat"]
+    with pytest.raises(UsageError, match="held out test set, my train set .* may be splits or classes"):
+        dataset_of(folders=dict.fromkeys(folders, 1))
+
+
+def test_splits_without_a_class_in_common_get_a_notice(dataset_of):
+    notices = dataset_of(folders={"train/cat": 1, "val/0": 1}).manifest.notices
+    assert "train and val have no class in common" in " ".join(notices)
