@@ -294,6 +294,8 @@ class _Finder:
             self.give("kept", [t for t in self.free if not titles.is_row_number(t)], "--keep_columns says so")
         elif "attributes" not in self.settled and not self.roles.one("tags"):
             numbers = self.where(_are_numbers, self.unclaimed)
+            # The ids of a second set of classes, such as CIFAR-100's coarse ones, measure nothing.
+            numbers = [title for title in numbers if f"classes of {title}" not in self.glance.declared]
             if self.glance.origin == "label file":
                 numbers = [
                     t

@@ -33,7 +33,8 @@ def open_batch(blob: Blob, beside: Callable[[str], Blob | None], options: Source
     titles = [
         title for title in ("labels", "fine_labels", "coarse_labels") if title in source.stacks[0].fields
     ]
-    source.declared, source.column_classes = {"label": titles[:1]}, (classes := dict[str, list[str]]())
+    classes = {title: list[str]() for title in titles}
+    source.declared, source.column_classes = {"label": titles[:1]}, classes
     for title in titles:
         names, is_ten = f"{title.removesuffix('s')}_names", title == "labels"
         if is_binary and (meta := beside("batches.meta.txt" if is_ten else f"{names}.txt")):

@@ -30,7 +30,6 @@ class TfdsSource(ExampleSource):
     def __init__(self, folder: str, options: SourceOptions) -> None:
         members: list[RecordFile] = []
         self.splits: list[str] = []
-        notices = []
         try:
             info = json.loads(storage.read(storage.join(folder, INFO)))
             if info.get("fileFormat", "tfrecord") != "tfrecord":
@@ -42,8 +41,9 @@ class TfdsSource(ExampleSource):
                 members += shards
                 self.splits += [split["name"]] * len(shards)
                 if _is_short(split, sum(shard.size for shard in shards)):
-                    notices.append(
-                        f"The {split['name']} shards are smaller than {INFO} says: records are lost."
+                    raise UsageError(
+                        f"The {split['name']} shards in {folder} are smaller than {INFO} says: records are "
+                        "lost. Copy them again, or give the shards as a glob."
                     )
             labels = list(_class_labels(folder))
         except UsageError:
@@ -54,7 +54,6 @@ class TfdsSource(ExampleSource):
             raise UsageError(f"{folder} is a TFDS dataset without examples. Check --input.")
         super().__init__(members, find_features(members[0].path, first_records(members[0]), options))
         self.has_splits = self.keys_are_names = True
-        self.notices = [*self.notices, *notices]
         self.files = [*self.files, storage.join(folder, INFO)]
         self.declared, self.column_classes = {"label": labels}, (classes := dict[str, list[str]]())
         for title in labels:

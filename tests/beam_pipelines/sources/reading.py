@@ -3,12 +3,16 @@
 import io
 import pickle
 import struct
+import tempfile
 
 import numpy as np
 from PIL import Image
 
-from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.meaning.wishes import source_options
+from beam_pipelines.options import Options
 from beam_pipelines.sources.detect import open_source
+from beam_pipelines.stages.planning import load_plan
+from tests.beam_pipelines.stages.by_hand import job_for, planned_samples
 
 CORPUS_LABELS = [0] * 6 + [1] * 2 + [2] * 5 + [3] * 4 + [4] * 7
 MAGIC = struct.pack("<I", 0xCED7230A)
@@ -16,7 +20,42 @@ MAGIC = struct.pack("<I", 0xCED7230A)
 
 def source_at(path, skip=(), **options):
     """The source as a worker gets it."""
-    return pickle.loads(pickle.dumps(open_source(str(path), SourceOptions(**options), skip=skip)))
+    return pickle.loads(pickle.dumps(open_source(str(path), reading_options(**options), skip=skip)))
+
+
+def reading_options(**flags):
+    return source_options(Options.from_flags(**flags))
+
+
+class Planned:
+    """What a job gives the samples of a path or a source, in storage order, short of writing them."""
+
+    def __init__(self, input, **flags):
+        with tempfile.TemporaryDirectory() as folder:
+            job = job_for(input, f"{folder}/out", **flags)
+            job.work.claim()
+            everything, self.plan = planned_samples(job), load_plan(job)
+        self.classes, self.notices = self.plan.classes, " ".join(self.plan.notices)
+        self.unused = {unused.kind: unused.count for unused in self.plan.unused}
+        self.rejects = {sample.key: sample.drop.reason for sample in everything if sample.drop}
+        self.samples = [sample for sample in everything if not sample.drop]
+        self.keys, self.labels = self.of("key"), self.of("label")
+        self.splits = [
+            next(name for name, span in self.plan.splits.items() if positions[0] in span)
+            for positions in self.of("positions")
+        ]
+
+    def of(self, field):
+        return [getattr(sample, field) for sample in self.samples]
+
+    @property
+    def names(self):
+        """The name of each sample's class."""
+        return [None if label is None else self.classes[label] for label in self.labels]
+
+    @property
+    def placed(self):
+        return list(zip(self.splits, self.labels, strict=True))
 
 
 def entries_of(source):

@@ -6,10 +6,12 @@ import tarfile
 import zipfile
 
 import fsspec
+import numpy as np
 import pytest
 
 from beam_pipelines.errors import UsageError
 from tests.beam_pipelines.sources.reading import (
+    Planned,
     entries_of,
     image,
     make_files,
@@ -131,10 +133,10 @@ def test_a_stylegan_zip_takes_its_labels_from_dataset_json(tmp_path):
         table = json.dumps({"labels": labels and list(zip(files, labels, strict=True))})
         return write_zip(tmp_path / "set.zip", files | {"dataset.json": table})
 
-    assert placed(zipped([7, 3])) == [("00000/img0.png", None, 7), ("00001/img1.png", None, 3)]
-    assert [label for *_, label in placed(zipped(None))] == [None, None]
-    vectors = samples_of(source_at(zipped([[0.5, 1], [2, 3]])))
-    assert [sample.attributes.tolist() for sample in vectors.values()] == [[0.5, 1], [2, 3]]
+    found = Planned(zipped([7, 3]))
+    assert (found.keys, found.labels) == (list(files), [7, 3])
+    assert Planned(zipped(None)).labels == [None, None]
+    np.testing.assert_array_equal(Planned(zipped([[0.5, 1], [2, 3]])).of("attributes"), [[0.5, 1], [2, 3]])
     with pytest.raises(UsageError, match=r"dataset\.json in .*set\.zip"):
         source_at(zipped([{}, 1]))
 

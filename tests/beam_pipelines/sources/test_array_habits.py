@@ -60,4 +60,8 @@ def test_arrays_beside_the_images_are_columns_or_named_as_unused(tmp_path):
     manifest = convert(tmp_path / "in.h5", tmp_path / "out", keep_columns="id", order="source")
     found = [(record.text, record.columns["id"] - 2**62) for record in open_dataset(tmp_path / "out")]
     assert found == list(zip("abcdefg", range(7), strict=True))
-    assert sorted(unused.example.split()[0] for unused in manifest.unused) == ["age", "settings"]
+    assert [record.attributes.tolist() for record in open_dataset(tmp_path / "out")] == LABELS[
+        :, None
+    ].tolist()
+    assert (manifest.attribute_names, manifest.classes) == (["age"], [])
+    assert [unused.example.split()[0] for unused in manifest.unused] == ["settings"]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from beam_pipelines.errors import UsageError
-from tests.beam_pipelines.sources.reading import entries_of, overwrite, pixels, samples_of, source_at
+from tests.beam_pipelines.sources.reading import Planned, entries_of, overwrite, pixels, source_at
 from tests.outputs import convert, tf_records
 
 COLOUR = pixels(0, 6, 32, 32, 3)
@@ -18,9 +18,8 @@ DIGITS = np.arange(1, 11, dtype=np.uint8)[:, None, None] * np.ones((28, 28), np.
 
 
 def read_all(path, **options):
-    source = source_at(path, **options)
-    images = np.stack([sample.pixels for sample in samples_of(source).values()])
-    return images, [(entry.split, entry.label) for entry in entries_of(source)]
+    found = Planned(path, **options)
+    return np.stack(found.of("pixels")), found.placed
 
 
 def write_idx(path, array):
@@ -65,8 +64,8 @@ def test_stacked_mnist_is_seeded_and_its_label_spells_its_planes(tmp_path):
     assert np.count_nonzero(images) == 5000 * 28 * 28 * 3
     assert len(set(labels)) > 980
     assert labels[:100] != labels[4096:4196]
-    assert [entry.label for entry in entries_of(source_at(tmp_path, **options))] == labels
-    assert [entry.label for entry in entries_of(source_at(tmp_path, **options, stacked_seed=0))] != labels
+    assert Planned(tmp_path, **options).labels == labels
+    assert Planned(tmp_path, **options, stacked_seed=0).labels != labels
 
 
 def write_cifar(folder, edition):
@@ -104,13 +103,12 @@ def test_every_edition_of_cifar(tmp_path, edition, is_packed):
     images, placed = read_all(path)
     rows = [4, 5, 0, 1, 2, 3] if "100" in edition else range(6)
     np.testing.assert_array_equal(images, COLOUR[rows])
-    assert [(split or "train", label) for split, label in placed] == [
-        ("test" if row > 3 else "train", row % 2) for row in rows
-    ]
-    assert list(source_at(path).class_names) == ["cat", "dog"]
+    assert placed == [("test" if row > 3 else "train", row % 2) for row in rows]
+    found = Planned(path)
+    assert (found.classes, found.of("attributes")) == (["cat", "dog"], [None] * 6)
     if "100" in edition:
-        coarse = source_at(path, label_dataset="coarse_labels")
-        assert {coarse.class_names[entry.label] for entry in entries_of(coarse)} == {"pet"}
+        found = Planned(path, label_dataset="coarse_labels")
+        assert (found.names, found.of("attributes")) == (["pet"] * 6, [None] * 6)
 
 
 def test_a_cifar_download_converts_with_its_splits_and_names(tmp_path, tf):

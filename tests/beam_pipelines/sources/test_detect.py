@@ -10,6 +10,7 @@ import pytest
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format import tfrecord
 from tests.beam_pipelines.sources.reading import (
+    Planned,
     entries_of,
     image,
     make_files,
@@ -58,7 +59,7 @@ def test_a_stray_model_does_not_hide_the_images(tmp_path, name):
 def test_two_usable_formats_need_a_choice(tmp_path):
     make_files(tmp_path, "cat/a.png")
     write_recordio(tmp_path / "all.rec", RECORDS)
-    with pytest.raises(UsageError, match="--input_format recordio or folder"):
+    with pytest.raises(UsageError, match=r"--input_format recordio\s+--input_format folder"):
         source_at(tmp_path)
     assert len(keys(tmp_path, input_format="recordio")) == 2
 
@@ -163,7 +164,7 @@ def test_sources_read_through_fsspec(tmp_path):
     assert (sample.data, sample.origin.path) == (image(1), f"{root}/a.rec")
     assert samples_of(source_at(f"{root}/db"))["k"].data == image(2)
     source = source_at(f"{root}/a.h5")
-    assert [entry.label for entry in entries_of(source)] == [4, 5]
+    assert Planned(source).labels == [4, 5]
     np.testing.assert_array_equal(samples_of(source)["1"].pixels, pixels(0, 2, 8, 8, 3)[1])
 
 

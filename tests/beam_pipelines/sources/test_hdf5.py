@@ -10,6 +10,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.sources.arrays import source as arrays
 from tests.beam_pipelines.sources.reading import (
     CORPUS_LABELS,
+    Planned,
     entries_of,
     overwrite,
     pixels,
@@ -32,8 +33,8 @@ def all_pixels(source, **options):
     return np.stack([sample.pixels for sample in samples_of(source, **options).values()])
 
 
-def labels_of(source):
-    return [entry.label for entry in entries_of(source)]
+def labels_of(input, **flags):
+    return Planned(input, **flags).labels
 
 
 def test_the_corpus_files_hold_the_same_24(corpus):
@@ -76,27 +77,25 @@ def test_integer_and_one_hot_labels(path, stored, in_sibling):
 
 def test_text_labels_and_class_names(path):
     write_hdf5(path, {"x": IMAGES[:2], "y": ["größe", "cat"]})
-    assert labels_of(source_at(path)) == ["größe", "cat"]
+    assert Planned(path).names == ["größe", "cat"]
     write_hdf5(path, {"x": IMAGES[:2], "y": [1, 0], "class_names": [b"dog", b"cat"]})
-    assert source_at(path).class_names == ["dog", "cat"]
+    assert Planned(path).names == ["cat", "dog"]
 
 
-@pytest.mark.parametrize(
-    "row", [[0, 0, 0, 0], [1, 1, 0, 0], [0.9, 0.1, 0, 0], [0, 2, 0, 0], [1, np.nan, 0, 0]]
-)
+@pytest.mark.parametrize("row", [[0, 0, 0, 0], [0.9, 0.1, 0, 0], [0, 2, 0, 0], [1, np.nan, 0, 0]])
 def test_a_row_that_is_not_one_hot_is_a_reject(path, row):
     labels = np.eye(4)[LABELS]
     labels[5] = row
     write_hdf5(path, {"data": IMAGES, "labels": labels})
-    assert [entry.key for entry in entries_of(source_at(path)) if entry.fault] == ["5"]
+    assert list(Planned(path).rejects) == ["5"]
 
 
-def test_multi_hot_labels_are_attributes(path):
-    labels = pixels(1, 20, 6) % 2
-    source = source_at(write_hdf5(path, {"data": IMAGES, "labels": labels}))
-    assert labels_of(source) == [None] * 20
-    np.testing.assert_array_equal([sample.attributes for sample in samples_of(source).values()], labels)
-    assert "attributes" in source.notices[0]
+@pytest.mark.parametrize("labels", [pixels(1, 20, 6) % 2, np.vstack([np.eye(4)[LABELS[1:]], [1, 1, 0, 0]])])
+def test_multi_hot_labels_are_attributes(path, labels):
+    found = Planned(write_hdf5(path, {"data": IMAGES, "labels": labels}))
+    assert found.labels == [None] * 20
+    np.testing.assert_array_equal(found.of("attributes"), labels)
+    assert [role.columns for role in found.plan.roles if role.role == "attributes"] == [("labels",)]
 
 
 @pytest.mark.parametrize(
@@ -114,12 +113,8 @@ def test_splits_from_groups_and_names(path, images, labels):
         },
     )
     source = source_at(path)
-    assert [entry[:3] for entry in entries_of(source)] == [
-        ("0", 5, "train"),
-        ("1", 6, "train"),
-        ("0", 7, "val"),
-        ("1", 8, "val"),
-    ]
+    assert [entry.key for entry in entries_of(source)] == ["0", "1", "0", "1"]
+    assert Planned(path).placed == [("train", 5), ("train", 6), ("val", 7), ("val", 8)]
     np.testing.assert_array_equal(all_pixels(source), IMAGES[:4])
 
 
@@ -127,24 +122,23 @@ def test_flags_settle_what_names_do_not(path):
     write_hdf5(
         path, {"left": IMAGES, "right": IMAGES[::-1], "fine_labels": LABELS, "coarse_labels": LABELS // 2}
     )
-    source = source_at(path, image_dataset="right", label_dataset="coarse_labels")
-    np.testing.assert_array_equal(all_pixels(source), IMAGES[::-1])
-    assert labels_of(source) == (LABELS // 2).tolist()
+    with pytest.raises(UsageError, match=r"(?s)--label_column coarse_labels.*--label_column fine_labels"):
+        Planned(path, image_dataset="right")
+    found = Planned(path, image_dataset="right", label_dataset="coarse_labels")
+    np.testing.assert_array_equal(found.of("pixels"), IMAGES[::-1])
+    assert found.labels == (LABELS // 2).tolist()
     write_hdf5(path, {"a/data": IMAGES[:1], "a/labels": [3], "b/data": IMAGES[:1]})
-    assert [entry[:3] for entry in entries_of(source_at(path, image_dataset="data"))] == [
-        ("0", 3, "a"),
-        ("0", None, "b"),
-    ]
+    assert Planned(path, image_dataset="data").placed == [("a", 3), ("b", -1)]
 
 
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ({"left": IMAGES, "right": IMAGES}, {}, "Name one with --image_dataset"),
-        ({"a/data": IMAGES, "b/data": IMAGES}, {}, "Name one with --image_dataset"),
+        ({"left": IMAGES, "right": IMAGES}, {}, "--image_dataset right"),
+        ({"a/data": IMAGES, "b/data": IMAGES}, {}, "--image_dataset b/data"),
         ({"data": IMAGES}, {"image_dataset": "date"}, "Did you mean data?"),
-        ({"data": IMAGES[:, :3]}, {}, "Give it with --axes"),
-        ({"data": IMAGES[0]}, {}, "Give it with --axes"),
+        ({"data": IMAGES[:, :3]}, {}, "--axes NCHW"),
+        ({"data": IMAGES[0]}, {}, "--axes HWN"),
         ({"data": IMAGES}, {"axes": "NCHW"}, "--axes NCHW does not fit"),
         (
             {"images": IMAGES / 25, "masks": IMAGES[..., 0]},
@@ -152,18 +146,13 @@ def test_flags_settle_what_names_do_not(path):
             "images (float64 [20, 6, 5, 3]) starts with values from",
         ),
         ({"data": IMAGES.reshape(20, -1)}, {}, "flattened"),
-        ({"data": IMAGES[:0]}, {}, "holds no array of images"),
+        ({"data": IMAGES[:0]}, {}, "only empty ones"),
         ({"data": IMAGES, "labels": LABELS[1:]}, {}, "one label for each of the 20 images"),
-        (
-            {"data": IMAGES, "fine_labels": LABELS, "coarse_labels": LABELS},
-            {},
-            "Name one with --label_dataset",
-        ),
     ],
 )
 def test_doubt_is_refused_with_the_remedy(path, content, options, message):
     with pytest.raises(UsageError) as caught:
-        source_at(write_hdf5(path, content), **options)
+        Planned(write_hdf5(path, content), **options)
     assert message in str(caught.value)
     assert str(path) in str(caught.value)
 

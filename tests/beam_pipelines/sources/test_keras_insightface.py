@@ -6,7 +6,7 @@ import pytest
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.trainers import keras_insightface
-from tests.beam_pipelines.sources.reading import entries_of, image, make_files, samples_of
+from tests.beam_pipelines.sources.reading import Planned, image, make_files, samples_of
 from tests.beam_pipelines.sources.tfrecords.writing import opened, stands_at_its_origin, write_examples
 from tests.outputs import convert, rejects, tf_records
 
@@ -26,7 +26,8 @@ def index_at(path):
 
 
 def assert_whole(source, dtype=None):
-    assert [entry[:2] for entry in entries_of(source)] == list(zip(KEYS, CLASSES, strict=True))
+    found = Planned(source)
+    assert (found.keys, found.labels) == (KEYS, CLASSES)
     samples = list(samples_of(source).values())
     assert [sample.data for sample in samples] == [image(number) for number in range(10)]
     assert all(map(stands_at_its_origin, samples))

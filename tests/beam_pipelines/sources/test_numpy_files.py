@@ -6,6 +6,7 @@ import pytest
 
 from beam_pipelines.errors import UsageError
 from tests.beam_pipelines.sources.reading import (
+    Planned,
     entries_of,
     overwrite,
     pixels,
@@ -56,7 +57,7 @@ def save(request, tmp_path):
 def test_every_way_to_store_the_images_gives_them_back(save, stored, options):
     path = save(stored)
     np.testing.assert_array_equal(images_of(path, **options), IMAGES)
-    assert [entry.label for entry in entries_of(source_at(path, **options))] == LABELS.tolist()
+    assert Planned(path, **options).labels == LABELS.tolist()
 
 
 def test_what_was_inferred_is_reported(save):
@@ -106,7 +107,7 @@ def test_splits_come_from_the_names_of_arrays_or_files(tmp_path):
         np.save(tmp_path / "loose" / name, array)
     for name in ("set.npz", "loose"):
         source = source_at(tmp_path / name)
-        assert {(e.split, e.label) for e in entries_of(source)} == {("train", 3), ("train", 4), ("test", 5)}
+        assert set(Planned(source).placed) == {("train", 3), ("train", 4), ("test", 5)}
         assert not any("Left aside" in notice for notice in source.notices)
 
 

@@ -51,7 +51,7 @@ def test_a_repository_keeps_its_bytes_class_names_splits_and_columns(tmp_path, t
     write(tmp_path / "in/data/test-00000-of-00001.parquet", **columns | {"label": ([-1] * 12, CLASSES)})
     (tmp_path / "in/README.md").write_text("A card")
     manifest = convert(tmp_path / "in", tmp_path / "out", keep_columns="id", order="source")
-    assert (manifest.classes, [unused.example for unused in manifest.unused]) == (CLASSES.names, ["other"])
+    assert (manifest.classes, manifest.attribute_names, manifest.unused) == (CLASSES.names, ["other"], [])
     train = tf_records(tf, tmp_path / "out")
     assert [record["key"] for record in train] == [f"train/{number}" for number in range(24)]
     assert [(r["image"], r["label"], r["id"], r["text"].decode()) for r in train] == 2 * list(
@@ -76,7 +76,7 @@ def test_a_column_of_bytes_with_names_groups_and_a_missing_image(tmp_path):
 
 def test_two_columns_of_images_are_asked_about(tmp_path):
     pq.write_table(pa.table({"left": IMAGES, "right": IMAGES[::-1]}), path := tmp_path / "in.parquet")
-    with pytest.raises(UsageError, match=r"left, right.*--image_feature"):
+    with pytest.raises(UsageError, match=r"(?s)--image_feature left.*--image_feature right"):
         convert(path, tmp_path / "out")
     assert convert(path, tmp_path / "out", image_feature="right").unused[0].example == "left"
     assert open_dataset(tmp_path / "out")["0"].image == IMAGES[-1]

@@ -1,28 +1,28 @@
 """Folders, zips and tars by one set of rules: splits, classes, sidecars and the account of their files."""
 
 import io
+import itertools
 import json
 import random
-import shlex
 import tarfile
 import zipfile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from beam_pipelines.stages.plan.census import take_census
 
 from beam_pipelines import open_dataset, storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.options import Options
+from beam_pipelines.options.command_line import with_arguments
+from beam_pipelines.questions import split_question
 from beam_pipelines.sources.archives.store import member_url
-from beam_pipelines.sources.base import Roles
-from beam_pipelines.stages.plan.classes import assign_classes
-from beam_pipelines.stages.plan.splits import source_splits
-from beam_pipelines.stages.scan import account_of, list_parts, listing_digest, scan_part
-from beam_pipelines.work.folder import load
-from tests.beam_pipelines.sources.reading import entries_of, image, samples_of, source_at
+from beam_pipelines.sources.base import TreeParts
+from beam_pipelines.stages.scan import listing_digest
+from tests.beam_pipelines.sources.reading import Planned, entries_of, image, samples_of, source_at
 from tests.beam_pipelines.stages.by_hand import job_for, run_stages
 from tests.inputs import write_files
+from tests.outputs import convert
 
 PNG = image()
 FORMS = ("folder", "zip", "tar", "tar.gz")
@@ -50,33 +50,21 @@ def pack(place, form, files):
     return path
 
 
-class Scanned:
-    """What a job finds in an input, short of converting it."""
+class Scanned(Planned):
+    """With the split, label and text of each sample by the name of its file."""
 
-    def __init__(self, path, output, **flags):
-        job = job_for(path, output, **flags)
-        job.work.claim()
-        scans = [scan_part(part, job) for part in list_parts(job)]
-        pages = [load(page) for scan in scans for page in scan.pages]
-        census = take_census(pages)
-        splits = source_splits(census, [found.split for found in job.inputs], None)
-        classes = assign_classes(census.labels, splits, job.inputs, job.options.labels)
-        entries = [entry for page in pages for entry in page.entries(0, len(page.key_hashes))]
-        self.keys, self.classes = sorted(entry.key for entry in entries), classes.names
-        self.samples = {
-            storage.basename(entry.key): (splits.values[split], label if label >= 0 else None, entry.fields)
-            for entry, split, label in zip(entries, splits.codes, classes.ids.tolist(), strict=True)
-        }
-        self.unused, notices = account_of(scans, job)
-        self.counts = {unused.kind: unused.count for unused in self.unused}
-        self.notices = " ".join([*job.inputs[0].source.notices, *classes.notices, *notices])
+    def __init__(self, input, **flags):
+        super().__init__(input, **flags)
+        rows = zip(self.splits, self.labels, self.of("text"), strict=True)
+        self.files = dict(zip(map(storage.basename, self.keys), rows, strict=True))
+        self.keys = sorted(self.keys)
 
 
 @pytest.fixture
 def scan(tmp_path):
     def make(form, files, **flags):
         place = tmp_path / str(len(list(tmp_path.iterdir())))
-        return Scanned(pack(place / "in", form, files), place / "out", **flags)
+        return Scanned(pack(place / "in", form, files), **flags)
 
     return make
 
@@ -100,19 +88,19 @@ def test_a_tree_gives_the_same_result_zipped_tarred_or_unpacked(scan, seed):
     files, expected, notes = {f"{wrapper}README.md": b"#", ".hidden/a.png": PNG}, {}, 0
     for folder, split in splits.items():
         for name in classes * 2:
-            stem, fields = f"shot.{len(files)}", None
+            stem, text = f"shot.{len(files)}", None
             path = f"{wrapper}{folder}{name}/{filler}{stem}"
             files[f"{path}.png"] = PNG
             if dice.random() < 0.3:
-                files[f"{path}.txt"], fields = f"A {name}.\n".encode(), {"text": f"A {name}."}
+                files[f"{path}.txt"], text = f"A {name}.\n".encode(), f"A {name}."
             if dice.random() < 0.3:
                 files[f"{path}.md"], notes = b"#", notes + 1
-            expected[f"{stem}.png"] = split, sorted(classes).index(name), fields
+            expected[f"{stem}.png"] = split, sorted(classes).index(name), text
     files = dict(dice.sample(sorted(files.items()), len(files)))
     results = [scan(form, files) for form in FORMS[:3]]
     for found in results:
-        assert (found.samples, found.classes) == (expected, sorted(classes))
-        assert found.counts == ({".md file": notes} if notes else {})
+        assert (found.files, found.classes) == (expected, sorted(classes))
+        assert found.unused == ({".md file": notes} if notes else {})
     assert results[1].keys == results[2].keys
     if not wrapper or "val/" in splits or "a_test/" in splits:
         assert results[0].keys == results[1].keys
@@ -125,7 +113,7 @@ def test_a_folder_without_splits_keeps_its_wrapper_in_keys_and_on_request_in_cla
     assert "--label_depth 2 keeps it" in found.notices
     assert scan("folder", files, label_depth=2).classes == ["food/pie", "food/soup"]
     (tmp_path / "names").write_text("food/soup\nfood/pie\n")
-    assert scan("folder", files, class_file=tmp_path / "names").classes == ["food/pie", "food/soup"]
+    assert scan("folder", files, class_file=tmp_path / "names").classes == ["food/soup", "food/pie"]
 
 
 def test_a_wrapper_stays_where_dropping_it_would_change_class_ids(scan):
@@ -135,13 +123,16 @@ def test_a_wrapper_stays_where_dropping_it_would_change_class_ids(scan):
 @every_form
 def test_a_stray_image_does_not_make_a_class_of_the_wrapper(scan, form):
     found = scan(form, ["images/cover.png", "images/pie/1.png", "images/soup/2.png"])
-    assert (found.classes, found.samples["cover.png"][1]) == (["pie", "soup"], None)
+    assert (found.classes, [storage.basename(key) for key in found.rejects]) == (
+        ["pie", "soup"],
+        ["cover.png"],
+    )
 
 
 @every_form
 def test_splits_are_found_below_a_wrapper_with_a_picture_of_its_own(scan, form):
     found = scan(form, ["logo.png", "data/train/cat/1.png", "data/test/cat/2.png", "data/test/dog/3.png"])
-    assert [found.samples[f"{n}.png"][:2] for n in (1, 2, 3)] == [("train", 0), ("test", 0), ("test", 1)]
+    assert [found.files[f"{n}.png"][:2] for n in (1, 2, 3)] == [("train", 0), ("test", 0), ("test", 1)]
     assert "in no split folder" in found.notices
 
 
@@ -151,23 +142,37 @@ def test_a_lone_folder_of_images_is_no_class(scan, form):
     assert scan(form, ["train/cat/1.png", "train/dog/2.png", "test/images/3.png"]).classes == ["cat", "dog"]
 
 
+def choices_for(input, output):
+    """The flags that the command offers."""
+    with pytest.raises(UsageError) as refusal:
+        convert(input, output)
+    return [choice.flags for choice in split_question(str(refusal.value))[1]]
+
+
+def planned_with(input, flags):
+    options = with_arguments(Options.from_flags(input=input), flags)
+    return Scanned(options.run.input, exclude=options.source.exclude, label_depth=options.labels.label_depth)
+
+
+def test_a_test_folder_beside_one_other_may_be_a_split_or_a_class(scan, tmp_path):
+    path = pack(tmp_path / "in", "folder", ["data/1.png", "test/2.png"])
+    as_splits, as_classes = (planned_with(path, flags) for flags in choices_for(path, tmp_path / "out"))
+    assert (as_splits.placed, as_classes.classes) == ([("train", None), ("test", None)], ["data", "test"])
+
+
 @every_form
-def test_a_test_folder_beside_one_other_is_named_as_a_possible_split(scan, form):
-    assert (
-        "If it is a split, give each as --input SPLIT=PATH"
-        in scan(form, ["data/1.png", "test/2.png"]).notices
-    )
-    assert not scan(form, ["bus/1.png", "car/2.png", "train/3.png"]).notices
+def test_folders_that_may_be_splits_are_asked_about_in_any_tree(scan, form):
+    with pytest.raises(UsageError, match="may be splits or classes"):
+        scan(form, ["data/1.png", "test/2.png"])
+    assert scan(form, ["bus/1.png", "car/2.png", "train/3.png"]).classes == ["bus", "car", "train"]
 
 
-def test_splits_inside_classes_are_refused_with_flags_that_work(scan, tmp_path):
+def test_splits_inside_classes_are_refused_with_flags_that_work(tmp_path):
     files = [f"{kind}/{split}/{kind}_{split}.png" for kind in ("cat", "dog") for split in ("train", "test")]
-    with pytest.raises(UsageError, match="cat/test and cat/train .* look like splits") as refusal:
-        scan("folder", files)
-    inputs = [word for word in shlex.split(str(refusal.value).split(", or leave")[0]) if "=" in word]
-    found = Scanned(inputs, tmp_path / "again")
-    assert (found.classes, found.samples["dog_test.png"][:2]) == (["cat", "dog"], ("test", 1))
-    assert len(scan("folder", files, label_depth=2).classes) == 4
+    path = pack(tmp_path / "in", "folder", files)
+    as_splits, as_classes = (planned_with(path, flags) for flags in choices_for(path, tmp_path / "out"))
+    assert (as_splits.classes, as_splits.files["dog_test.png"][:2]) == (["cat", "dog"], ("test", 1))
+    assert len(as_classes.classes) == 4
 
 
 @every_form
@@ -183,9 +188,9 @@ def test_every_file_is_used_or_counted(scan, form):
     ]
     found = scan(form, {"a/1.png": PNG, "b/2.png": PNG} | dict.fromkeys(others, b"x"))
     prefix = "" if form == "folder" else f"in.{form}/"
-    assert [(unused.kind, unused.count, unused.example, unused.remedy) for unused in found.unused] == [
-        (".xml file", 2, f"{prefix}a/x.xml", "--annotations"),
-        (".csv file", 1, f"{prefix}labels.csv", "--label_file"),
+    assert [(unused.kind, unused.count, unused.example) for unused in found.plan.unused] == [
+        (".xml file", 2, f"{prefix}a/x.xml"),
+        (".csv file", 1, f"{prefix}labels.csv"),
     ]
 
 
@@ -193,13 +198,13 @@ def test_a_label_file_is_not_unused(tmp_path):
     folder = pack(
         tmp_path / "in", "folder", {"1.png": PNG, "a.csv": b"path,label\n1.png,x\n", "b/a.csv": b""}
     )
-    found = Scanned(folder, tmp_path / "out", label_file=folder / "a.csv")
-    assert [(unused.count, unused.example) for unused in found.unused] == [(1, "b/a.csv")]
+    found = Scanned(folder, label_file=folder / "a.csv")
+    assert [(unused.count, unused.example) for unused in found.plan.unused] == [(1, "b/a.csv")]
 
 
 def test_a_long_tail_of_kinds_is_one_line(scan):
     found = scan("folder", {"1.png": PNG} | {f"a.k{number}": b"x" for number in range(40)})
-    assert (len(found.unused), sum(found.counts.values())) == (11, 40)
+    assert (len(found.plan.unused), sum(found.unused.values())) == (11, 40)
 
 
 @every_form
@@ -218,17 +223,24 @@ def test_a_pattern_that_matches_nothing_is_named(scan, form):
         (b"0 0.5 0.5 0.25 1e-2\n1 .1 .2 .3 .4\n", None),
         (b"Car 0.00 0 -1.58 587.01 173.33 614.12 200.12", None),
         (b"377,117,463,117,465,130,378,130,Two words", None),
-        (b"un caf\xe9 au lait", "un café au lait"),
         (b"a " * 40_000, None),
     ],
-    ids=["bom", "utf16", "numbers", "yolo", "kitti", "icdar", "latin1", "large"],
+    ids=["bom", "utf16", "numbers", "yolo", "kitti", "icdar", "large"],
 )
 def test_a_text_file_beside_an_image_is_its_caption_or_unused(scan, content, text):
     for form in FORMS[:3]:
         found = scan(form, {"a.png": PNG, "a.txt": content})
-        assert found.samples["a.png"][2] == (text and {"text": text})
+        assert found.files["a.png"][2] == text
         is_yolo = content.startswith(b"0 0.5")  # And so used, as annotations.
-        assert found.counts == ({} if text or is_yolo else {".txt file": 1})
+        assert found.unused == ({} if text or is_yolo else {".txt file": 1})
+
+
+@pytest.mark.parametrize("form", FORMS[:3])
+def test_a_caption_in_a_code_page_is_asked_about(scan, form):
+    files = {"a.png": PNG, "a.txt": b"un caf\xe9 au lait"}
+    with pytest.raises(UsageError, match="--label_encoding cp1252"):
+        scan(form, files)
+    assert scan(form, files, label_encoding="cp1252").of("text") == ["un café au lait"]
 
 
 def test_captions_follow_their_images_across_partitions(tmp_path):
@@ -251,8 +263,9 @@ def test_a_changed_caption_makes_another_job(tmp_path):
 def test_class_files_go_to_the_image_of_their_whole_stem(scan, form):
     files = {f"shot.{n}.png": PNG for n in range(4)} | {f"shot.{n}.cls": b"%d\n" % n for n in range(3)}
     found = scan(form, files | {"b.left.png": PNG, "b.cls": b"7"})
-    labels = {name: label for name, (_, label, _) in found.samples.items()}
-    assert labels == {"shot.0.png": 0, "shot.1.png": 1, "shot.2.png": 2, "shot.3.png": None, "b.left.png": 7}
+    labels = {name: label for name, (_, label, _) in found.files.items()}
+    assert labels == {"shot.0.png": 0, "shot.1.png": 1, "shot.2.png": 2, "b.left.png": 7}
+    assert "no label" in found.rejects["shot.3.png"]
 
 
 def test_the_output_of_img2dataset_keeps_its_captions_classes_and_fields(tmp_path):
@@ -277,6 +290,17 @@ def test_the_output_of_img2dataset_keeps_its_captions_classes_and_fields(tmp_pat
     ]
     counts = {unused.kind: unused.count for unused in dataset.manifest.unused}
     assert (counts[".parquet file"], counts[".json file"]) == (2, 2)
+
+
+def test_the_numbered_folders_of_img2dataset_are_no_classes(scan):
+    files = {}
+    for shard, number in itertools.product(("00000", "00001"), "01"):
+        stem = f"{shard}/{shard}000{number}"
+        files |= {f"{stem}.png": PNG, f"{stem}.txt": f"wall {shard} {number}".encode()}
+        files |= {f"{stem}.json": b'{"status": "success", "width": 8}', f"{shard}_stats.json": b"{}"}
+    found = scan("folder", files)
+    assert (found.classes, found.plan.attribute_names) == ([], [])
+    assert found.of("text") == ["wall 00000 0", "wall 00000 1", "wall 00001 0", "wall 00001 1"]
 
 
 @pytest.mark.parametrize("form", FORMS[:3])
@@ -310,10 +334,10 @@ def test_storage_reads_the_files_of_a_tree(tmp_path, form):
 
 
 @every_form
-def test_roles_choose_the_samples_and_their_splits(tmp_path, form):
+def test_parts_choose_the_samples_and_their_splits(tmp_path, form):
     names = ["a/1.png", "a/1_mask.png", "b/2.png", "masks/1.png", "plots/3.png"]
     source = source_at(pack(tmp_path / "in", form, dict.fromkeys(names, PNG) | {"a/1.txt": b"a box"}))
-    roles = Roles({"a": "train", "b": "val"}, ("masks", "a/*_mask.png"), ("a",), has_classes=False)
+    roles = TreeParts({"a": "train", "b": "val"}, ("masks", "a/*_mask.png"), ("a",), has_classes=False)
     found = [
         (entry.key, entry.split, entry.label, entry.fields) for entry in entries_of(source.narrowed(roles))
     ]
@@ -327,18 +351,20 @@ def zip_with_raw_names(path, *names):
     for blank, name in zip(blanks, names, strict=True):
         data = data.replace(blank + b"/", name + b"/")
     path.write_bytes(data)
-    return source_at(path)
+    return path
 
 
 def test_zip_names_in_utf8_need_no_flag(tmp_path):
-    source = zip_with_raw_names(tmp_path / "a", "crème".encode(), "犬".encode())
+    source = source_at(zip_with_raw_names(tmp_path / "a", "crème".encode(), "犬".encode()))
     assert ([entry.label for entry in entries_of(source)], source.notices) == (["crème", "犬"], [])
 
 
-def test_zip_names_in_a_code_page_get_a_notice_and_stay_in_one_piece(tmp_path):
-    source = zip_with_raw_names(tmp_path / "a", "表示".encode("shift_jis"), "猫".encode("shift_jis"))
-    assert [entry.label.encode("cp437").decode("shift_jis") for entry in entries_of(source)] == ["表示", "猫"]
-    assert "not UTF-8" in source.notices[0]
+def test_zip_names_in_a_code_page_are_asked_about_and_stay_in_one_piece(tmp_path):
+    names = ["表示された写真", "眠っている猫たち"]  # The second byte of 表 is a backslash.
+    path = zip_with_raw_names(tmp_path / "a", *(name.encode("shift_jis") for name in names))
+    offered = [encoding for _, encoding in choices_for(path, tmp_path / "out")]
+    assert "cp437" in offered
+    assert names in [Planned(path, label_encoding=encoding).names for encoding in offered]
 
 
 @pytest.mark.parametrize("form", ["folder", "zip"])

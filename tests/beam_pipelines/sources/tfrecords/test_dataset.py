@@ -5,7 +5,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.tfrecords import dataset
 from tests.beam_pipelines.layouts.datasets import CLASSES, Packed, write
-from tests.beam_pipelines.sources.reading import entries_of, overwrite, samples_of
+from tests.beam_pipelines.sources.reading import Planned, entries_of, overwrite, samples_of
 from tests.beam_pipelines.sources.tfrecords.writing import opened, stands_at_its_origin
 from tests.inputs import Listed, image_bytes
 from tests.outputs import convert, tf_records
@@ -54,7 +54,7 @@ def test_resharding_keeps_every_feature_and_the_order(tf, original, tmp_path, mo
     assert records(tf, original)[0].keys() >= {"text", "attributes", "embedding", "label"}
 
     shard = opened(tmp_path / "in/val-00000-of-00003.tfrecord")
-    assert list(shard.class_names) == manifest.classes
+    assert Planned(shard).classes == manifest.classes
     assert len(entries_of(shard)) == stored.splits["val"].shards[0].records
     for key, sample in samples_of(shard).items():
         number = int(key[1:])

@@ -7,7 +7,15 @@ from PIL import Image
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.sources.tfrecords import source as tfrecord_source
-from tests.beam_pipelines.sources.reading import entries_of, image, make_files, overwrite, pixels, samples_of
+from tests.beam_pipelines.sources.reading import (
+    Planned,
+    entries_of,
+    image,
+    make_files,
+    overwrite,
+    pixels,
+    samples_of,
+)
 from tests.beam_pipelines.sources.tfrecords.writing import opened, write_examples
 
 LEVELS = {level: pixels(level, 11, 2**level, 2**level, 3) for level in (2, 3)}
@@ -33,7 +41,8 @@ def test_stylegan_gives_one_level_with_its_labels(tf, tmp_path, monkeypatch, sha
     monkeypatch.setattr(tfrecord_source, "PARTITION_BYTES", 500)
     write_stylegan(tf, tmp_path, np.eye(4)[LABELS], shards)
     source = opened(tmp_path, resolution=resolution)
-    assert {int(entry.key): entry.label for entry in entries_of(source)} == dict(enumerate(LABELS))
+    found = Planned(source)
+    assert dict(zip(map(int, found.keys), found.labels, strict=True)) == dict(enumerate(LABELS))
     samples = samples_of(source)
     np.testing.assert_array_equal([samples[str(number)].pixels for number in range(11)], LEVELS[level])
 
@@ -42,7 +51,7 @@ def test_stylegan_labels_stay_with_their_images_after_damage(tf, tmp_path):
     vectors = np.arange(22).reshape(11, 2) / 4
     offsets = write_stylegan(tf, tmp_path, vectors)
     overwrite(tmp_path / "ffhq-r03.tfrecords", offsets[3] - 9, bytes(20))
-    found = {int(key): sample.attributes.tolist() for key, sample in samples_of(opened(tmp_path)).items()}
+    found = {int(sample.key): sample.attributes.tolist() for sample in Planned(tmp_path).samples}
     assert found == {number: vectors[number].tolist() for number in range(11) if number not in (2, 3)}
 
 
@@ -85,9 +94,11 @@ def test_a_folder_that_tfds_prepared(tmp_path, monkeypatch):
     config = tfds.download.DownloadConfig(num_shards=2, try_download_gcs=False)
     Pets(data_dir=tmp_path).download_and_prepare(download_config=config)
     source = opened(tmp_path / "pets")
-    assert (source.class_names, len(source.notices)) == (["dog", "cat"], 1)
-    found = sorted((entry.split, entry.key, entry.label) for entry in entries_of(source))
-    assert found == [(split, str(n), n % 2) for split in sorted(images) for n in range(len(images[split]))]
+    found = Planned(source)
+    assert (found.classes, len(source.notices)) == (["dog", "cat"], 1)
+    assert sorted(zip(found.keys, found.labels, strict=True)) == [
+        (f"{split}/{n}", n % 2) for split in sorted(images) for n in range(len(images[split]))
+    ]
     for name, sample in samples_of(source).items():
         split, number = name.split(":")
         np.testing.assert_array_equal(Image.open(io.BytesIO(sample.data)), images[split][int(number)])
@@ -101,7 +112,9 @@ def test_a_tfds_folder_with_faults(tf, tmp_path):
         (tmp_path / "dataset_info.json").write_text(json.dumps({"name": "d", "splits": [split]} | changes))
         return opened(tmp_path)
 
-    assert "records are lost" in described().notices[0]
+    with pytest.raises(UsageError, match="test shards .* are smaller .* records are lost"):
+        described()
+    split |= {"shardLengths": ["0", "2"], "numBytes": str(2 * (offsets[1] - 16))}
     assert list(samples_of(described())) == [
         f"test:d-test.tfrecord-00001-of-00002@{at}" for at in offsets[:2]
     ]

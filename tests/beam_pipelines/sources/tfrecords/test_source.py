@@ -8,10 +8,11 @@ import pytest
 from PIL import Image
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.meaning.classes import NOT_A_CLASS
 from beam_pipelines.sources.base import NoImagesError
 from beam_pipelines.sources.tfrecords import framing
 from beam_pipelines.sources.tfrecords import source as tfrecord_source
-from tests.beam_pipelines.sources.reading import entries_of, image, overwrite, pixels, samples_of
+from tests.beam_pipelines.sources.reading import Planned, entries_of, image, overwrite, pixels, samples_of
 from tests.beam_pipelines.sources.tfrecords.writing import opened, stands_at_its_origin, write_examples
 from tests.outputs import convert, tf_examples, tf_records
 
@@ -40,7 +41,8 @@ def small_partitions(monkeypatch):
 def test_every_record_is_read_once(tf, tmp_path, small_partitions, compression):
     write_examples(tf, tmp_path / "a", EXAMPLES, compression)
     source = opened(tmp_path / "a")
-    assert [(entry.key, entry.label) for entry in entries_of(source)] == [(k, int(k) % 7) for k in IMAGES]
+    found = Planned(source)
+    assert (found.keys, found.labels) == (list(IMAGES), [int(key) % 7 for key in IMAGES])
     assert data_of(source) == IMAGES
     assert all(IMAGES[key] == sample.data for key, sample in samples_of(source, every=3).items())
     assert (len(list(source.partitions())) > 10) == source.seekable == (not compression)
@@ -156,11 +158,10 @@ def test_imagenet_keeps_its_labels_or_ranks_its_synsets(tf, tmp_path):
     ]
     write_examples(tf, path := tmp_path / "train-00000-of-01024", examples)
     (tmp_path / "labels.txt").write_text("0:background\n1:tench, Tinca\n2:goldfish\n")
-    source = opened(path)
-    assert [entry[:2] for entry in entries_of(source)] == [("2.JPEG", 2), ("1.JPEG", 1)]
-    assert source.class_names == ["background", "tench, Tinca", "goldfish"]
-    assert "count from 1" in source.notices[0]
-    manifest = convert(opened(path, label_feature="image/class/synset"), tmp_path / "out")
+    found = Planned(path)
+    assert (found.keys, found.labels) == (["2.JPEG", "1.JPEG"], [2, 1])
+    assert found.classes == ["background", "tench, Tinca", "goldfish"]
+    manifest = convert(path, tmp_path / "out", label_feature="image/class/synset")
     assert manifest.classes == ["n01", "n02"]
     assert {one["key"]: one["label"] for one in tf_records(tf, tmp_path / "out")} == {
         "1.JPEG": 0,
@@ -171,26 +172,30 @@ def test_imagenet_keeps_its_labels_or_ranks_its_synsets(tf, tmp_path):
 def test_features_by_name_and_labels_that_are_not_classes(tf, tmp_path):
     example = {"a": image(0), "b": image(1), "name": 5, "hot": [0.0, 0.0, 1.0], "pose": [0.5, 2.0]}
     write_examples(tf, tmp_path / "a", [example])
-    source = opened(tmp_path / "a", image_feature="b", key_feature="name", label_feature="hot")
-    assert (data_of(source), entries_of(source)[0].label) == ({"5": image(1)}, 2)
-    source = opened(tmp_path / "a", image_feature="a", label_feature="pose")
-    assert (entries_of(source)[0].label, samples_of(source)["@0"].attributes.tolist()) == (None, [0.5, 2])
+    found = Planned(tmp_path / "a", image_feature="b", key_feature="name", label_feature="hot")
+    assert (found.keys, found.of("data"), found.labels) == (["5"], [image(1)], [2])
+    [sample] = Planned(tmp_path / "a", image_feature="a", label_feature="pose", keep_columns="name").samples
+    assert (sample.label, sample.attributes.tolist()) == (None, [0.5, 2])
+
+
+def test_a_misspelled_feature_is_refused(tf, tmp_path):
+    write_examples(tf, tmp_path / "a", EXAMPLES)
+    with pytest.raises(UsageError, match="--label_feature lable: .* Did you mean label"):
+        Planned(tmp_path / "a", label_feature="lable")
 
 
 def test_an_odd_record_is_a_reject(tf, tmp_path):
     odd = [{"id": b"bare", "label": 1}, {"id": b"half", "image": image(), "label": 0.5}]
     write_examples(tf, tmp_path / "a", EXAMPLES + odd)
-    source = opened(tmp_path / "a")
-    assert samples_of(source)["bare"].drop.reason == "the record has no feature image"
-    assert [entry.key for entry in entries_of(source) if entry.fault] == ["half"]
+    assert Planned(tmp_path / "a").rejects == {"bare": "the record has no feature image", "half": NOT_A_CLASS}
 
 
 @pytest.mark.parametrize(
     ("example", "options", "message"),
     [
-        ({"words": b"hello"}, {}, r"no feature that is plainly an image \(its features are words\)"),
-        ({"a": image(), "b": image()}, {}, "several features.*--image_feature"),
-        ({"image": image(), "label": 1}, {"label_feature": "lable"}, "Did you mean label"),
+        ({"words": b"hello"}, {}, "no feature that is plainly an image. Its features are words"),
+        ({"a": image(), "b": image()}, {}, r"--image_feature a\s+--image_feature b"),
+        ({"image": image()}, {"image_feature": "imag"}, "Did you mean image"),
         ({"image_raw": bytes(72)}, {}, "72 bytes.*--image_shape"),
         ({"image_raw": bytes(71), **SIZES}, {}, "nor 4x6 pixels"),
         ({"image": [0.5] * 72, **SIZES}, {}, "--pixel_range"),
@@ -198,8 +203,8 @@ def test_an_odd_record_is_a_reject(tf, tmp_path):
 )
 def test_a_file_that_needs_a_flag_names_it(tf, tmp_path, example, options, message):
     write_examples(tf, tmp_path / "some.tfrecord", [example])
-    with pytest.raises(UsageError, match=message) as raised:
-        opened(tmp_path / "some.tfrecord", **options)
+    with pytest.raises(UsageError, match=f"(?s){message}") as raised:
+        Planned(tmp_path / "some.tfrecord", **options)
     assert "some.tfrecord" in str(raised.value)
 
 

@@ -4,9 +4,9 @@ import pickle
 
 import numpy as np
 
-from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.tfrecords.folders import open_folder
 from beam_pipelines.sources.tfrecords.source import TFRecordSource
+from tests.beam_pipelines.sources.reading import reading_options
 
 
 def write_examples(tf, path, examples, compression=""):
@@ -28,7 +28,7 @@ def write_examples(tf, path, examples, compression=""):
 def opened(path, **options):
     """The source of a file or a folder, as a worker gets it."""
     opener = open_folder if path.is_dir() else TFRecordSource
-    return pickle.loads(pickle.dumps(opener(str(path), SourceOptions(**options))))
+    return pickle.loads(pickle.dumps(opener(str(path), reading_options(**options))))
 
 
 def stands_at_its_origin(sample):
