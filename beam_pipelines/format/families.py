@@ -9,7 +9,6 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
-from beam_pipelines.format.digests import hash_texts
 from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.format.staging import checksum_of
 
@@ -39,12 +38,10 @@ def join_families(count: int, ties: Iterable[np.ndarray]) -> np.ndarray:
     return firsts
 
 
-def roboflow_photos(keys: Iterable[str]) -> np.ndarray:
-    """Roboflow names each augmented copy of a photo NAME.rf.HASH. This gives a hash of each NAME, or 0."""
-    found = [ROBOFLOW_MARK in key and _ROBOFLOW_COPY.match(key.rpartition("/")[2]) for key in keys]
-    photos = np.zeros(len(found), np.uint64)
-    photos[list(map(bool, found))] = hash_texts(match[1] for match in found if match)
-    return photos
+def roboflow_photo(key: str) -> str:
+    """Roboflow names each augmented copy of a photo NAME.rf.HASH. This gives the NAME, or an empty text."""
+    found = _ROBOFLOW_COPY.match(key.rpartition("/")[2]) if ROBOFLOW_MARK in key else None
+    return found[1] if found else ""
 
 
 def members_of(keys: np.ndarray, families: np.ndarray) -> np.ndarray:

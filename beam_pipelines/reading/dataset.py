@@ -21,6 +21,7 @@ from beam_pipelines.reading.loaders.numpy_loader import NumpyBatches
 from beam_pipelines.reading.loaders.ranks import share_of, torch_group
 from beam_pipelines.reading.loaders.settings import LoaderSettings
 from beam_pipelines.reading.records import Records, training_splits
+from beam_pipelines.reading.replacement import Watch
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -42,7 +43,7 @@ class Dataset:
         self.splits = splits
         """One, unless this is several folds together."""
         self.split = "+".join(splits)
-        self._records = Records(path, manifest, splits)
+        self._records = Records(path, manifest, splits, [Watch(path, manifest)])
 
     @property
     def classes(self) -> list[str]:

@@ -44,7 +44,7 @@ class JoinedRecords(Records):
             manifest = dataclasses.replace(manifest, attribute_names=[])
         # The root decides how records are fetched, and must suit the slowest.
         self.root = min((part.root for part in parts), key=storage.has_cheap_requests)
-        self.manifest = manifest
+        self.manifest, self.watches = manifest, [watch for part in parts for watch in part.watches]
         self.splits = list(dict.fromkeys(split for part in parts for split in part.splits))
         self.readers = [
             _Renamed(
@@ -63,6 +63,9 @@ class JoinedRecords(Records):
             if split not in part.manifest.splits:
                 raise UsageError(f"{part.root} has no split {split!r}, which this needs of every dataset.")
         return JoinedRecords([part.of(splits) for part in self._parts], self._classes)
+
+    def parts(self) -> Sequence[Records]:
+        return self._parts
 
     def is_for_training(self, key: str) -> bool:
         part, _, own_key = key.partition(":")

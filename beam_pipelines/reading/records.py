@@ -8,21 +8,25 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
-from beam_pipelines.format.digests import key_hash
+from beam_pipelines.format.digests import hash_texts, key_hash
+from beam_pipelines.format.families import join_families, roboflow_photo, stored_families
 from beam_pipelines.format.manifest import Manifest, read_manifest
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.splits import is_training
 from beam_pipelines.layouts import find_layout
+from beam_pipelines.reading.replacement import Watch
 from beam_pipelines.wording import suggestion
 
 # A stream reads past at most this many unwanted records where it could seek instead.
 _LONGEST_GAP = 64
+
+T = TypeVar("T")
 
 
 class Membership(NamedTuple):
@@ -40,8 +44,10 @@ class Membership(NamedTuple):
 class Records:
     """The records of `splits`, numbered from 0 in that order. Reading a damaged one raises DamageError."""
 
-    def __init__(self, root: str, manifest: Manifest, splits: Iterable[str]) -> None:
-        self.root, self.manifest, self.splits = root, manifest, list(splits)
+    def __init__(
+        self, root: str, manifest: Manifest, splits: Iterable[str], watches: Sequence[Watch] = ()
+    ) -> None:
+        self.root, self.manifest, self.splits, self.watches = root, manifest, list(splits), watches
         stored, layout = [manifest.splits[split] for split in self.splits], find_layout(manifest.layout)
         shards = [shard for split in stored for shard in split.shards]
         self.readers = [layout.reader(root, manifest, shard) for shard in shards]
@@ -55,28 +61,46 @@ class Records:
         """All splits, unless some are named."""
         root = storage.absolute(path)
         manifest = read_manifest(root)
-        return cls(root, manifest, chosen_splits(list(manifest.splits), splits))
+        return cls(root, manifest, chosen_splits(list(manifest.splits), splits), [Watch(root, manifest)])
 
     def of(self, splits: Iterable[str]) -> Records:
         """Other splits of the same dataset."""
         splits = list(splits)
-        return self if splits == self.splits else Records(self.root, self.manifest, splits)
+        return self if splits == self.splits else Records(self.root, self.manifest, splits, self.watches)
+
+    def refuse_if_replaced(self) -> None:
+        """This follows each read. It also follows a failed one, whose real cause it may know."""
+        for watch in self.watches:
+            watch.check()
+
+    def _watched(self, items: Iterable[T]) -> Iterator[T]:
+        try:
+            for item in items:
+                self.refuse_if_replaced()
+                yield item
+        except Exception:
+            self.refuse_if_replaced()
+            raise
 
     def __len__(self) -> int:
         return self.shard_starts[-1]
 
     def __getitem__(self, index: int) -> Record:
         shard = self._shard_of(index)
-        return self.readers[shard][index - self.shard_starts[shard]]
+        try:
+            return self.readers[shard][index - self.shard_starts[shard]]
+        finally:
+            self.refuse_if_replaced()
 
     def __iter__(self) -> Iterator[Record]:
-        return itertools.chain.from_iterable(self.readers)
+        return self._watched(itertools.chain.from_iterable(self.readers))
 
     def __repr__(self) -> str:
         return f"<Dataset {self.root!r}, split {'+'.join(self.splits)!r}, {len(self):,} records>"
 
     @property
     def files(self) -> list[str]:
+        self.refuse_if_replaced()
         return [storage.join(reader.root, reader.shard.file) for reader in self.readers]
 
     def shards(self) -> Iterator[range]:
@@ -94,7 +118,7 @@ class Records:
         """For consecutive indices within one shard, each record or its damage."""
         shard = self._shard_of(stretch.start)
         first = self.shard_starts[shard]
-        for found in self.readers[shard].read(stretch.start - first, stretch.stop - first):
+        for found in self._watched(self.readers[shard].read(stretch.start - first, stretch.stop - first)):
             yield found if isinstance(found, DamageError) else found.record
 
     def fetch(self, indices: Iterable[int]) -> Iterator[Record]:
@@ -122,6 +146,33 @@ class Records:
         """From one pass over the shards."""
         rows = ((-1 if record.label is None else record.label, key_hash(record.key)) for record in self)
         return Membership(*np.fromiter(rows, np.dtype((np.int64, 2))).T)
+
+    @functools.cached_property
+    def families(self) -> np.ndarray:
+        """For each record, the index of the first of its family. The same pass gives the `membership`.
+
+        A job that dealt nothing out did not look for copies, and release 0.2.0 stored no families. So the
+        records' own images, names and groups join those that are stored.
+        """
+        found, records = [], iter(self)
+        for number, part in enumerate(self.parts()):
+            column, prefix = part.manifest.group_column, 0 if part is self else len(f"{number}:")
+            rows = (
+                _ties(record, record.key[prefix:], column) for record in itertools.islice(records, len(part))
+            )
+            found.append(ties := np.fromiter(rows, np.dtype((np.int64, 6)), len(part)))
+            try:
+                stored = stored_families(part.root, part.manifest, ties[:, -1].view(np.uint64))
+            finally:
+                self.refuse_if_replaced()
+            ties[:, -1] = stored.view(np.int64) * (2 * number + 1)
+        labels, *ties = np.concatenate(found).T
+        self.membership = Membership(labels.copy(), ties[0].copy())
+        return join_families(len(self), [*ties, *[np.arange(len(self)) // 2 + 1] * self.paired])
+
+    def parts(self) -> Sequence[Records]:
+        """The datasets whose records these are, in order."""
+        return [self]
 
     @functools.cached_property
     def sizes(self) -> np.ndarray:
@@ -159,6 +210,20 @@ class Selection(NamedTuple):
     @property
     def membership(self) -> Membership:
         return self.records.membership.at(self.indices)
+
+
+def _ties(record: Record, own_key: str, column: str | None) -> tuple[int, ...]:
+    """Its membership, hashes of its image, photo and group, and the hash by which its family is stored."""
+    group = record.columns.get(column) if column else None
+    group = str(int(group) if isinstance(group, float) and group.is_integer() else group)
+    return (
+        -1 if record.label is None else record.label,
+        key_hash(record.key),
+        hash((bytes(record.image), record.width)),
+        hash(roboflow_photo(own_key)),
+        0 if group in ("None", "nan", "") else hash((column, group)),
+        hash_texts([own_key]).view(np.int64)[0],
+    )
 
 
 def chosen_splits(present: Sequence[str], wanted: Sequence[str]) -> list[str]:

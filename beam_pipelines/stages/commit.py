@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import itertools
 import json
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ from beam_pipelines.job.job import Job
 from beam_pipelines.job.protection import earlier_names
 from beam_pipelines.layouts.foreign_files import stray_files
 from beam_pipelines.reading.records import Records
+from beam_pipelines.reading.replacement import lease_seconds
 from beam_pipelines.stages.assemble import Receipt
 from beam_pipelines.stages.result_checks import RECORDS, look_at_records
 from beam_pipelines.storage.tree import Tree
@@ -60,7 +62,9 @@ def roll_forward(output: str) -> None:
         return
     storage.remove(state_path(output, "claim.json"))
     storage.remove_tree(journal.work_folder)
-    storage.remove(storage.join(output, MANIFEST))
+    if storage.exists(storage.join(output, MANIFEST)):
+        storage.remove(storage.join(output, MANIFEST))
+        time.sleep(lease_seconds(output))  # Whoever has the old dataset open notices within this time.
     storage.for_each(lambda name: storage.remove(storage.join(output, name)), journal.obsolete, at=output)
     storage.for_each(lambda file: _move_in(output, file.file), journal.manifest.all_files(), at=output)
     storage.for_each(lambda name: _move_in(output, name), _loose_names(output, journal.manifest), at=output)

@@ -42,6 +42,7 @@ from beam_pipelines.stages.plan.tasks import final_keys
 from beam_pipelines.stages.planning import Plan, load_plan
 from beam_pipelines.stages.result_checks import look_at_embeddings
 from beam_pipelines.stages.runs import MADE, NO_DROP, Extras, list_runs, read_tables, run_paths
+from beam_pipelines.stages.shared_images import shared_images
 from beam_pipelines.wording import counted
 from beam_pipelines.work.folder import Work
 from beam_pipelines.work.progress import begin_stage
@@ -127,6 +128,7 @@ def tally(job: Job) -> Iterator[Assembly]:
             *update_notices(job, plan, outcomes.made, written),
             *plan.notices,
             *look_at_files(job, plan, plan.rows[written]),
+            *shared_images(job, plan, outcomes.made["fingerprint"][:, 0], written),
             *_uneven_features(outcomes.extras),
             *(lost if left_out else ()),
         ],

@@ -129,8 +129,16 @@ class _Maker:
         self.hot = self.roles.all("attributes") if is_one_hot else []
         split = self.roles.one("split")
         self.splits = split_names(self.sheet, split, dict(options.labels.split_names)) if split else {}
-        others = [t for t in (*self.roles.all("kept"), *self.roles.unused) if t != self.roles.one("group")]
-        self.ids = [t for t in others if titles.is_identifier(t) or titles.is_subject(t)][:_MOST_IDS]
+        others = [
+            *self.roles.all("kept"),
+            *self.roles.unused,
+            *self.roles.all("attributes"),
+            *self.sheet.stored,
+        ]
+        others = [t for t in others if t in self.sheet.titles and t != self.roles.one("group")]
+        others = [t for t in others if not any(map(pa.types.is_nested, self.sheet.rows.types.get(t, ())))]
+        ids = [*filter(titles.is_subject, others), *filter(titles.is_identifier, others)]
+        self.ids = list(dict.fromkeys(ids))[:_MOST_IDS]
         self.blanks = texts(sorted(self._blanks()))
         is_weak = self.sheet.origin == "metadata" and not (
             Wishes.of(options).columns["label"] or self.sheet.declared.get("label")

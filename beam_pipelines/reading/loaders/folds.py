@@ -7,6 +7,8 @@ import dataclasses
 import numpy as np
 
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.balance import FREE, Holdings, balance
+from beam_pipelines.format.families import join_families
 from beam_pipelines.reading.loaders.settings import LoaderSettings
 from beam_pipelines.reading.records import Membership, Records, Selection, fold_splits, training_splits
 
@@ -19,12 +21,12 @@ def select(records: Records, settings: LoaderSettings) -> Selection:
         return _stored_folds(records, stored, settings)
     if settings.folds is None or settings.fold >= settings.folds:
         raise UsageError(f"fold={settings.fold} needs folds, the number of folds, to be above it.")
-    membership = records.membership
+    families, membership = records.families, records.membership
     if records.paired:  # Both images go where the first does.
         membership = membership.at(np.arange(len(records)) // 2 * 2)
-    is_held = assign_folds(membership, settings.folds) == settings.fold
+    is_held = assign_folds(membership, families, settings.folds) == settings.fold
     if is_held.all() or not is_held.any():
-        raise UsageError(f"{records.root} has too few images for folds={settings.folds}.")
+        raise UsageError(f"{records.root} has too few images or families for folds={settings.folds}.")
     return Selection(records, np.flatnonzero(is_held == settings.held_out))
 
 
@@ -39,14 +41,19 @@ def select_training(records: Records, settings: LoaderSettings) -> Selection:
     return select(records.of(splits or records.splits), dataclasses.replace(settings, held_out=False))
 
 
-def assign_folds(membership: Membership, folds: int) -> np.ndarray:
+def assign_folds(membership: Membership, families: np.ndarray, folds: int) -> np.ndarray:
     """Each record's fold. Images are dealt in turn, class after class, so folds are even and stratified.
 
-    No seed takes part: two loaders with different seeds must still agree on what is held out.
+    Where a family has several images, the folds are as even as the families allow. No seed takes part:
+    two loaders with different seeds must still agree on what is held out.
     """
     _, firsts, image_of = np.unique(membership.images, return_index=True, return_inverse=True)
-    turns = np.argsort(np.argsort(membership.labels[firsts], kind="stable"))
-    return turns[image_of] % folds
+    # Numbering the families by their least key makes the folds independent of the order of the records.
+    units = np.unique(join_families(len(firsts), [families[firsts] + 1]), return_inverse=True)[1]
+    if len(sizes := np.bincount(units)) == len(firsts):
+        return np.argsort(np.argsort(membership.labels[firsts], kind="stable"))[image_of] % folds
+    held = Holdings.of(units, np.unique(membership.labels[firsts], return_inverse=True)[1])
+    return balance(sizes, held, [1] * folds, np.full(len(sizes), FREE), np.arange(0))[units][image_of]
 
 
 def _stored_folds(records: Records, stored: dict[int, str], settings: LoaderSettings) -> Selection:

@@ -56,12 +56,18 @@ def reads_natively(loader: Loader) -> bool:
 def native_batches(loader: Loader) -> tf.data.Dataset:
     """Python only plans each epoch. The features are serialised Examples, for `parse`."""
     settings, schedule = loader.settings, loader.schedule
-    epochs = _epochs(loader)
+    epochs, paths = _epochs(loader), loader.records.files
 
     def plan() -> tuple[Any, ...]:
+        loader.records.refuse_if_replaced()
         epoch = next(epochs)
         stretches = _stretches(loader.records, schedule.stream_order(epoch))
         return np.int64(epoch), np.int64(schedule.epoch_seed(epoch)), stretches
+
+    @as_written
+    def watched(*element: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        with tf.control_dependencies([tf.numpy_function(loader.records.refuse_if_replaced, [], [])]):
+            return tuple(map(tf.identity, element))
 
     @as_written
     def read(_: tf.Tensor) -> tf.data.Dataset:
@@ -69,8 +75,8 @@ def native_batches(loader: Loader) -> tf.data.Dataset:
         epoch, seed, stretches = tf.numpy_function(plan, [], [tf.int64] * 3)
         epoch, seed = tf.ensure_shape(epoch, []), tf.ensure_shape(seed, [])
         shards, offsets, lengths = tf.unstack(tf.ensure_shape(stretches, [3, None]))
-        files = tf.gather(loader.records.files, shards)
-        records = tf.data.Dataset.from_tensor_slices((files, offsets, lengths))
+        files = tf.gather(paths, shards)
+        records = tf.data.Dataset.from_tensor_slices((files, offsets, lengths)).map(watched)
         if settings.shuffle:
             records = records.interleave(_read_stretch, _SHARDS_AT_ONCE, block_length=16)
             records = _shuffle(records, min(settings.shuffle_buffer or 1, sum(schedule.sizes)), seed)
@@ -80,9 +86,8 @@ def native_batches(loader: Loader) -> tf.data.Dataset:
         if set(schedule.sizes[:-1]) - {settings.batch_size}:
             batches = batches.rebatch(schedule.sizes)
         steps = tf.data.Dataset.range(len(loader))
-        return tf.data.Dataset.zip((tf.data.Dataset.from_tensors(epoch).repeat(), steps, batches)).skip(
-            settings.step
-        )
+        numbered = tf.data.Dataset.zip((tf.data.Dataset.from_tensors(epoch).repeat(), steps, batches))
+        return numbered.skip(settings.step).map(watched)
 
     return tf.data.Dataset.range(1).flat_map(read)
 

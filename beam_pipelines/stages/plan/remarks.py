@@ -14,7 +14,9 @@ from beam_pipelines.format.splits import is_training
 from beam_pipelines.job.history import inherited_views
 from beam_pipelines.job.job import Job
 from beam_pipelines.meaning.wishes import FLAGS
+from beam_pipelines.options.labels import NONE
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.stages.plan.families import roboflow_photos
 from beam_pipelines.stages.plan.order import Order
 from beam_pipelines.stages.plan.samples import Classes, Samples
 from beam_pipelines.tables.table import ID
@@ -26,6 +28,7 @@ _KIND_FOLDER = re.compile(
 )
 _FEW_CLASSES = 4
 _MOST_STEMS = 200_000
+DEAL_ANEW = "pool the samples with --input train=PATH, and give --split or --folds"
 _ENOUGH = 16
 """Fewer samples than this show no pattern."""
 
@@ -43,10 +46,17 @@ def remarks(samples: Samples, order: Order, job: Job) -> Iterator[str]:
             yield "All images are in one folder, which is the only class. If it is none, give --no_labels."
     if job.options.selection.split_by != "class":
         yield from _unshared_classes(order, labels)
-    for name in (name for name in samples.table.column_names if name.startswith(ID)):
+    are_unrelated = job.options.labels.group_column == NONE
+    for name in (name for name in samples.table.column_names if name.startswith(ID) and not are_unrelated):
         yield from _straddling(job, order, name[len(ID) :], samples[name])
     if name := job.options.labels.group_column:
         yield from _straddling(job, order, name, samples["group"] + 1) if "group" in samples else ()
+    for photos in roboflow_photos(samples):
+        if shared := _in_several_splits(order, photos):
+            yield (
+                f"By their Roboflow names, copies of {counted(shared, 'photo')} are in more than one of the "
+                f"input's own splits, which stay as published. To keep each in one, {DEAL_ANEW}."
+            )
     yield from _odd_views(job, samples, order)
     if objects and objects.keypoints and not objects.flips:
         yield (
@@ -131,19 +141,21 @@ def _unshared_classes(order: Order, labels: np.ndarray) -> Iterator[str]:
             yield f"The splits {name} and {other} have no class in common."
 
 
-def _straddling(job: Job, order: Order, name: str, codes: np.ndarray) -> Iterator[str]:
+def _in_several_splits(order: Order, codes: np.ndarray) -> int:
     present = [np.unique(codes[order.rows[at.start : at.stop]]) for at in order.splits.values()]
     values, splits = np.unique(np.concatenate(present), return_counts=True)
-    if shared := int(np.count_nonzero(splits[values > 0] > 1)):
+    return int(np.count_nonzero(splits[values > 0] > 1))
+
+
+def _straddling(job: Job, order: Order, name: str, codes: np.ndarray) -> Iterator[str]:
+    if shared := _in_several_splits(order, codes):
         found = f"The column {printable(name)} has {counted(shared, 'value')} in more than one split"
-        anew = "pool the samples with --input train=PATH, and give --split or --folds"
-        selection = job.options.selection
         if name == job.options.labels.group_column:
-            yield f"{found}, as the input itself divides them. To keep each in one, {anew}."
-        elif selection.split or selection.folds:
+            yield f"{found}, as the input itself divides them. To keep each in one, {DEAL_ANEW}."
+        elif job.options.selection.deals:
             yield f"{found}. If its samples belong together, add --group_column {printable(name)}."
         else:
-            yield f"{found}. If its samples belong together, {anew} with --group_column {printable(name)}."
+            yield f"{found}. If its samples belong together, {DEAL_ANEW} with --group_column {printable(name)}."
 
 
 def _odd_views(job: Job, samples: Samples, order: Order) -> Iterator[str]:

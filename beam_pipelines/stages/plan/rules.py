@@ -51,6 +51,7 @@ CHOOSING = (
     selection.limit_classes,
     selection.keep_fraction,
     selection.limit,
+    families.ask_about_groups,
     splits.carve_splits,
     splits.carve_folds,
     # This follows splitting, so that the other splits are the same whatever the share.

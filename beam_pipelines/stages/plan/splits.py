@@ -9,11 +9,11 @@ import numpy as np
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.arrow import lengths_of, to_numpy
+from beam_pipelines.format.balance import FREE, Holdings, balance
 from beam_pipelines.format.families import join_families
 from beam_pipelines.format.shuffling import permutation
 from beam_pipelines.format.splits import TRAIN, is_training
 from beam_pipelines.job.job import Job
-from beam_pipelines.stages.plan.balance import FREE, Holdings, balance
 from beam_pipelines.stages.plan.quotas import apportion, deal, divide
 from beam_pipelines.stages.plan.samples import Coded, Samples
 from beam_pipelines.tables.sheet import column
