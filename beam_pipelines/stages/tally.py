@@ -38,6 +38,7 @@ from beam_pipelines.stages.gather import SLOT, locate
 from beam_pipelines.stages.lists import write_list, write_repairs
 from beam_pipelines.stages.losses import look_at_files
 from beam_pipelines.stages.origins import update_notices, write_origins
+from beam_pipelines.stages.plan.selection import WITHOUT_TRAINING
 from beam_pipelines.stages.plan.tasks import final_keys
 from beam_pipelines.stages.planning import Plan, load_plan
 from beam_pipelines.stages.result_checks import look_at_embeddings
@@ -151,6 +152,10 @@ def tally(job: Job) -> Iterator[Assembly]:
     manifest = job.input_outputs.described(manifest)
     manifest.notices.extend(look_at_embeddings(job, manifest))
     _enforce_limits(job, manifest, rejects, list(_rejected_splits(plan, outcomes)))
+    trained = [written[at.start : at.stop].any() for name, at in plan.splits.items() if is_training(name)]
+    if trained and not any(trained) and not any(map(is_training, _rejected_splits(plan, outcomes))):
+        causes = "; ".join(f"{count:,} filtered by {rule}" for rule, count in filtered_by.items())
+        raise JobError(f"No training sample is left: {causes}. {WITHOUT_TRAINING}")
     manifest.notices.extend(job.layout.notices(manifest))
     shards = list(_shards(job, plan, outcomes, manifest))
     splits = {shard.split: SplitInfo(shard.split_records, []) for shard in shards}

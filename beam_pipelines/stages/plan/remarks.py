@@ -155,7 +155,7 @@ def _straddling(job: Job, order: Order, name: str, codes: np.ndarray) -> Iterato
         elif job.options.selection.deals:
             yield f"{found}. If its samples belong together, add --group_column {printable(name)}."
         else:
-            yield f"{found}. If its samples belong together, {DEAL_ANEW} with --group_column {printable(name)}."
+            yield f"{found}. If they belong together, {DEAL_ANEW} with --group_column {printable(name)}."
 
 
 def _odd_views(job: Job, samples: Samples, order: Order) -> Iterator[str]:

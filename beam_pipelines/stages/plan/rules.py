@@ -51,6 +51,7 @@ CHOOSING = (
     selection.limit_classes,
     selection.keep_fraction,
     selection.limit,
+    selection.require_training,
     families.ask_about_groups,
     splits.carve_splits,
     splits.carve_folds,

@@ -14,6 +14,7 @@ from beam_pipelines.stages.plan.quotas import apportion, stratified
 from beam_pipelines.stages.plan.samples import Samples, draw, first_equal
 
 _EXAMPLES = 3
+WITHOUT_TRAINING = "Filter less, or give only the other splits as --input SPLIT=PATH."
 
 
 def drop_duplicates(samples: Samples, job: Job) -> Samples:
@@ -101,6 +102,17 @@ def limit(samples: Samples, job: Job) -> Samples:
     return _draw_some(
         samples, "--limit", samples.leaders(), most // int(np.bincount(samples["leader"]).max())
     )
+
+
+def require_training(samples: Samples, job: Job) -> Samples:
+    """A rule that names samples may ask for all of training to go. One that counts or compares does not."""
+    splits, filtered_by = samples.coded("split"), samples.findings.filtered_by
+    trains = splits.where(list(map(is_training, splits.values)))
+    rules = [rule for rule in filtered_by if rule.startswith("--") and rule not in ("--drop", "--where")]
+    if rules and trains.any() and not trains[samples.remaining].any():
+        causes = "; ".join(f"{filtered_by[rule]:,} filtered by {rule}" for rule in rules)
+        raise UsageError(f"No training sample is left: {causes}. {WITHOUT_TRAINING}")
+    return samples
 
 
 def thin_training(samples: Samples, job: Job) -> Samples:
