@@ -40,7 +40,9 @@ def fold_members(dataset, folds=3):
         held, rest = (
             {
                 key
-                for batch in dataset.numpy_dataset(fields="key", fold=fold, folds=folds, held_out=side)
+                for batch in dataset.numpy_dataset(
+                    fields="key", shuffle=False, fold=fold, folds=folds, held_out=side
+                )
                 for key in batch
             }
             for side in (True, False)
