@@ -127,7 +127,7 @@ class LabelOptions:
         (), "The columns to store under their own names, or all.", parse=_columns, metavar="A,B|all"
     )
     group_column: str | None = flag(
-        None, "Samples with equal values in this column never straddle splits or folds. The column is kept."
+        None, "The column whose equal values never straddle splits or folds, or none. It is kept."
     )
     label_separator: str | None = flag(
         None,

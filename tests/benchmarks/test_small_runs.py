@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from benchmarks import beam_patches, captions, data, detection, torch_loader, update
+from benchmarks import beam_patches, captions, data, detection, splitting, torch_loader, update
 from benchmarks.race import measure, module
 from tests.inputs import class_folders
 from tests.outputs import convert, tf_examples
@@ -21,6 +21,7 @@ def photos(tmp_path):
     ("benchmark", "flags", "names"),
     [
         (update, [], ["The update", "The whole job"]),
+        (splitting, [], ["Without looking for copies", "beam-pipelines"]),
         (captions, ["--only=csv"], ["Captions in CSV"]),
         (detection, ["--planned=9"], ["beam-pipelines", "The usual script"]),
         pytest.param(torch_loader, [], ["torch_dataset", "ImageFolder"], marks=pytest.mark.frameworks),
