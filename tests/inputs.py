@@ -36,6 +36,9 @@ def class_folders(root, counts, size=(24, 16)):
     return files
 
 
+_LISTED_IMAGE = image_bytes(0)
+
+
 class Listed(Source):
     """A source of given entries, in partitions of ten. A key that starts with `bad` has no image."""
 
@@ -51,4 +54,6 @@ class Listed(Source):
 
     def read(self, partition, entries):
         for entry in entries:
-            yield Sample(entry.key, data=b"" if entry.key.startswith("bad") else image_bytes(0))
+            # The key follows the end of the JPEG, because equal files would be one family.
+            image = _LISTED_IMAGE + entry.key.encode("utf-8", "surrogateescape")
+            yield Sample(entry.key, data=b"" if entry.key.startswith("bad") else image)
