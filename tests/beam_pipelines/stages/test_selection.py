@@ -212,7 +212,11 @@ def test_plan_only_shows_the_selection_and_a_size_near_the_real_one(tmp_path):
 
 
 def test_dedupe_prefers_the_copy_that_has_a_label(plan_of):
-    splits, filtered = plan_of([Entry("stray"), Entry("cat/1", "cat")], dedupe=True)
+    class Equal(Listed):
+        def read(self, partition, entries):
+            return (Sample(entry.key, image_bytes(0)) for entry in entries)
+
+    splits, filtered = plan_of([Entry("stray"), Entry("cat/1", "cat")], source=Equal, dedupe=True)
     assert (splits, filtered) == ({"train": [Entry("cat/1", "cat")]}, {"--dedupe": 1})
 
 
@@ -266,7 +270,8 @@ def test_a_share_of_classes_keeps_the_same_ones_whole_in_every_split(plan_of):
         ("val=17", {"train": 86, "val": 17}, 0),
         ("val=1,test=10%", {"train": 92, "test": 10, "val": 1}, 0),
         ("train=50,val=7", {"train": 50, "val": 7}, 46),
-        ("val=1", {"val": 103}, 0),
+        ("val=1", {"train": 102, "val": 1}, 0),
+        ("train=1", {"train": 103}, 0),
     ],
 )
 def test_a_split_may_be_a_count(plan_of, split, sizes, left_out):

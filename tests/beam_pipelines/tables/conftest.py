@@ -1,4 +1,5 @@
 import itertools
+import os
 
 import pytest
 
@@ -43,7 +44,7 @@ def planned(tmp_path, monkeypatch):
 
     def make(images, files=(), input="in", sources=(), **flags):
         files = {name: text.encode() if isinstance(text, str) else text for name, text in dict(files).items()}
-        write_files(tmp_path, files | {f"in/{name}": _IMAGE for name in images.split()})
+        write_files(tmp_path, files | {f"in/{name}": _IMAGE + os.fsencode(name) for name in images.split()})
         flags.setdefault("label_file", list(files))
         return Planned(job_for(input, next(outputs), sources, **flags))
 
