@@ -11,6 +11,7 @@ from beam_pipelines.cli.running import run_aloud
 from beam_pipelines.options import Options
 from beam_pipelines.options.command_line import Parser
 from beam_pipelines.options.config import with_config
+from beam_pipelines.options.inheritance import job_options
 from beam_pipelines.own_transforms import import_own_transforms
 from beam_pipelines.sources.formats import FORMATS
 
@@ -42,9 +43,9 @@ def run(arguments: Sequence[str]) -> int:
     parser = _parser()
     parsed, beam_args = parser.parse_with_beam(arguments)
     flags, beam_args = with_config(parsed.config, parser.flags(parsed), beam_args)
-    options = Options.from_flags(**flags)
-    import_own_transforms()
     with storage.beam_settings(beam_args):
+        options = job_options(flags)
+        import_own_transforms()
         run_aloud(options, beam_args)
     return 0
 

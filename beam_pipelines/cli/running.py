@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from beam_pipelines.errors import DryRun, JobError, UsageError
 from beam_pipelines.options import Options
+from beam_pipelines.options.inheritance import inheritance_notices
 
 _RESUME = "The work so far is kept, and the next attempt resumes it."
 _MAKE_ROOM = "Make room on the disk of the output or --work_dir, and the same command resumes the job."
@@ -20,8 +21,12 @@ def run_aloud(options: Options, beam_args: Sequence[str]) -> None:
     from beam_pipelines.job.steps import load_steps
     from beam_pipelines.stages.trial import trying_choices
 
-    with trying_choices(options, steps := load_steps(options)):
-        _run(options, steps, beam_args)
+    try:
+        with trying_choices(options, steps := load_steps(options)):
+            _run(options, steps, beam_args)
+    except UsageError:  # The refusal may be about a flag that the user did not type.
+        sys.stderr.writelines(f"{notice}\n" for notice in inheritance_notices(options))
+        raise
 
 
 def _run(options: Options, steps: Sequence[object], beam_args: Sequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -19,6 +20,8 @@ from beam_pipelines.format.migration import migrated
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 REJECTS = "rejects.jsonl"
+STATE_FOLDER = ".beam-pipelines"
+JOURNAL = f"{STATE_FOLDER}/journal.json"
 
 
 @dataclass(frozen=True)
@@ -225,6 +228,13 @@ def from_json(kind: Any, value: Any) -> Any:
 def checksum_of(content: dict[str, Any]) -> str:
     """Of a manifest's parsed JSON, so that spacing and the order of fields do not count."""
     return hashlib.sha256(json.dumps({**content, "checksum": ""}, sort_keys=True).encode()).hexdigest()
+
+
+def latest_manifest(folder: str) -> Manifest | None:
+    """That of the dataset which is in `folder`, or which a stopped job was moving there."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        return from_json(Manifest, json.loads(storage.read(storage.join(folder, JOURNAL)))["manifest"])
+    return read_manifest(folder) if storage.exists(storage.join(folder, MANIFEST)) else None
 
 
 def read_manifest(folder: str) -> Manifest:

@@ -18,14 +18,16 @@ from beam_pipelines.tables.sheet import Reading
 
 
 def correction_files(options: Options) -> Iterator[tuple[str, str]]:
-    """Each that is given, after its flag."""
-    given = (("--drop", options.selection.drop), ("--relabel", options.selection.relabel))
-    return ((flag, path) for flag, path in given if path)
+    """Each that is to be read, after its flag. An inherited one may have gone, as the dataset remembers it."""
+    given = {"drop": options.selection.drop, "relabel": options.selection.relabel}
+    for name, path in given.items():
+        if path and (name not in options.inherited or storage.exists(path)):
+            yield f"--{name}", path
 
 
 def read_drops(options: Options) -> list[str]:
     """A line has a key, as it is or as a JSON string. What follows a tab is a remark."""
-    if not (path := _existing("--drop", options.selection.drop)):
+    if not (path := _existing("--drop", options)):
         return []
     blocks = line_blocks(path, Reading(options.source.label_encoding))
     lines = (line.strip(" \xa0\ufeff") for block in blocks for line in block.split("\n"))
@@ -35,7 +37,7 @@ def read_drops(options: Options) -> list[str]:
 
 def read_relabels(options: Options) -> dict[str, str]:
     """The new label of each key. A line that starts with `#` is a remark, unless a sample has its key."""
-    if not (path := _existing("--relabel", options.selection.relabel)):
+    if not (path := _existing("--relabel", options)):
         return {}
     with open_text_table(path, Reading(options.source.label_encoding)) as table:
         rows = [(number, cells) for number, cells in table.lines() if not cells[0].startswith("sep=")]
@@ -61,7 +63,8 @@ def read_relabels(options: Options) -> dict[str, str]:
     return labels
 
 
-def _existing(flag: str, path: str | None) -> str | None:
+def _existing(flag: str, options: Options) -> str | None:
+    path = dict(correction_files(options)).get(flag)
     if path and (not storage.exists(path) or storage.is_dir(path)):
         raise UsageError(f"{flag} {path}: there is no such file.")
     return path

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from beam_pipelines import storage
 from beam_pipelines.format.digests import describe_code, digest
-from beam_pipelines.format.manifest import Identity
+from beam_pipelines.format.manifest import Identity, latest_manifest
 from beam_pipelines.format.privacy import is_private
 from beam_pipelines.job.inputs import Input
 from beam_pipelines.job.steps import step_files
@@ -26,7 +26,7 @@ def identify(
     """The identity of a job, as far as it is known before the scan."""
     defaults = {name: value for name, _, value in Options().flags()}
     flags = {
-        f"--{name}": digest([_file_state(value)]) if flag.names_file else str(value)
+        f"--{name}": _file_digest(name, value, options) if flag.names_file else str(value)
         for name, flag, value in options.flags()
         if flag.shapes_output and value != defaults[name]
     }
@@ -63,6 +63,14 @@ def is_of_this_release(identity: Identity) -> bool:
 def files_digest(inputs: Sequence[Input]) -> str:
     """Of the sizes and times of the packed files. It is the same on every machine that sees them."""
     return digest(_file_state(path) for found in inputs for path in found.source.files)
+
+
+def _file_digest(name: str, path: str, options: Options) -> str:
+    """An inherited list of corrections that has changed adds to those remembered, and so is another job."""
+    if name not in options.inherited or name not in ("drop", "relabel"):
+        return digest([_file_state(path)])
+    state, earlier = digest([storage.exists(path) and _file_state(path)]), latest_manifest(options.run.output)
+    return state if earlier and earlier.job.flags.get(f"--{name}") == state else digest([state])
 
 
 def _input_state(found: Input) -> object:

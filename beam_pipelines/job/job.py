@@ -12,7 +12,7 @@ from typing import Any
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError, usage_errors
 from beam_pipelines.format.digests import digest
-from beam_pipelines.format.manifest import MANIFEST, Manifest
+from beam_pipelines.format.manifest import JOURNAL, MANIFEST, STATE_FOLDER, Manifest
 from beam_pipelines.job.corrections import read_drops, read_relabels
 from beam_pipelines.job.history import keeps_images, refuse_views_of_views
 from beam_pipelines.job.identity import files_digest, identify
@@ -30,7 +30,7 @@ from beam_pipelines.options import Options
 from beam_pipelines.options.config import config_of
 from beam_pipelines.options.run import FROM_PYTHON
 from beam_pipelines.sources.tfrecords.dataset import DatasetSource
-from beam_pipelines.work.folder import STATE_FOLDER, Work, state_path
+from beam_pipelines.work.folder import Work, state_path
 from transforms.decoding import Decoding
 from transforms.encoding import Encoding
 from transforms.recipe import Recipe
@@ -106,7 +106,7 @@ def make_job(options: Options, steps: Sequence[Any] | None = None) -> Job:
     layout.prepare(options, usual_size(options.shards.layout, rules, sizes))
     identity = identify(options, inputs, steps or (), found_teacher)
     # An update keeps splits and class ids, so its positions are not those of the same job begun afresh.
-    signs = (storage.join(run.output, MANIFEST), state_path(run.output, "journal.json"))
+    signs = (storage.join(run.output, MANIFEST), storage.join(run.output, JOURNAL))
     kind = ["update"] if run.update and any(map(storage.exists, signs)) else []
     if run.work_dir:  # Hidden, so that it is no part of an input around it.
         folder = storage.join(run.work_dir, f"{STATE_FOLDER}-{digest([run.output, identity, *kind])}")

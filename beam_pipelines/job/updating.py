@@ -1,11 +1,10 @@
-"""Whether a finished dataset can be updated by a job: its stored images must be what the job would make."""
+"""Whether an update can keep stored images: they must be what the job would make."""
 
 from __future__ import annotations
 
 import dataclasses
 
 from beam_pipelines import storage
-from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import MANIFEST, Identity, Manifest, read_manifest
 from beam_pipelines.job.identity import difference, is_of_this_release
 from beam_pipelines.job.images import image_settings
@@ -24,11 +23,11 @@ def earlier_manifest(options: Options) -> Manifest | None:
     return read_manifest(options.run.output) if is_update else None
 
 
-def require_updatable(job: Job) -> None:
-    """Raises UsageError. A teacher that has been tried is held to more."""
-    options, manifest = job.options, earlier_manifest(job.options)
-    if manifest is None:
-        return
+def why_made_anew(job: Job, manifest: Manifest) -> str | None:
+    """What keeps the job from using any of the dataset's images, in words."""
+    options = job.options
+    if not is_of_this_release(manifest.job):
+        return "they are from another release"
     free = {
         f"--{field.name}" for group in _FREE_GROUPS for field in dataclasses.fields(getattr(options, group))
     }
@@ -37,16 +36,6 @@ def require_updatable(job: Job) -> None:
         Identity({name: value for name, value in identity.flags.items() if name not in free}, "", {})
         for identity in (manifest.job, job.work.identity)
     )
-    if not is_of_this_release(manifest.job):
-        # Every image is converted anew, so any flag may change. One that is left out was likely forgotten.
-        defaults = {f"--{name}": str(value) for name, _, value in Options().flags()}
-        forgotten = {name for name, value in before.flags.items() if value != defaults.get(name)}
-        if forgotten := forgotten - set(now.flags):
-            raise UsageError(
-                f"{options.run.output} was made with {', '.join(sorted(forgotten))}. Give the flags that "
-                "made it, or use --overwrite."
-            )
-        return
     change = difference(before, now)
     if not change and image_settings(options)[0].needs_survey and manifest.recipe != str(job.recipe):
         change = f"the recipe was {manifest.recipe}, and the input's sizes now make it {job.recipe}"
@@ -59,8 +48,4 @@ def require_updatable(job: Job) -> None:
             change = (
                 f"the teacher's {was.replace(':', ' was', 1)}, and is now {given.removeprefix('input: ')}"
             )
-    if change:
-        raise UsageError(
-            f"--update can keep no image of {options.run.output}: {change}. Give the flags that made it, or "
-            "use --overwrite to convert everything anew."
-        )
+    return change

@@ -12,7 +12,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.options.annotations import AnnotationOptions
 from beam_pipelines.options.flags import Flag, unknown_flag
 from beam_pipelines.options.images import ImageOptions
-from beam_pipelines.options.labels import LabelOptions
+from beam_pipelines.options.labels import NONE, LabelOptions
 from beam_pipelines.options.run import FROM_PYTHON, RunOptions
 from beam_pipelines.options.selection import SelectionOptions
 from beam_pipelines.options.shards import ShardOptions
@@ -35,10 +35,12 @@ class Options:
     teacher: TeacherOptions = field(default_factory=TeacherOptions)
     shards: ShardOptions = field(default_factory=ShardOptions)
     annotations: AnnotationOptions = field(default_factory=AnnotationOptions)
+    inherited: tuple[str, ...] = ()
+    """The names of the flags that an update took from its dataset."""
 
     @classmethod
     def groups(cls) -> dict[str, type]:
-        return typing.get_type_hints(cls)
+        return {name: kind for name, kind in typing.get_type_hints(cls).items() if name != "inherited"}
 
     @classmethod
     def from_flags(cls, **flags: Any) -> Options:
@@ -46,36 +48,46 @@ class Options:
         return cls().with_flags(**flags)
 
     def with_flags(self, **flags: Any) -> Options:
-        """A flag replaces its value here, unless it can be repeated."""
-        known = [f"--{name}" for name, _, _ in self.flags()]
-        for name in flags:
-            if f"--{name}" not in known:
-                raise unknown_flag(f"--{name}", known)
-        return Options(**{name: _changed(group, flags) for name, group in vars(self).items()})
+        """A flag replaces its value here, unless it can be repeated and was not inherited."""
+        values, groups = self.parsed(flags), dict[str, Any]()
+        for name, group in self._groups():
+            own = {each: values[each] for each in vars(group) if each in values}
+            groups[name] = dataclasses.replace(group, **own)
+        return Options(**groups, inherited=tuple(name for name in self.inherited if name not in values))
+
+    def parsed(self, flags: dict[str, Any]) -> dict[str, Any]:
+        """The value of each flag that is given. In an update, `none` stands for the default."""
+        settings = {each.name: each for _, group in self._groups() for each in dataclasses.fields(group)}
+        now = {name: value for name, _, value in self.flags() if name not in self.inherited}
+        values: dict[str, Any] = {}
+        for name, given in flags.items():
+            if name not in settings:
+                raise unknown_flag(f"--{name}", [f"--{each}" for each in settings])
+            if given is None:
+                continue
+            flag, default = settings[name].metadata["flag"], settings[name].default
+            repeats = given if flag.repeat and isinstance(given, list | tuple) else [given]
+            is_none = len(repeats) == 1 and isinstance(repeats[0], str) and repeats[0] == NONE
+            if is_none and (self.run.update or flags.get("update")) and not flag.takes_none:
+                values[name] = default
+            elif default is False:
+                if isinstance(given, str):  # bool("false") is True.
+                    raise UsageError(f"--{name} {given!r:.200}: expected True or False, not text.")
+                values[name] = bool(given)
+            elif flag.repeat:
+                values[name] = (*now.get(name, ()), *(_parse(name, flag, value) for value in repeats))
+            else:
+                values[name] = _parse(name, flag, given)
+        return values
 
     def flags(self) -> Iterator[tuple[str, Flag, Any]]:
         """The name, declaration and value of every flag."""
-        for group in vars(self).values():
+        for _, group in self._groups():
             for setting in dataclasses.fields(group):
                 yield setting.name, setting.metadata["flag"], getattr(group, setting.name)
 
-
-def _changed(group: Any, flags: dict[str, Any]) -> Any:
-    values: dict[str, Any] = {}
-    for setting in dataclasses.fields(group):
-        name, flag, given = setting.name, setting.metadata["flag"], flags.get(setting.name)
-        if given is None:
-            continue
-        if setting.default is False:
-            if isinstance(given, str):  # bool("false") is True.
-                raise UsageError(f"--{name} {given!r:.200}: expected True or False, not text.")
-            values[name] = bool(given)
-        elif flag.repeat:
-            repeats = given if isinstance(given, list | tuple) else [given]
-            values[name] = (*getattr(group, name), *(_parse(name, flag, value) for value in repeats))
-        else:
-            values[name] = _parse(name, flag, given)
-    return dataclasses.replace(group, **values)
+    def _groups(self) -> Iterator[tuple[str, Any]]:
+        return ((name, group) for name, group in vars(self).items() if name != "inherited")
 
 
 def _parse(name: str, flag: Flag, given: Any) -> Any:

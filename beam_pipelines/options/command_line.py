@@ -63,7 +63,10 @@ class Parser(argparse.ArgumentParser):
 
     def _parse(self, arguments: Sequence[str], *, beam: bool) -> tuple[argparse.Namespace, list[str]]:
         arguments = [_with_underscores(argument) for argument in arguments]
-        off = {f"--{name}=false": name for name in self._switches}
+        off = {f"--{name}{end}": name for name in self._switches for end in ("=false", "=none")}
+        for at in reversed(range(1, len(arguments))):
+            if arguments[at] == "none" and f"{arguments[at - 1]}=none" in off:
+                arguments[at - 1 : at + 1] = [f"{arguments[at - 1]}=none"]
         parsed, rest = self.parse_known_args([argument for argument in arguments if argument not in off])
         vars(parsed).update((off[argument], False) for argument in arguments if argument in off)
         beam_flags = beam_flag_names() if beam and rest else set()

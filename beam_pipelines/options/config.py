@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _MOST_BYTES = 1 << 20
 _NULL, _BOOL = "tag:yaml.org,2002:null", "tag:yaml.org,2002:bool"
 _OF_ONE_RUN = (
-    *("output", "overwrite", "update", "plan_only", "work_dir", "no_pointers"),
+    *("output", "overwrite", "update", "allow_removals", "plan_only", "work_dir", "no_pointers"),
     *("teacher_device", "teacher_threads", "teacher_batch_size"),
 )
 

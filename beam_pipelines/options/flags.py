@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -38,6 +39,11 @@ class Flag:
     """The value is the path of a file whose change makes the job a different one."""
     spell: Callable[[Any], Any] = lambda value: value
     """The reverse of `parse`, where the value is not a plain one or a tuple of them."""
+
+    @property
+    def takes_none(self) -> bool:
+        """Whether `none` is a value of its own, which the choices or the help then offer."""
+        return "none" in (self.choices or re.findall(r"\w+", self.help))
 
 
 def flag(default: Any, help: str, **details: Any) -> Any:

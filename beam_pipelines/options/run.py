@@ -126,8 +126,14 @@ class RunOptions:
     )
     update: bool = flag(
         False,
-        "Bring an earlier output up to date, converting only images that are new or have changed. Old "
-        "samples keep their class ids and splits.",
+        "Bring an earlier output up to date, converting only what it must. It keeps the dataset's flags, "
+        "splits, class ids, drops and relabellings. A flag that is given replaces its earlier value.",
+        shapes_output=False,
+    )
+    allow_removals: bool = flag(
+        False,
+        "Let --update go on though over a fifth of the samples, a class or a split have gone from the input, "
+        "or a link dangles.",
         shapes_output=False,
     )
     step: tuple[str, ...] = flag(

@@ -15,9 +15,9 @@ from beam_pipelines.format.forecast import Forecast
 from beam_pipelines.format.manifest import Manifest, read_manifest
 from beam_pipelines.job.job import Job, make_job
 from beam_pipelines.job.steps import load_steps
-from beam_pipelines.job.updating import require_updatable
 from beam_pipelines.options import Options
 from beam_pipelines.options.config import with_config
+from beam_pipelines.options.inheritance import job_options
 from beam_pipelines.options.keywords import naming_keywords
 from beam_pipelines.options.run import GivenInput
 from beam_pipelines.pipeline.graph import build_graph
@@ -46,7 +46,7 @@ def convert_dataset(
     Each of `steps` is a function from Sample to Sample or None, or a DoFn; they run after the recipe and
     before encoding. `beam_args` are Beam's own flags. Raises UsageError or JobError.
     """
-    options, beam_args = _options(input, output, flags, beam_args)
+    options, beam_args = _options(input, output, flags, beam_args, bool(steps))
     with storage.beam_settings(beam_args):
         steps = [*load_steps(options), *steps]
         with trying_choices(options, steps):
@@ -63,7 +63,7 @@ def open_job(input: Any, output: str | os.PathLike[str], **flags: Any) -> Iterat
     If the same job has finished there already, the pipeline gets no samples and changes nothing.
     """
     with naming_keywords():
-        options, _ = _options(input, output, flags, ())
+        options, _ = _options(input, output, flags, (), True)
         if options.run.plan_only or options.run.step:
             raise UsageError("plan_only and step are for convert_dataset, which builds the pipeline itself.")
         import_beam()
@@ -112,7 +112,6 @@ def plan_job(job: Job, *, progress: bool) -> Forecast:
         raise UsageError(
             f"A job was stopped as it replaced {job.work.output}. Run convert on it to finish that."
         )
-    require_updatable(job)
     with tempfile.TemporaryDirectory() as folder:
         job = dataclasses.replace(job, work=dataclasses.replace(job.work, output=folder, folder=folder))
         job.work.claim()
@@ -130,11 +129,12 @@ def _launcher(beam_args: Sequence[str], progress: bool) -> Launcher:
 
 
 def _options(
-    input: Any, output: str | os.PathLike[str] | None, flags: dict[str, Any], beam_args: Sequence[str]
+    input: Any, output: str | os.PathLike[str] | None, flags: dict[str, Any], beam_args: Sequence[str], has_steps: bool
 ) -> tuple[Options, list[str]]:
     if isinstance(input, Mapping):
         sources = Options.from_flags(input=list(input.values())).run.input
         input = [GivenInput(given.source, split) for split, given in zip(input, sources, strict=True)]
     config = flags.pop("config", None)
     flags, beam_args = with_config(config, {"input": input, "output": output, **flags}, beam_args)
-    return Options.from_flags(**flags), beam_args
+    with storage.beam_settings(beam_args):
+        return job_options(flags, has_steps=has_steps), beam_args

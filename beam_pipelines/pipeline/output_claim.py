@@ -12,7 +12,6 @@ from beam_pipelines.format.manifest import MANIFEST, REJECTS, Manifest, from_jso
 from beam_pipelines.job.identity import difference
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.protection import Removals, account_for_output, earlier_names, protect_reads
-from beam_pipelines.job.updating import require_updatable
 from beam_pipelines.reading.verify import size_damage
 from beam_pipelines.sources.base import list_entries
 from beam_pipelines.sources.trees.folder import FORBIDDEN
@@ -68,7 +67,6 @@ def _prepare(job: Job) -> Manifest | None:
                 return manifest
             if not job.options.run.update:
                 raise UsageError(reason)
-            require_updatable(job)
     folders = [state_path(output), job.work.folder, *([earlier.folder] if earlier else [])]
     filled = [folder for folder in folders if Tree(folder).children(limit=1)]
     protect_reads(job, Removals(output, earlier_names(output), filled))
@@ -86,7 +84,7 @@ def _why_outdated(job: Job, manifest: Manifest) -> str | None:
     if change:
         return (
             f"{output} holds the output of another job: {change}. Add --overwrite to replace it, or --update "
-            "to convert only the images that are new or have changed."
+            "to keep its splits and class ids, and convert only what has changed."
         )
     for problem in storage.concurrently(
         lambda file: size_damage(output, file), manifest.all_files(), at=output

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, JobError, UsageError
-from beam_pipelines.format.manifest import MANIFEST, Manifest, SplitInfo, from_json, to_json
+from beam_pipelines.format.manifest import JOURNAL, MANIFEST, Manifest, SplitInfo, from_json, to_json
 from beam_pipelines.format.privacy import cleaner, public_manifest
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import loose_files
@@ -150,4 +150,4 @@ def _read_journal(output: str) -> _Journal | None:
 
 
 def _journal_path(output: str) -> str:
-    return state_path(output, "journal.json")
+    return storage.join(output, JOURNAL)

@@ -14,7 +14,6 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import MANIFEST, Identity, to_json
 from beam_pipelines.format.staging import Staging
 
-STATE_FOLDER = ".beam-pipelines"
 
 T = TypeVar("T")
 
