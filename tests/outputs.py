@@ -52,7 +52,11 @@ def rejects(folder):
 def data_files(files):
     """Less those that name the input and the times of its files."""
     assert "manifest.json" in files
-    return {name: data for name, data in files.items() if name not in ("manifest.json", "index/origins.bin")}
+    return {
+        name: data
+        for name, data in files.items()
+        if name not in ("manifest.json", "index/origins.bin", "index/decisions.arrow")
+    }
 
 
 def contents(folder):

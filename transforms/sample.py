@@ -73,7 +73,7 @@ class Sample:
     """A reason for each of its annotations that was clipped, dropped or corrected."""
     trail: Trail | None = None
     """Set between the ops of a recipe: the moves that its annotations have yet to follow."""
-    fingerprint: tuple[int, int, int] = (0, 0, 0)
+    fingerprint: tuple[int, int, int, int] = (0, 0, 0, 0)
     """Set by a job as it reads, so that an update can tell whether the sample has changed."""
     source_pixels: int = 0
     """Set by Decode: the width times the height before any op or step."""

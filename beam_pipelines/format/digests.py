@@ -16,8 +16,11 @@ import pickle
 import re
 import sys
 import types
+import zlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
+
+from google_crc32c import extend as crc32c
 
 if TYPE_CHECKING:
     import numpy as np
@@ -37,6 +40,7 @@ _WRAPPERS = {
     **dict.fromkeys((argparse.Namespace, types.SimpleNamespace), ("__dict__",)),
 }
 """The attributes that say all about an object of each type."""
+
 
 def digest(values: Iterable[object]) -> str:
     """A fingerprint of values whose repr is stable."""
@@ -66,6 +70,15 @@ def key_hash(key: str) -> int:
     """63 bits that the views of an image share, whichever shards they are in."""
     hashed = hashlib.blake2b(key.encode("utf-8", "surrogateescape"), digest_size=8).digest()
     return int.from_bytes(hashed, "little") >> 1
+
+
+def hash_content(image: bytes, size: tuple[int, int] | None) -> int:
+    """64 bits for an image file, or for raw pixels of this `size`. Datasets store it, so it must never change.
+
+    Every job takes it of every image, so it is made of two checksums, which are cheap.
+    """
+    low = crc32c(0, image)
+    return zlib.crc32(image) << 32 | (int(crc32c(low, b"%d %d" % size) if size else low) or 1)
 
 
 def describe_code(code: Any) -> str:
@@ -176,5 +189,7 @@ def _source_of(code: Any) -> object:
         compiled = getattr(code, "__code__", code)
         if not inspect.iscode(compiled):
             return getattr(code, "__qualname__", None)
-        constants = [_source_of(c) if inspect.iscode(c) else _Describer().value(c) for c in compiled.co_consts]
+        constants = [
+            _source_of(c) if inspect.iscode(c) else _Describer().value(c) for c in compiled.co_consts
+        ]
         return compiled.co_code, compiled.co_names, constants

@@ -129,7 +129,11 @@ def _launcher(beam_args: Sequence[str], progress: bool) -> Launcher:
 
 
 def _options(
-    input: Any, output: str | os.PathLike[str] | None, flags: dict[str, Any], beam_args: Sequence[str], has_steps: bool
+    input: Any,
+    output: str | os.PathLike[str] | None,
+    flags: dict[str, Any],
+    beam_args: Sequence[str],
+    has_steps: bool,
 ) -> tuple[Options, list[str]]:
     if isinstance(input, Mapping):
         sources = Options.from_flags(input=list(input.values())).run.input

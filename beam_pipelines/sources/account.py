@@ -35,6 +35,7 @@ class Account:
         self._kinds: dict[str, tuple[int, str, list[str]]] = {}
         self.matched: set[str] = set()
         self.notices: list[str] = []
+        self.dangling_links: list[str] = []
 
     def excludes(self, patterns: Sequence[str], *forms: str) -> bool:
         """Whether a pattern of --exclude names any of these forms of a path."""
@@ -60,6 +61,7 @@ class Account:
             self.leave(kind, example, count, paths)
         self.matched |= other.matched
         self.notices += other.notices
+        self.dangling_links += other.dangling_links
 
     def unused(self) -> list[Unused]:
         """Those that a flag could use come first, then the most frequent. A long tail is one kind."""

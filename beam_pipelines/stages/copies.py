@@ -18,6 +18,7 @@ from beam_pipelines import storage
 from beam_pipelines.format.arrow import to_list, to_numpy
 from beam_pipelines.format.shuffling import mix
 from beam_pipelines.job.job import Job
+from beam_pipelines.job.updating import earlier_manifest
 from beam_pipelines.sources.base import Source
 from beam_pipelines.sources.tfrecords.dataset import DatasetSource
 from beam_pipelines.sources.trees.folder import FolderSource
@@ -31,8 +32,9 @@ _TAIL_BYTES = 4096
 
 
 def seeks_copies(job: Job) -> bool:
-    """With --dedupe, the scan has hashed every image already."""
-    return job.options.selection.deals and not (job.options.selection.dedupe or job.is_trial)
+    """With --dedupe, and in an update, the scan has hashed every image already."""
+    is_hashed = job.options.selection.dedupe or earlier_manifest(job.options)
+    return job.options.selection.deals and not (is_hashed or job.is_trial)
 
 
 def mark_suspects(scans: Iterable[Scan], job: Job) -> Iterator[Scan]:

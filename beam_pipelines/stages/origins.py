@@ -1,18 +1,29 @@
-"""The list of what each record was made from, and how it differs from that of the dataset being updated."""
+"""Writing what a dataset remembers, and saying how it differs from the dataset being updated."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.format.manifest import FileInfo
 from beam_pipelines.job.job import Job
-from beam_pipelines.stages.plan.earlier_dataset import ORIGIN, ORIGINS, Earlier
+from beam_pipelines.stages.pages import UNREAD, content_of
+from beam_pipelines.stages.plan.earlier_dataset import (
+    DECISIONS,
+    DROPPED,
+    ORIGIN,
+    ORIGINS,
+    WRITTEN,
+    Decisions,
+    Earlier,
+)
 from beam_pipelines.stages.plan.reusable import reusable_path
 from beam_pipelines.stages.plan.samples import look_up
-from beam_pipelines.stages.planning import Plan, known_path
+from beam_pipelines.stages.planning import Plan, decisions_path
+from beam_pipelines.stages.read import read_chosen
 from beam_pipelines.stages.runs import MADE, list_runs, read_tables
 from beam_pipelines.stages.source_sizes import write_source_sizes
 from beam_pipelines.wording import counted, first_of, printable
@@ -23,17 +34,34 @@ _ORIGINS_A_WRITE = 1 << 18
 
 def write_origins(job: Job, plan: Plan, made: np.ndarray, written: np.ndarray) -> list[FileInfo]:
     """`made` and the mask `written` are by position."""
-    known = load(known_path(job))
+    known = _completed(job, plan, made, written)
     with job.work.staging.create(ORIGINS) as file:
         for wanted in (True, False):
             for start in range(0, len(written), _ORIGINS_A_WRITE):
                 positions = start + np.flatnonzero(written[start : start + _ORIGINS_A_WRITE] == wanted)
                 origins = np.zeros(len(positions), ORIGIN)
-                for name, column in known.items():
-                    origins[name] = column[plan.rows[positions]]
-                origins["fingerprint"] = made["fingerprint"][positions] * wanted
+                origins["key"], origins["label"] = (
+                    known[name][plan.rows[positions]] for name in ("key", "class")
+                )
+                origins["fingerprint"] = made["fingerprint"][positions, :3] * wanted
                 file.write(origins.tobytes())
-    return [*write_source_sizes(job, known["key"][plan.rows[written]], made[written]), file.info()]
+    sizes = write_source_sizes(job, known["key"][plan.rows[written]], made[written])
+    return [*sizes, job.work.staging.write(DECISIONS, known.to_bytes().to_pybytes()), file.info()]
+
+
+def _completed(job: Job, plan: Plan, made: np.ndarray, written: np.ndarray) -> Decisions:
+    """The plan's decisions, with which samples were written, and the contents that the scan did not hash."""
+    decisions, _ = load(decisions_path(job))
+    states, contents = decisions["state"].copy(), decisions["content"].copy()
+    states[plan.rows[written]] = WRITTEN
+    if "content" not in decisions.columns:
+        halves = made["fingerprint"]
+        contents[plan.rows] = halves[:, 3].astype(np.uint64) << np.uint64(32) | halves[:, 0]
+        # A drop follows its image, and those have not been read.
+        rows = np.flatnonzero(states == DROPPED)
+        for row, sample in zip(rows, read_chosen(job, plan.tasks, rows), strict=True):
+            contents[row] = content_of(sample) if sample.data or sample.picture else UNREAD
+    return replace(decisions, columns=decisions.columns | {"state": states, "content": contents})
 
 
 def update_notices(job: Job, plan: Plan, made: np.ndarray, written: np.ndarray) -> Iterator[str]:
@@ -47,7 +75,7 @@ def foreseen_notices(job: Job, plan: Plan) -> Iterator[str]:
         made = np.zeros(len(plan.rows), MADE)
         for table in read_tables(job.work, list_runs(job.work)):
             made[table.rows["position"]] = table.rows["made"]
-        again = np.isin(load(known_path(job))["key"][plan.rows], earlier.dropped)
+        again = np.isin(load(decisions_path(job))[0]["key"][plan.rows], earlier.dropped)
         yield f"An update would have {_changes(job, earlier, plan, made, ~again)}."
         if count := len(np.unique(plan.rows[again])):
             yield f"It would also try {counted(count, 'sample')} again that the last job did not write."
@@ -59,32 +87,27 @@ def _earlier(job: Job) -> Earlier | None:
 
 
 def _changes(job: Job, earlier: Earlier, plan: Plan, made: np.ndarray, written: np.ndarray) -> str:
-    known, old, positions = load(known_path(job)), earlier.origins, np.flatnonzero(written)
-    keys, firsts = np.unique(known["key"][plan.rows[positions]], return_index=True)
-    before = look_up(keys, old["key"])
-    positions, before = positions[firsts[before >= 0]], before[before >= 0]
-    kept = made["kept"][positions]
-    splits, names = earlier.splits_of(old["key"][before]), list(plan.splits)
-    now = np.searchsorted([at.stop for at in plan.splits.values()], positions, side="right")
-    was = np.array([names.index(name) if name in names else -1 for name in splits.values])[splits.codes]
-    differ = old["fingerprint"][before, 2] != made["fingerprint"][positions, 2]
+    (new, recall), old, origins = load(decisions_path(job)), earlier.decisions, earlier.origins
+    rows, firsts = np.unique(plan.rows[written], return_index=True)
+    is_old = np.append(old["state"] == WRITTEN, False)[recall.own[rows]]
+    rows, positions = rows[is_old], np.flatnonzero(written)[firsts[is_old]]
+    entries, kept = recall.own[rows], made["kept"][positions]
+    before = origins["fingerprint"][look_up(old["key"][entries], origins["key"])]
+    differ = (before[:, 2] != made["fingerprint"][positions, 2]) & (before[:, 0] != 0)
+    codes = np.array([0, *(new.splits.index(name) + 1 for name in old.splits)])
     also = {
-        "a new label": old["label"][before] != known["label"][plan.rows[positions]],
-        "new text or columns": differ
-        & (old["fingerprint"][before, 0] != 0)
-        & (earlier.manifest.views == job.options.views.views),
-        "another split": was != now,
+        "a new key": old["key"][entries] != new["key"][rows],
+        "a new label": old["class"][entries] != new["class"][rows],
+        "new text or columns": differ & (earlier.manifest.views == job.options.views.views),
+        "another split": (codes[old["split"][entries]] != new["split"][rows]) & (recall.sure[rows] >= 0),
     }
     text = (
-        f"added {counted(len(keys) - len(before), 'sample')}, changed {np.sum(~kept):,}, "
-        f"removed {len(np.unique(old['key'])) - len(before):,}, and kept the images of {np.sum(kept):,}"
+        f"added {counted(int(np.sum(~is_old)), 'sample')}, changed {np.sum(~kept):,}, "
+        f"removed {np.sum(old['state'] == WRITTEN) - len(rows):,}, and kept the images of {np.sum(kept):,}"
     )
     text += "".join(f"; {mask.sum():,} got {what}" for what, mask in also.items() if mask.any())
-    if np.any(~kept) and not all(found.source.tree or found.source.keys_are_names for found in job.inputs):
-        text += "; if keys are row numbers and rows have moved, images have changed splits with their keys"
-    if len(old) and not old["fingerprint"].any():
-        text += "; no image is kept from another release, or without a sound list of origins"
+    text += f"; no image is kept, as {earlier.made_anew}" if earlier.made_anew else ""
     old_classes = set(earlier.manifest.classes)
-    if new := [name for name in plan.classes if name not in old_classes]:
-        text += f"; new classes: {printable(first_of(new))}"
+    if added := [name for name in plan.classes if name not in old_classes]:
+        text += f"; new classes: {printable(first_of(added))}"
     return text

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import pickle
 from collections.abc import Sequence
@@ -12,9 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from beam_pipelines.format.arrow import texts, to_list
-from beam_pipelines.format.digests import hash_texts
+from beam_pipelines.format.digests import hash_content, hash_texts
 from beam_pipelines.sources.base import Entry, Source
+from beam_pipelines.sources.trees.folder import FolderSource
 from beam_pipelines.tables.sheet import batch_of
+from transforms.sample import Sample
 
 UNREAD = 0
 """The content hash of a sample that could not be read."""
@@ -23,7 +24,15 @@ FIELD = "field/"
 ENTRY_COLUMNS = ("key", "label_id", "label_name", "split", "offset", "size", "stamp", "fault")
 
 
-def make_page(source: Source, partition: Any, entries: Sequence[Entry], *, hashed: bool) -> pa.Table:
+def make_page(
+    source: Source,
+    partition: Any,
+    entries: Sequence[Entry],
+    *,
+    hashed: bool,
+    known: tuple[np.ndarray, np.ndarray] | None = None,
+) -> pa.Table:
+    """`known` has ascending hashes of stamps, with the contents of those files. Only the others are hashed."""
     keys, labels, splits, offsets, sizes, stamps, groups, faults, fields = zip(*entries, strict=True)
     columns = {
         "key": texts(keys).view(pa.binary()),
@@ -40,11 +49,25 @@ def make_page(source: Source, partition: Any, entries: Sequence[Entry], *, hashe
             [True, *itertools.starmap(source.may_cut, itertools.pairwise(entries))], np.uint8
         ),
     }
-    if hashed:
-        columns["content"] = hash_contents(source, partition, entries)
+    marks = columns["stamp_hash"] = _hash_stamps(source, entries, columns["key_hash"])
+    if hashed or known:
+        contents = columns["content"] = np.full(len(entries), UNREAD, np.uint64)
+        if known:
+            at = known[0].searchsorted(marks) % len(known[0])
+            contents[:] = known[1][at] * (known[0][at] == marks)
+        new = np.flatnonzero(contents == UNREAD)
+        contents[new] = hash_contents(source, partition, [entries[at] for at in new.tolist()])
     if any(fields):
         columns |= {FIELD + name: cells for name, cells in batch_of([own or {} for own in fields]).items()}
     return pa.table(columns, metadata={"partition": pickle.dumps(partition, pickle.HIGHEST_PROTOCOL)})
+
+
+def _hash_stamps(source: Source, entries: Sequence[Entry], key_hashes: np.ndarray) -> np.ndarray:
+    """A hash of each loose file's place, size and time, or 0."""
+    if not isinstance(source, FolderSource):
+        return np.zeros(len(entries), np.uint64)
+    hashes = hash_texts(f"{source.tree.root} {entry.size} {entry.stamp}" for entry in entries)
+    return (hashes ^ key_hashes) * np.array([bool(entry.stamp) for entry in entries])
 
 
 def entries_of(rows: pa.Table) -> list[Entry]:
@@ -67,8 +90,11 @@ def hash_contents(source: Source, partition: Any, entries: Sequence[Entry]) -> n
     samples = source.read(partition, [entries[at] for at in readable]) if readable else ()
     for at, sample in zip(readable, samples, strict=True):
         if sample.drop is None and (sample.data or sample.picture):
-            content = sample.data or sample.pixels.tobytes()
-            is_file = sample.data and sample.format != "raw"
-            shape = b"" if is_file else b"%d %d" % (sample.height, sample.width)
-            hashes[at] = int.from_bytes(hashlib.blake2b(content, digest_size=8, key=shape).digest(), "little")
+            hashes[at] = content_of(sample)
     return hashes
+
+
+def content_of(sample: Sample) -> int:
+    image = bytes(sample.data or (sample.pixels.tobytes() if sample.picture else b""))
+    is_raw = sample.data is None or sample.format == "raw"
+    return hash_content(image, (sample.width, sample.height) if is_raw else None)

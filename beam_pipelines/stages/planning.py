@@ -18,6 +18,7 @@ from beam_pipelines.format.forecast import Role
 from beam_pipelines.format.manifest import Unused
 from beam_pipelines.format.schema import merge_schemas
 from beam_pipelines.job.job import Job
+from beam_pipelines.options.inheritance import inheritance_notices
 from beam_pipelines.stages.copies import find_copies, seeks_copies
 from beam_pipelines.stages.plan.earlier_dataset import Earlier
 from beam_pipelines.stages.plan.order import Order, arrange
@@ -79,11 +80,12 @@ def plan_tasks(
     samples, order = decide(scans, job)
     covered = covered_positions(job.work, len(order.rows))
     plan = write_plan(samples, order, covered, job)
-    names = save_reusable(job, samples, plan.schema) if samples.findings.earlier else plan.object_names
-    save(known_path(job), {"key": samples["key_hash"], "stamp": samples["stamp"], "label": samples["class"]})
+    if samples.findings.earlier:
+        save_reusable(job, samples, plan.schema)
+    save(decisions_path(job), (samples.findings.decisions, samples.findings.recall))
     del samples
     unused = try_remedies(job, plan.unused) if try_remedies else plan.unused
-    save(_plan_path(job.work), replace(plan, listing=listing, object_names=names, unused=unused))
+    save(_plan_path(job.work), replace(plan, listing=listing, unused=unused))
     begin_stage(job.work, "Converting", total=len(covered), done=int(covered.sum()))
     yield from (task for task in plan.tasks if task.is_pending)
 
@@ -96,10 +98,15 @@ def decide(scans: Sequence[Scan], job: Job, *, is_partial: bool = False) -> tupl
     findings = Findings(job.work.folder if storage.is_local(job.work.folder) else None, is_partial=is_partial)
     unused, notices = account_of(scans, job)
     findings.unused = [*(each for source in sources for each in source.unused), *unused]
-    findings.notices = [*(notice for source in sources for notice in source.notices), *notices]
+    findings.notices = [
+        *inheritance_notices(job.options),
+        *(notice for source in sources for notice in source.notices),
+        *notices,
+    ]
     findings.schema = [column for source in sources for column in source.schema]
     findings.roles = [role for source in sources for role in source.roles]
-    findings.earlier = Earlier.read(job.options.run.output) if job.options.run.update else None
+    findings.earlier = None if job.is_trial else Earlier.read(job)
+    findings.dangling_links = [link for scan in scans for link in scan.account.dangling_links]
     copies = {"copy": find_copies(scans, job)} if seeks_copies(job) else {}
     samples = apply_rules(read_pages(pages, findings, job.options.run.seed).with_columns(copies), job)
     samples, order = arrange(samples, job)
@@ -144,9 +151,9 @@ def load_plan(job: Job) -> Plan:
     return load(_plan_path(job.work))
 
 
-def known_path(job: Job) -> str:
-    """Where the fields of each row's origin are that are known before it is read."""
-    return job.work.scratch("known")
+def decisions_path(job: Job) -> str:
+    """Where the plan leaves its Decisions, and in an update its Recall."""
+    return job.work.scratch("decisions")
 
 
 def _plan_path(work: Work) -> str:

@@ -19,6 +19,7 @@ from beam_pipelines.errors import DamageError
 from beam_pipelines.format.record import Record
 from beam_pipelines.job.job import Job
 from beam_pipelines.reading.records import Records
+from beam_pipelines.stages.pages import content_of
 from beam_pipelines.stages.plan.reusable import NO_RECORD, Reusable, reusable_path
 from beam_pipelines.stages.plan.tasks import Task
 from beam_pipelines.stages.read import pending_rows, read_samples
@@ -63,8 +64,8 @@ def foresee(task: Task, job: Job) -> None:
 
 
 class Fingerprints:
-    """Three checksums of a sample as it is read: of its image, of all else that decides what the transforms
-    make of it, and of what they pass on untouched. The first is never 0.
+    """Four checksums of a sample as it is read: of its image, of all else that decides what the transforms
+    make of it, of what they pass on untouched, and of its image again. The first is never 0.
     """
 
     def __init__(self, job: Job) -> None:
@@ -78,10 +79,7 @@ class Fingerprints:
         """Sets them. `image` is the first, for a sample that was not read."""
         if sample.drop is not None:
             return sample
-        if not image:
-            image = crc32c(0, bytes(sample.data or (sample.pixels.tobytes() if sample.picture else b"")))
-            if sample.data is None or sample.format == "raw":
-                image = crc32c(image, b"%d %d" % (sample.width, sample.height))
+        more, image = divmod(image or content_of(sample), 2**32)
         shaping = 2 * (-1 if sample.view is None else sample.view) + 2 + (self._augments and sample.training)
         details = 0
         if sample.text is not None or sample.attributes is not None or sample.embedding is not None:
@@ -96,7 +94,7 @@ class Fingerprints:
         if self.is_opaque:
             shaping = _checksum(shaping, [details, sample.label])
         # Changing the sample in place is safe, because it is not shared yet.
-        sample.fingerprint = (image or 1, shaping, details)
+        sample.fingerprint = (image, shaping, details, more)
         return sample
 
 

@@ -26,7 +26,7 @@ from beam_pipelines.work.folder import Work
 from transforms.sample import Drop, Origin
 
 NO_DROP = -1
-MADE = np.dtype([("fingerprint", "<u4", (3,)), ("source_pixels", "<u4"), ("kept", "?")])
+MADE = np.dtype([("fingerprint", "<u4", (4,)), ("source_pixels", "<u4"), ("kept", "?")])
 """The fingerprint of a record's sample, its pixels before any resize, and whether an update kept it."""
 TABLE = np.dtype([("position", "<i8"), ("size", "<u4"), ("stored", "<u4"), ("drop", "<i4"), ("made", MADE)])
 """`size` is the payload's and `stored` the entry's. `drop` is NO_DROP, or a number in the list of drops."""
@@ -39,9 +39,9 @@ Extras = tuple[int, str, int, bool, *tuple[int, ...]]
 """What a record has beside its image: the embedding's size and type, how many attributes, whether text, and
 the sides of an embedding that is not flat."""
 
-_ROW = struct.Struct("<qIIiIIII?")  # Of TABLE.
+_ROW = struct.Struct("<qIIiIIIII?")  # Of TABLE.
 _FOOTER = struct.Struct("<QQI8s")
-_MAGIC = b"bp-run-3"
+_MAGIC = b"bp-run-4"
 _MOST_BYTES = 64 << 20
 _OUTCOME_BYTES = 160  # What Python spends on holding one.
 _MOST_SECONDS = 60.0
@@ -105,7 +105,7 @@ class RunWriter:
         self._repairs[position] = list(reasons)
 
     def add_drop(self, position: int, drop: Drop) -> None:
-        self._add(position, 0, self._drops.setdefault(drop, len(self._drops)), b"", (0, 0, 0, 0))
+        self._add(position, 0, self._drops.setdefault(drop, len(self._drops)), b"", (0, 0, 0, 0, 0))
 
     def flush(self) -> None:
         if self._entries and self._work.is_open():

@@ -23,6 +23,7 @@ from beam_pipelines.job.shared_paths import require_visible
 from beam_pipelines.sources.account import Account
 from beam_pipelines.sources.base import Entry, Source, list_entries
 from beam_pipelines.stages.pages import make_page
+from beam_pipelines.stages.plan.earlier_dataset import known_contents
 from beam_pipelines.work.folder import load, save
 from beam_pipelines.work.progress import begin_stage, count_progress
 
@@ -71,13 +72,13 @@ def scan_part(part: Part, job: Job, most: int | None = None) -> Scan:
             return load(receipt)
     folder = job.work.scans if source.files else job.work.scratch("scans")
     paths, digests, account = [], [], Account(_tables(job))
-    count = 0
+    count, known = 0, known_contents(job)
     for entries in watched(
         lambda: _batches(source, part.partition, account, most), job.inputs[part.input], job
     ):
         count += len(entries)
         paths.append(storage.join(folder, f"{part.number}-{uuid.uuid4().hex}.page"))
-        page = make_page(source, part.partition, entries, hashed=job.options.selection.dedupe)
+        page = make_page(source, part.partition, entries, hashed=job.options.selection.dedupe, known=known)
         storage.write(paths[-1], to_bytes(page).to_pybytes(), durable=bool(source.files))
         digests.append(_entries_digest(source, entries))
         count_progress(job.work, "Scanning", len(entries))

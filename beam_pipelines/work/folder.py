@@ -11,9 +11,8 @@ from typing import Any, Generic, TypeVar
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.manifest import MANIFEST, Identity, to_json
+from beam_pipelines.format.manifest import MANIFEST, STATE_FOLDER, Identity, to_json
 from beam_pipelines.format.staging import Staging
-
 
 T = TypeVar("T")
 

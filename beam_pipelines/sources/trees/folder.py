@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -60,6 +61,8 @@ class FolderSource(TreeSource):
         texts = storage.concurrently(self._read_sidecars, partition.sidecars.values(), at=self._tree.root)
         for node in partition.nodes:
             files = next(texts) if node.path in partition.sidecars else None
+            if node.is_link and not os.path.exists(self._tree.locate(node.path)):
+                account.dangling_links += [node.path] * contents.admits(node.path)
             if node.is_dir:
                 if contents.admits(node.path, account):
                     yield from self.scan_counting(self._children(node.path), account)

@@ -17,7 +17,7 @@ from beam_pipelines.questions import choice, question
 from beam_pipelines.stages.plan.samples import Classes, Coded, Samples
 from beam_pipelines.tables.opening import read_class_names
 from beam_pipelines.tables.table import LABEL, TAGS, Table
-from beam_pipelines.wording import suggestion
+from beam_pipelines.wording import printable, suggestion
 from transforms.annotations import LABEL as OBJECT_LABEL
 
 Label = tuple[int, int | str | None]
@@ -118,11 +118,30 @@ def keep_earlier_ids(samples: Samples, job: Job) -> Samples:
     )
     if not earlier or job.options.labels.class_file:
         return samples
+    used, old = np.unique(ids[ids >= 0]), samples.findings.earlier.decisions
+    had_names = earlier.classes != list(map(str, range(len(earlier.classes))))
+    if not classes.named and had_names and not set(earlier.classes).isdisjoint(map(str, used)):
+        # The integers were names, beside others that have gone.
+        ids = np.where(ids >= 0, np.searchsorted(used, ids), ids)
+        classes = Classes(len(used), list(map(str, used)), named=True)
+    rows = np.flatnonzero((sure := samples.findings.recall.sure) >= 0)
+    rows = rows[(old["class"][sure[rows]] >= 0) & (old["relabel"][sure[rows]] == 0) & (ids[rows] >= 0)]
     if not classes.named:  # Integers are their own ids.
-        is_shorter = (
-            0 < classes.count < len(earlier.classes) and classes.names == earlier.classes[: classes.count]
+        if 0 < classes.count < earlier.num_classes and not had_names:
+            classes = Classes(earlier.num_classes, list(earlier.classes))
+    elif len(earlier.classes) < earlier.num_classes:
+        raise UsageError(
+            f"The dataset's labels are numbers up to {earlier.num_classes - 1:,}, and names such as "
+            f"{max(classes.names)!r} would give them other ids. Make all labels numbers, or use --overwrite."
         )
-        classes = Classes(len(earlier.classes), list(earlier.classes)) if is_shorter else classes
+    elif (
+        not had_names
+        and len(rows)
+        and classes.count >= earlier.num_classes
+        and np.array_equal(ids[rows], old["class"][sure[rows]])
+        and set(earlier.classes).isdisjoint(classes.names)
+    ):
+        pass  # The same integers have been given names.
     else:
         known = set(earlier.classes)
         names = [*earlier.classes, *(name for name in classes.names if name not in known)]
@@ -159,8 +178,38 @@ def number_tags_and_objects(samples: Samples, job: Job) -> Samples:
     if findings.wide and OBJECT_LABEL in findings.wide.types:
         declared, labels = findings.object_names or ObjectNames({}), samples.values[OBJECT_LABEL][1:]
         ids, names = number_classes(labels, declared.classes)
+        findings.source_object_ids = {str(id): id for label, id in ids.items() if label == id}
+        findings.source_object_ids |= {str(id): id for id in declared.classes}
         findings.ids[OBJECT_LABEL] = np.array([0, *map(ids.get, labels)], np.int64)
         findings.object_names = replace(declared, classes=names)
+    elif findings.object_names:
+        findings.source_object_ids = {str(id): id for id in findings.object_names.classes}
+    return samples
+
+
+def keep_earlier_object_ids(samples: Samples, job: Job) -> Samples:
+    """A class of objects is known by its name, or, where that has changed, by the id that its source gives."""
+    findings = samples.findings
+    if not (earlier := findings.earlier) or not (names := findings.object_names):
+        return samples
+    classes = {int(id): name for id, name in earlier.manifest.object_classes.items()}
+    ids, current = {name: id for id, name in classes.items()}, set(names.classes.values())
+    if (by_source := earlier.decisions.object_ids) is None:
+        by_source = {str(id): id for id in classes}
+    stored: dict[int, int] = {}
+    for id, name in sorted(names.classes.items()):
+        before = by_source.get(str(id)) if str(id) in findings.source_object_ids else None
+        if before is not None and before in classes and name not in ids and classes[before] not in current:
+            findings.notices.append(
+                printable(f"The class of objects {classes[before]} is now called {name}.")
+            )
+            ids[name] = before
+        ids.setdefault(name, max(classes) + 1 if id in classes else id)
+        stored[id] = id if classes.get(id) == name else ids[name]
+        classes[stored[id]] = name
+    findings.source_object_ids = {id: stored[int(id)] for id in findings.source_object_ids}
+    findings.object_moves = {id: new for id, new in stored.items() if id != new}
+    findings.object_names = replace(names, classes=classes)
     return samples
 
 

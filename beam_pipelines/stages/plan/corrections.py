@@ -2,32 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
 from dataclasses import replace
 
 import numpy as np
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.digests import hash_texts
-from beam_pipelines.job.corrections import read_drops, read_relabels
+from beam_pipelines.job.corrections import correction_files, read_drops, read_relabels
 from beam_pipelines.job.job import Job
 from beam_pipelines.meaning.classes import as_label, as_name, ranked
+from beam_pipelines.stages.plan.earlier_dataset import GONE
 from beam_pipelines.stages.plan.samples import Samples, look_up
 from beam_pipelines.wording import counted, first_of, printable
 
 
 def drop_listed(samples: Samples, job: Job) -> Samples:
-    keys = read_drops(job.options)
-    return samples.without("--drop", _match_keys("--drop", keys, samples) >= 0) if keys else samples
+    if not job.options.selection.drop:
+        return samples
+    listed = _listed("drop", dict.fromkeys(read_drops(job.options), ""), samples, job)
+    return samples.with_columns({"drop": listed}).without("--drop", listed != 0)
 
 
 def relabel(samples: Samples, job: Job) -> Samples:
     """A label is a class's name, or else its id. A new class comes last, unless there is a --class_file."""
-    if not (labels := read_relabels(job.options)):
+    if not job.options.selection.relabel:
+        return samples
+    samples = samples.with_columns({"relabel": _listed("relabel", read_relabels(job.options), samples, job)})
+    if not (labels := samples.findings.lists["relabel"]):
         return samples
     if not (classes := samples.classes).count:
         raise UsageError("--relabel changes labels, and the samples have none. Give them with --label_file.")
-    places, notices = _match_keys("--relabel", list(labels), samples), samples.findings.notices
+    places, notices = look_up(samples["relabel"], _hashes(labels)), samples.findings.notices
     rows, given = np.flatnonzero(places >= 0), list(map(as_name, labels.values()))
     used = {given[place] for place in np.unique(places[rows]).tolist()}
     ids = {as_name(name): number for number, name in enumerate(classes.names) if as_name(name) in used}
@@ -64,13 +70,45 @@ def relabel(samples: Samples, job: Job) -> Samples:
     )
 
 
-def _match_keys(flag: str, listed: Sequence[str], samples: Samples) -> np.ndarray:
-    """For each sample, the place of its key among the `listed`, or -1."""
-    places = look_up(samples["key_hash"], hash_texts(listed))
-    unmatched = (listed[at] for at in np.setdiff1d(np.arange(len(listed)), places).tolist())
+def _listed(name: str, lines: dict[str, str], samples: Samples, job: Job) -> np.ndarray:
+    """For each sample, the hash of the key under which the list names it, or 0.
+
+    In an update, a key goes on naming the image that it first named, or else the one that had it in the
+    dataset. An inherited list holds all that it held before, whatever has become of its file.
+    """
+    findings, hashes = samples.findings, hash_texts(lines)
+    whole, names = dict(zip(map(str, hashes.tolist()), lines.values(), strict=True)), [samples["key_hash"]]
+    taken = [np.zeros(0, np.uint64)]
+    if recall := findings.recall:
+        old = findings.earlier.decisions
+        if name in job.options.inherited:
+            if name not in old.lists and f"--{name}" not in dict(correction_files(job.options)):
+                path = getattr(job.options.selection, name)
+                raise UsageError(
+                    f"--{name} {path}: there is no such file, and the dataset has no copy of it."
+                )
+            whole = old.lists.get(name, {}) | whole
+        keys = np.append(old["key"] * (old["state"] != GONE), np.uint64(0))
+        names = [np.append(old[name], np.uint64(0))[recall.model], keys[recall.sure], *names]
+        taken += [old[name], np.append(old[name], keys[recall.sure])]
+    listed, wanted = np.zeros(len(samples), np.uint64), _hashes(whole)
+    for hashed, others in zip(names, taken, strict=True):
+        # A key that is new to the list is a later word on its sample.
+        listed = np.where(np.isin(hashed, np.setdiff1d(wanted, others)), hashed, listed)
+    findings.lists[name] = whole
+    unmatched = itertools.compress(lines, ~np.isin(hashes, np.concatenate([listed, *names])))
     if strays := [key for key in unmatched if not key.startswith("#")]:
-        samples.findings.notices.append(
-            f"{flag} lists {counted(len(strays), 'key')} that no sample has: "
+        findings.notices.append(
+            f"--{name} lists {counted(len(strays), 'key')} that no sample has: "
             f"{printable(first_of(strays, 5))}. Keys are matched whole, as the dataset stores them."
         )
-    return places
+    if len(moved := np.flatnonzero((listed != 0) & (listed != samples["key_hash"]))):
+        findings.notices.append(
+            f"--{name} has followed {counted(len(moved), 'image')} to another key, such as "
+            f"{printable(samples.key(moved[0]))}."
+        )
+    return listed
+
+
+def _hashes(remembered: dict[str, str]) -> np.ndarray:
+    return np.array(list(map(int, remembered)), np.uint64)

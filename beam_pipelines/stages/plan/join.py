@@ -96,6 +96,7 @@ def join_tables(samples: Samples, job: Job) -> Samples:
     columns: dict[str, Any] = {name: np.concatenate(narrow.pop(name)) for name in wanted}
     samples = _with_faces(samples.with_columns(join.requirements()), columns.pop(SAMPLE))
     if GROUP in columns:
+        columns["group_hash"] = columns[GROUP]
         alone = np.arange(len(samples))
         columns["group"] = np.where(columns[GROUP] == 0, alone, first_equal(columns.pop(GROUP))).astype(
             np.uint32

@@ -9,7 +9,7 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
-from beam_pipelines.format.column import Column, ObjectNames
+from beam_pipelines.format.column import Column
 from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.job.job import Job
 from beam_pipelines.reading.records import Records
@@ -27,8 +27,8 @@ _ROWS_A_WRITE = 1 << 16
 class Reusable:
     """A file with a line for each sample.
 
-    `records` and `fingerprints` are those of its stored views, and `untouched` says that its file has the
-    same size and time, and need not be read.
+    `records` and `fingerprints` are those of its stored views, and `untouched` says that the scan found the
+    same image, which need not be read.
     """
 
     path: str
@@ -48,10 +48,8 @@ def reusable_path(job: Job) -> str:
     return job.work.scratch("reusable")
 
 
-def save_reusable(job: Job, samples: Samples, schema: list[Column]) -> ObjectNames | None:
-    """Returns the names of the objects' classes, under the ids that the earlier dataset gave them."""
-    earlier, names = samples.findings.earlier, samples.findings.object_names
-    names, object_ids = earlier.with_object_ids(names) if names else (None, {})
+def save_reusable(job: Job, samples: Samples, schema: list[Column]) -> None:
+    earlier, object_ids = samples.findings.earlier, samples.findings.object_moves
     views, origins = earlier.manifest.views, earlier.origins
     dtype = np.dtype(
         [
@@ -61,7 +59,7 @@ def save_reusable(job: Job, samples: Samples, schema: list[Column]) -> ObjectNam
             ("untouched", "?"),
         ]
     )
-    spool, spans = _spool(job, Records(job.options.run.output, earlier.manifest, earlier.manifest.splits))
+    spool, spans = _spool(job, earlier)
     order = np.argsort(origins["key"], kind="stable")
     ordered = origins["key"][order]
     annotated = any(column.name == MASK or column.name.startswith(OBJECTS) for column in schema)
@@ -70,7 +68,7 @@ def save_reusable(job: Job, samples: Samples, schema: list[Column]) -> ObjectNam
     may_skip &= job.layout.name == "default" and not annotated
     with storage.publish(path := job.work.new_scratch("reusable")) as file:
         for rows in (slice(start, start + _ROWS_A_WRITE) for start in range(0, len(samples), _ROWS_A_WRITE)):
-            wanted, stamps = samples["key_hash"][rows], samples["stamp"][rows]
+            wanted, images = samples["key_hash"][rows], samples["picture"][rows] % 2**32
             lines = np.zeros(len(wanted), dtype)
             at = np.searchsorted(ordered, wanted)[:, None] + np.arange(views)
             found = (at < len(order)) & (ordered.take(at, mode="clip") == wanted[:, None])
@@ -79,17 +77,17 @@ def save_reusable(job: Job, samples: Samples, schema: list[Column]) -> ObjectNam
             lines["fingerprints"] = origins["fingerprint"][records]
             if spool:
                 lines["spans"] = np.stack([spans[records], spans[records + 1] - spans[records]], axis=-1)
-            is_same = found[:, 0] & (origins["stamp"][records[:, 0]] == stamps) & (stamps != 0)
+            is_same = found[:, 0] & (lines["fingerprints"][:, 0, 0] == images) & (images != 0)
             lines["untouched"] = is_same & may_skip[samples["input"][rows]]
             file.write(lines.tobytes())
     reusable = Reusable(path, dtype, earlier.manifest, object_ids, spool, job.work.store(earlier))
     save(reusable_path(job), reusable)
-    return names
 
 
-def _spool(job: Job, records: Records) -> tuple[str | None, np.ndarray]:
+def _spool(job: Job, earlier: Earlier) -> tuple[str | None, np.ndarray]:
     """The path of the unpacked records, and where each starts and the last ends. A damaged one is empty."""
-    if records.seekable:
+    records = Records(job.options.run.output, earlier.manifest, earlier.manifest.splits)
+    if records.seekable or earlier.made_anew:
         return None, np.zeros(0, np.int64)
     sizes = np.zeros(len(records) + 1, np.int64)
     with storage.publish(path := job.work.new_scratch("spool")) as file:

@@ -11,6 +11,7 @@ from beam_pipelines.stages.plan import (
     join,
     keys,
     labels,
+    memory,
     selection,
     splits,
 )
@@ -32,16 +33,19 @@ UNDERSTANDING = (
     families.find_families,
     # From here on, a key is the one that the record will have.
     keys.make_keys_unique,
+    memory.recognise,
     classes.number_labels,
     classes.apply_class_file,
     classes.keep_earlier_ids,
     classes.number_tags_and_objects,
+    classes.keep_earlier_object_ids,
     corrections.relabel,
     classes.drop_unlisted_classes,
 )
 """These settle what each sample is. They work on any part of the input, so a trial can run them."""
 
 CHOOSING = (
+    memory.refuse_removals,
     selection.drop_duplicates,
     # This follows --dedupe, or a copy would take the place of what is dropped.
     corrections.drop_listed,
@@ -55,6 +59,7 @@ CHOOSING = (
     families.ask_about_groups,
     splits.carve_splits,
     splits.carve_folds,
+    memory.remember,
     # This follows splitting, so that the other splits are the same whatever the share.
     selection.thin_training,
     labels.mark_unlabelled_splits,

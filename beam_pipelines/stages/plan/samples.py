@@ -84,6 +84,15 @@ class Findings:
     """The key and reason of each listed file that the input lacks."""
     earlier: Any = None
     """In an update, the `Earlier` dataset."""
+    recall: Any = None
+    """In an update, the `Recall` of each sample."""
+    decisions: Any = None
+    """The `Decisions` that the dataset will remember. The next two go into them."""
+    lists: dict[str, dict[str, str]] = field(default_factory=dict)
+    source_object_ids: dict[str, int] = field(default_factory=dict)
+    object_moves: dict[int, int] = field(default_factory=dict)
+    """The stored id of each class of objects that the input numbers otherwise."""
+    dangling_links: list[str] = field(default_factory=list)
     families: Any = None
     """The family of each row, as far as it is known. It is stored with the dataset."""
     is_partial: bool = False
@@ -110,6 +119,7 @@ class Samples:
     """The columns, in the order in which they come to be:
 
     key, key_hash, input, size, stamp, may_start, content, own_split and own_label are the scan's.
+    picture is the content too, but the same for all faces of a photo.
     leader is the first row of a source's group, such as a pair. What befalls a leader befalls its group.
     filtered is 1 once a rule has left the sample out.
     split and label hold codes of `values`, and class holds the label's id.
@@ -219,7 +229,10 @@ def read_pages(pages: Sequence[tuple[int, str]], findings: Findings, seed: int) 
             "key": pa.concat_arrays(page["key"].chunks),
             "input": np.full(len(page), input, np.uint16),
         }
-        columns |= {"size": np.minimum(sizes, 2**31 - 1).astype(np.int32), "stamp": _stamps(page, sizes)}
+        columns |= {
+            "size": np.minimum(sizes, 2**31 - 1).astype(np.int32),
+            "stamp": to_numpy(page["stamp_hash"]).copy(),
+        }
         columns["own_label"] = labels.encode(page["label_id"], of_input) + labels.encode(
             page["label_name"], of_input
         )
@@ -238,15 +251,9 @@ def read_pages(pages: Sequence[tuple[int, str]], findings: Findings, seed: int) 
     count = findings.page_starts[-1]
     table = {"key": pa.chunked_array(parts.pop("key")), "leader": _leaders(count, parts.pop("groups", ()))}
     table |= {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+    table |= {"picture": table["content"]} if "content" in table else {}
     values = {"own_label": [(0, None), *list(labels.codes)[1:]], "own_split": list(splits.codes)[1:]}
     return Samples(pa.table(table | {"filtered": np.zeros(count, np.uint8)}), findings, seed, values)
-
-
-def _stamps(page: pa.Table, sizes: np.ndarray) -> np.ndarray:
-    """A hash of each file's size and time, or 0."""
-    if not any(stamps := to_list(page["stamp"])):
-        return np.zeros(len(stamps), np.uint64)
-    return (hash_texts(stamps) ^ mix(sizes)) * np.array(list(map(bool, stamps)))
 
 
 def _leaders(count: int, groups: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

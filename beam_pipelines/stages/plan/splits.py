@@ -14,6 +14,7 @@ from beam_pipelines.format.families import join_families
 from beam_pipelines.format.shuffling import permutation
 from beam_pipelines.format.splits import TRAIN, is_training
 from beam_pipelines.job.job import Job
+from beam_pipelines.stages.plan.memory import earlier_parts
 from beam_pipelines.stages.plan.quotas import apportion, deal, divide
 from beam_pipelines.stages.plan.samples import Coded, Samples
 from beam_pipelines.tables.sheet import column
@@ -59,7 +60,6 @@ def _carve(samples: Samples, flag: str, wanted: dict[str, float], by_class: bool
     if by_class:
         samples.require_classes("--split_by class")
     splits, earlier = samples.coded("split"), samples.findings.earlier
-    earlier = earlier and earlier.splits_of(samples["key_hash"])
     objects = None if by_class else _classes_of_objects(samples)
     present = [splits.values[code] for code in np.unique(splits.codes[samples.remaining])]
     carved = present if len(present) == 1 else list(filter(is_training, present))
@@ -80,7 +80,7 @@ def _carve(samples: Samples, flag: str, wanted: dict[str, float], by_class: bool
     wanted = _as_shares(wanted, int(strata.max()) + 1 if by_class else len(rows), by_class)
     names, shares = list(wanted), list(wanted.values())
     main = max(range(len(names)), key=lambda part: (is_training(names[part]), shares[part]))
-    fixed = _earlier_parts(earlier, rows, names, main if flag == "--split" else FREE)
+    fixed = earlier_parts(samples, names, main if flag == "--split" else FREE, by_class)[rows]
     has_families = "group" in samples or len(np.unique(samples["family"][rows])) < len(rows)
     if has_families or objects or np.any(fixed != FREE):
         parts = _tied(samples, rows, strata, shares, by_class, objects, fixed)
@@ -89,7 +89,7 @@ def _carve(samples: Samples, flag: str, wanted: dict[str, float], by_class: bool
     else:
         parts = divide(strata, shares, main) if flag == "--split" else deal(strata, len(names))
     for name, size in zip(names, np.bincount(parts, minlength=len(names)), strict=True):
-        if not size and name != _REST and not (earlier and name in earlier.values):
+        if not size and name != _REST and not (earlier and name in earlier.decisions.splits):
             what = "families (groups, or copies of an image)" if has_families else "samples or classes"
             kept = " An update moves no sample: use --overwrite." if np.any(fixed != FREE) else ""
             raise UsageError(f"{flag}: there are too few {what} to put any in {name}.{kept}")
@@ -128,17 +128,6 @@ def _as_shares(wanted: dict[str, float], total: int, by_class: bool) -> dict[str
         )
     counts |= {_REST if has_training else TRAIN: rest} if rest else {}
     return {name: count / total for name, count in sorted(counts.items())}
-
-
-def _earlier_parts(earlier: Coded | None, rows: np.ndarray, names: list[str], training: int) -> np.ndarray:
-    """The part in which each of `rows` stays. Folds lie within the part `training`."""
-    if earlier is None:
-        return np.full(len(rows), FREE, np.int16)
-    parts = [
-        names.index(name) if name in names else training if name and is_training(name) else FREE
-        for name in earlier.values
-    ]
-    return np.array(parts, np.int16)[earlier.codes[rows]]
 
 
 def _tied(

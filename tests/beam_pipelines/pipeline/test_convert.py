@@ -45,7 +45,12 @@ def test_the_output_holds_the_documented_files_and_nothing_else(photos, out):
     convert(photos, out, num_shards=2)
     names = ["train-00000-of-00002", "train-00001-of-00002"]
     expected = {*(f"{name}.tfrecord" for name in names), *(f"index/{name}.idx" for name in names)}
-    assert set(contents(out)) == expected | {"manifest.json", "rejects.jsonl", "index/origins.bin"}
+    assert set(contents(out)) == expected | {
+        "manifest.json",
+        "rejects.jsonl",
+        "index/origins.bin",
+        "index/decisions.arrow",
+    }
     assert sorted(path.name for path in out.iterdir() if path.is_dir()) == ["index"]
     assert [name for name, data in contents(out).items() if str(photos).encode() in data] == []
 

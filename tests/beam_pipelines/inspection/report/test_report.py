@@ -40,7 +40,7 @@ def test_a_splits_size_counts_images_that_are_files_of_their_own(tmp_path):
     files = {f"a/{n}.png": encoded(scene(n).resize((32, 32))) for n in range(4)}
     found, _ = report_on(tmp_path, files, layout="png_pyramid")
     stored = [contents(tmp_path / "data" / folder) for folder in ("train", "index")]
-    del stored[1]["origins.bin"]  # It belongs to no split.
+    del stored[1]["origins.bin"], stored[1]["decisions.arrow"]  # They belong to no split.
     assert found["splits"]["train"]["bytes"] == sum(len(data) for each in stored for data in each.values())
 
 
