@@ -73,16 +73,16 @@ def key_hash(key: str) -> int:
 
 
 def hash_content(image: bytes, size: tuple[int, int] | None) -> int:
-    """64 bits for an image file, or for raw pixels of this `size`. Datasets store it, so it must never change.
+    """64 bits for an image file, or for raw pixels of this `size`.
 
-    Every job takes it of every image, so it is made of two checksums, which are cheap.
+    Datasets store it, so it must never change. Every job takes it, so it is made of two cheap checksums.
     """
     low = crc32c(0, image)
     return zlib.crc32(image) << 32 | (int(crc32c(low, b"%d %d" % size) if size else low) or 1)
 
 
 def describe_code(code: Any) -> str:
-    """What can be seen of a user's function or object: its source, and the values that it reads or carries."""
+    """What can be seen of a user's function or object: its source, and the values that it uses."""
     describe = _Describer()
     if inspect.isfunction(code):
         return digest([describe.function(code)])

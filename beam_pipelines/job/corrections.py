@@ -18,7 +18,7 @@ from beam_pipelines.tables.sheet import Reading
 
 
 def correction_files(options: Options) -> Iterator[tuple[str, str]]:
-    """Each that is to be read, after its flag. An inherited one may have gone, as the dataset remembers it."""
+    """Each that is to be read, after its flag. An inherited one may have gone: the dataset has a copy."""
     given = {"drop": options.selection.drop, "relabel": options.selection.relabel}
     for name, path in given.items():
         if path and (name not in options.inherited or storage.exists(path)):

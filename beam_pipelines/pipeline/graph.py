@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from beam_pipelines.errors import UsageError
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.survey import output_sizes
-from beam_pipelines.job.updating import require_updatable
 from beam_pipelines.stages.keep import needs_no_samples
 from transforms.teachers.feed import USUAL_SIZES
 
@@ -47,7 +46,6 @@ def build_graph(pipeline: beam.Pipeline, job: Job, steps: Sequence[Any] = ()) ->
         stored = sorted(set(output_sizes(job.recipe, sources)))
         tried, announcement = job.found_teacher.tried(sizes, local_processes(pipeline), stored)
         job = dataclasses.replace(job, found_teacher=tried)
-        require_updatable(job)
     seed, views = job.options.run.seed, job.options.views
     dofns = image_dofns(
         job.recipe,

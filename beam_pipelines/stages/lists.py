@@ -17,7 +17,7 @@ from beam_pipelines.job.history import datasets
 from beam_pipelines.job.job import Job
 from beam_pipelines.stages.pages import keys_of
 from beam_pipelines.stages.plan.tasks import final_keys, tasks_with
-from beam_pipelines.stages.planning import Plan, known_path
+from beam_pipelines.stages.planning import Plan, decisions_path
 from beam_pipelines.work.folder import load
 
 REPAIRS = "repairs.jsonl"
@@ -48,7 +48,7 @@ def write_repairs(
     lines = list(_inherited(job, plan, rows[written]))
     lines += [(key, reason) for key, row in zip(keys, sorted(by_row), strict=True) for reason in by_row[row]]
     if kept.any() and (old := [line for line in _listed(job.work.output) if _is_of_ops(line[1])]):
-        stay = load(known_path(job))["key"][rows[kept & written]]
+        stay = load(decisions_path(job))[0]["key"][rows[kept & written]]
         lines += itertools.compress(old, np.isin(hash_texts(key for key, _ in old), stay))
     lines.sort()
     counts = Counter(map(cleaner(job.config), (reason for _, reason in lines)))

@@ -32,7 +32,7 @@ def make_page(
     hashed: bool,
     known: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> pa.Table:
-    """`known` has ascending hashes of stamps, with the contents of those files. Only the others are hashed."""
+    """`known` has ascending hashes of stamps, with the contents of those files, which are not read."""
     keys, labels, splits, offsets, sizes, stamps, groups, faults, fields = zip(*entries, strict=True)
     columns = {
         "key": texts(keys).view(pa.binary()),

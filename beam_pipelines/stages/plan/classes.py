@@ -188,7 +188,7 @@ def number_tags_and_objects(samples: Samples, job: Job) -> Samples:
 
 
 def keep_earlier_object_ids(samples: Samples, job: Job) -> Samples:
-    """A class of objects is known by its name, or, where that has changed, by the id that its source gives."""
+    """A class of objects is known by its name, or after a renaming by the id that its source gives."""
     findings = samples.findings
     if not (earlier := findings.earlier) or not (names := findings.object_names):
         return samples

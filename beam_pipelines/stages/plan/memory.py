@@ -25,6 +25,10 @@ from beam_pipelines.stages.plan.samples import Samples, look_up
 from beam_pipelines.storage.tree import is_excluded
 from beam_pipelines.wording import counted, first_of, printable
 
+_TIES = {"group": "group_hash", "photo": "photo"}
+_KEPT = {"key": "key_hash", "content": "picture"} | {n: n for n in ("stamp", "class", "drop", "relabel")}
+"""Columns of the decisions, each with its name among the samples."""
+
 
 @dataclass(frozen=True)
 class Recall:
@@ -103,16 +107,8 @@ def earlier_parts(samples: Samples, names: list[str], training: int, by_class: b
     return fixed
 
 
-_TIES = {"group": "group_hash", "photo": "photo"}
-_KEPT = {
-    "key": "key_hash",
-    "content": "picture",
-    **{name: name for name in ("stamp", "class", "drop", "relabel")},
-}
-
-
 def remember(samples: Samples, job: Job) -> Samples:
-    """Settles the dataset's decisions, apart from what only converting shows. Filtered rows keep their splits."""
+    """Settles the decisions, apart from what only converting shows. Filtered rows keep their splits."""
     findings, splits = samples.findings, samples.values["split"]
     columns = {name: samples[ours] for name, ours in (_KEPT | _TIES).items() if ours in samples}
     columns["split"] = (samples["split"] + 1) * samples.remaining

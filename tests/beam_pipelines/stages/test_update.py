@@ -14,7 +14,7 @@ import pytest
 from beam_pipelines import UsageError, cli, open_dataset, storage
 from beam_pipelines.format.manifest import read_manifest
 from beam_pipelines.job.job import make_job
-from beam_pipelines.options import Options
+from beam_pipelines.options.inheritance import job_options
 from beam_pipelines.pipeline.output_claim import claim_output
 from beam_pipelines.stages.commit import commit
 from beam_pipelines.stages.runs import RunWriter
@@ -33,7 +33,7 @@ def mean_colour(images):
 
 def run(input, output, **flags):
     """The stages by hand. Returns the keys that were handed to the transforms and the teacher."""
-    job = make_job(Options.from_flags(input=input, output=output, **flags), steps=())
+    job = make_job(job_options({"input": input, "output": output, **flags}), steps=())
     with claim_output(job) as finished:
         if finished:
             return set()
@@ -137,8 +137,8 @@ def test_random_changes_and_kills_end_in_what_a_fresh_job_writes(tmp_path, seed)
         lists["relabel"].write_text("".join(f"{key},{label}\n" for key, label in labels.items()))
         for _ in range(2):
             with killed_at(dice.randrange(60)):
-                run(root, out, update=True, **flags, **split, **lists)
-        converted = run(root, out, update=True, **flags, **split, **lists)
+                run(root, out, update=True, allow_removals=True, **flags, **split, **lists)
+        converted = run(root, out, update=True, allow_removals=True, **flags, **split, **lists)
         after, names = places(out), read_manifest(str(out)).classes
         assert after.keys() == files.keys() - set(dropped)
         assert converted <= changes.keys() | (after.keys() - before.keys())
@@ -305,12 +305,14 @@ def test_damaged_and_missing_records_are_converted_again(folders):
 @pytest.mark.parametrize(
     "change", [{"size": 9}, {"seed": 1}, {"encoding": "png"}, {"teacher": mean_colour}, {"layout": "kaggle"}]
 )
-def test_a_change_to_every_image_is_refused(folders, change):
-    run(*folders, size=8)
-    before = contents(folders[1])
-    with pytest.raises(UsageError, match=f"--{min(change)} .* use --overwrite"):
-        run(*folders, update=True, **{"size": 8} | change)
-    assert contents(folders[1]) == before
+def test_a_change_to_every_image_converts_all_again_in_the_old_splits(folders, tmp_path, change):
+    root, out = folders
+    run(root, out, size=8, split="val=0.5")
+    before, new = places(out), class_folders(root, {"ant": 2})
+    assert run(root, out, update=True, **change) == {*before, *new}
+    assert before.items() <= places(out).items() and f"no image is kept, as --{min(change)}" in notices(out)
+    assert records(out) == fresh(tmp_path, **{"size": 8} | change)
+    assert cli.run(["verify", str(out)]) == 0
 
 
 @pytest.mark.parametrize("cause", ["no origins", "another release"])
@@ -319,18 +321,19 @@ def test_images_that_cannot_be_vouched_for_are_made_anew_in_their_old_splits(fol
     run(root, out, split="val=0.5", size=8)
     manifest = json.loads((out / "manifest.json").read_text())
     if cause == "no origins":
-        (out / manifest["files"].pop()["file"]).unlink()
+        for _ in ("origins", "decisions"):
+            (out / manifest["files"].pop()["file"]).unlink()
+        del manifest["config"]
     else:
         manifest["job"]["versions"]["beam-pipelines"] = "0.1.7"
     (out / "manifest.json").write_text(json.dumps(manifest | {"checksum": ""}))
     before = places(out)
     write_files(root, {"ant/0.jpg": image_bytes(50)})
-    with pytest.raises(UsageError, match="--size"):
-        run(root, out, split="val=0.5", update=True)
-    assert run(root, out, split="val=0.5", size=8, update=True) == {"ant/0.jpg", *before}
+    assert run(root, out, update=True) == {"ant/0.jpg", *before}
+    assert {record.width for record in open_dataset(out)} == {8}
     assert before.items() <= places(out).items() and "no image is kept" in notices(out)
     (root / "ant/0.jpg").unlink()
-    assert run(root, out, split="val=0.5", size=8, update=True) == set()
+    assert run(root, out, update=True, allow_removals=True) == set()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -349,7 +352,10 @@ def test_lists_work_on_a_released_dataset_with_views_and_report_what_they_miss(t
         (f"train/{key}.png", v, id) for key, id in (("dark/1", 2), ("light/2", 0)) for v in (0, 1)
     ]
     assert "--drop lists 1 key that no sample has: dark/é.png." in notices(tmp_path / "out")
-    assert run(released, tmp_path / "out", update=True) == {"train/dark/0.png", "val/light/3.png"}
+    assert run(released, tmp_path / "out", update=True, drop="none", relabel="none") == {
+        "train/dark/0.png",
+        "val/light/3.png",
+    }
     run(released, tmp_path / "fresh")
     assert records(tmp_path / "out") == records(tmp_path / "fresh")
 

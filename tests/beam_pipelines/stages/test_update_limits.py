@@ -1,6 +1,7 @@
 """Updates that would mix two datasets in silence."""
 
 import json
+import re
 
 import pytest
 
@@ -16,28 +17,26 @@ def keys(tmp_path, monkeypatch):
     return list(class_folders(tmp_path / "in", {"cat": 6, "dog": 6}))
 
 
-@pytest.mark.parametrize(
-    "change", [{"split_by": "class"}, {"group_column": "site"}, {"keep_metadata": True}], ids=str
-)
-def test_no_old_sample_is_moved_or_taken_to_have_its_metadata(keys, tmp_path, change):
+@pytest.mark.parametrize("change", [{"split_by": "class"}, {"group_column": "site"}], ids=str)
+def test_no_old_sample_is_moved(keys, tmp_path, change):
     (tmp_path / "table.csv").write_text("file,site\n" + "".join(f"{key},{key[:3]}s\n" for key in keys))
     flags = {"split": "test=0.5", "label_file": "table.csv"}
     convert("in", "out", **flags)
     before = contents(tmp_path / "out")
-    with pytest.raises(UsageError, match=f"--{min(change)}.*--overwrite"):
+    with pytest.raises(UsageError, match="--overwrite"):
         convert("in", "out", update=True, **flags, **change)
     assert contents(tmp_path / "out") == before
 
 
-def test_a_teacher_whose_scaling_is_now_inferred_otherwise_is_refused(keys, tmp_path):
+def test_a_teacher_whose_scaling_is_now_inferred_otherwise_sees_every_image_again(keys, tmp_path):
     flags = {"size": 8, "teacher": lambda batch: batch.mean((1, 2))}
     convert("in", "out", **flags)
     manifest = json.loads((path := tmp_path / "out/manifest.json").read_text())
     manifest["teacher"]["settings"] = manifest["teacher"]["settings"].replace("; output", " / 128; output")
     path.write_text(json.dumps(manifest))
     class_folders(tmp_path / "in", {"ant": 1})
-    with pytest.raises(UsageError, match="the teacher's input was .* / 128, and is now"):
-        convert("in", "out", update=True, **flags)
+    said = convert("in", "out", update=True, **flags).notices[0]
+    assert re.search("changed 12, .* the teacher's input was .* / 128, and is now", said)
 
 
 def test_a_new_tag_comes_last_and_the_config_says_that_history_counts(keys, tmp_path, capsys):
