@@ -41,7 +41,7 @@ def colour(picture):
 
 @functools.cache
 def png(picture):
-    Image.new("RGB", (4, 4), colour(picture)).save(file := io.BytesIO(), "PNG")
+    Image.new("RGB", (6, 6), colour(picture)).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 
 
@@ -65,7 +65,9 @@ class World:
         self.items, self.gone, self.extra, self.on_disk = [], [], [], {}
         self.family, self.label, self.numbers = {}, {}, itertools.count(1)
         self.split_of, self.classes, self.dropped, self.counts = {}, [], set(), Counter()
-        self.flags = {"group_column": "patient", "label_file": root / "t.csv"} if self.kind == "patients" else {}
+        self.flags = (
+            {"group_column": "patient", "label_file": root / "t.csv"} if self.kind == "patients" else {}
+        )
         self.inputs = [root / ("in.npz" if self.kind == "rows" else "in")]
         for _ in range(self.dice.randint(12, 18)):
             self.add(classes="mt")
@@ -107,7 +109,7 @@ class World:
 
     def store(self):
         if self.kind == "rows":
-            images = np.array([np.full((4, 4, 3), colour(picture), np.uint8) for _, picture in self.items])
+            images = np.array([np.full((6, 6, 3), colour(picture), np.uint8) for _, picture in self.items])
             np.savez(self.inputs[0], images=images, labels=[self.label[picture] for _, picture in self.items])
             return self.touch(self.inputs[0])
         files = {f"{self.label[picture]}/{name}.png": picture for name, picture in self.items}
@@ -150,7 +152,10 @@ class World:
             assert self.split_of.setdefault(self.family[picture], split) == split, f"{picture} has moved"
             assert classes[record.label] == self.label[picture], f"{picture} has another label"
             assert picture not in self.dropped, f"{picture} was dropped, and is back"
-        if not {"dedupe", "max_per_class", "fraction", "min_per_class"} & read_manifest(str(self.out)).config.keys():
+        if (
+            not {"dedupe", "max_per_class", "fraction", "min_per_class"}
+            & read_manifest(str(self.out)).config.keys()
+        ):
             wanted = Counter(picture for picture in self.pictures() if picture not in self.dropped)
             assert Counter(picture for _, picture, _ in self.stored) == wanted
 
@@ -190,15 +195,14 @@ class World:
         self.read(self.root / "again")
 
     def load_folds(self):
-        split = self.dice.choice(self.stored)[0]
+        """Deals the folds of one split, or reads those that the dataset has."""
+        is_stored = "folds" in read_manifest(str(self.out)).config
+        dataset = open_dataset(self.out, None if is_stored else self.dice.choice(self.stored)[0])
         pictures = {record.key: picture for _, picture, record in self.stored}
-        self.assert_apart(
-            (fold, pictures[key]) for fold in range(2) for key in keys_of_fold(self.out, split, fold)
-        )
-
-
-def keys_of_fold(folder, split, fold):
-    FOLDS
+        folds = [
+            dataset.numpy_dataset(fields="key", fold=n, folds=2 + is_stored, held_out=True) for n in (0, 1)
+        ]
+        self.assert_apart((n, pictures[key]) for n in (0, 1) for batch in folds[n] for key in batch)
 
 
 def run_sequence(seed):

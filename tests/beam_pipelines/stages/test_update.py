@@ -188,7 +188,8 @@ def test_new_samples_fill_the_splits_and_join_their_groups(folders, tmp_path):
     root, out = folders
 
     def update(count):
-        keys = class_folders(root, {"cat": count, "dog": count})
+        names = [f"{label}/{number:03}.jpg" for number in range(count) for label in ("cat", "dog")]
+        write_files(root, keys := {name: image_bytes(seed) for seed, name in enumerate(names)})
         rows = "".join(f"{key},p{key[:3]}{int(key[4:7]) // 2},{count}\n" for key in keys)
         (tmp_path / "table.csv").write_text(
             "path,patient,caption\n" + rows.replace(f",{count}\n", f",of {count}\n")
@@ -352,7 +353,8 @@ def test_lists_work_on_a_released_dataset_with_views_and_report_what_they_miss(t
         (f"train/{key}.png", v, id) for key, id in (("dark/1", 2), ("light/2", 0)) for v in (0, 1)
     ]
     assert "--drop lists 1 key that no sample has: dark/é.png." in notices(tmp_path / "out")
-    assert run(released, tmp_path / "out", update=True, drop="none", relabel="none") == {
+    converted = run(released, tmp_path / "out", update=True, drop="none", relabel="none")
+    assert converted == {
         "train/dark/0.png",
         "val/light/3.png",
     }
