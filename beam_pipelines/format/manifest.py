@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import types
@@ -22,6 +23,7 @@ MANIFEST = "manifest.json"
 REJECTS = "rejects.jsonl"
 STATE_FOLDER = ".beam-pipelines"
 JOURNAL = f"{STATE_FOLDER}/journal.json"
+_type_hints = functools.cache(typing.get_type_hints)
 
 
 @dataclass(frozen=True)
@@ -220,7 +222,7 @@ def from_json(kind: Any, value: Any) -> Any:
     if origin is dict:
         return {name: from_json(parts[1], item) for name, item in value.items()}
     if expected is dict:
-        hints = typing.get_type_hints(kind)
+        hints = _type_hints(kind)
         return kind(**{name: from_json(hints[name], value[name]) for name in hints if name in value})
     return value
 

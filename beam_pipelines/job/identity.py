@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.metadata
 import re
 from collections.abc import Sequence
@@ -39,7 +40,7 @@ def identify(
         flags["command"] = "embed"
     if steps:
         flags["steps"] = digest([*map(describe_code, steps), *map(storage.read, step_files(options))])
-    return Identity(flags, digest(map(_input_state, inputs)), _versions())
+    return Identity(flags, digest(map(_input_state, inputs)), dict(_versions()))
 
 
 def difference(earlier: Identity, now: Identity) -> str | None:
@@ -86,6 +87,7 @@ def _file_state(path: str) -> object:
     return found
 
 
+@functools.cache
 def _versions() -> dict[str, str]:
     versions = {}
     for package in _PACKAGES:
