@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from beam_pipelines.errors import DamageError
+from beam_pipelines.format.balance import FREE
 from beam_pipelines.format.digests import hash_texts
 from beam_pipelines.format.families import ROBOFLOW_MARK, roboflow_photos
 from beam_pipelines.format.shuffling import mix, rank_in_groups
@@ -19,7 +20,6 @@ from beam_pipelines.job.corrections import read_drops
 from beam_pipelines.job.job import Job
 from beam_pipelines.questions import choice, question
 from beam_pipelines.reading.records import Records
-from beam_pipelines.format.balance import FREE
 from beam_pipelines.stages.plan.earlier_dataset import DROPPED, GONE, LEFT_OUT, WRITTEN, Decisions, Earlier
 from beam_pipelines.stages.plan.samples import Samples, look_up
 from beam_pipelines.storage.tree import is_excluded
