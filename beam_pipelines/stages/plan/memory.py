@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow.compute as pc
 
 from beam_pipelines.errors import DamageError
 from beam_pipelines.format.balance import FREE
 from beam_pipelines.format.digests import hash_texts
-from beam_pipelines.format.families import ROBOFLOW_MARK, roboflow_photos
 from beam_pipelines.format.shuffling import mix, rank_in_groups
 from beam_pipelines.format.splits import is_training
 from beam_pipelines.job.corrections import read_drops
@@ -21,6 +18,7 @@ from beam_pipelines.job.job import Job
 from beam_pipelines.questions import choice, question
 from beam_pipelines.reading.records import Records
 from beam_pipelines.stages.plan.earlier_dataset import DROPPED, GONE, LEFT_OUT, WRITTEN, Decisions, Earlier
+from beam_pipelines.stages.plan.families import roboflow_photos
 from beam_pipelines.stages.plan.samples import Samples, look_up
 from beam_pipelines.storage.tree import is_excluded
 from beam_pipelines.wording import counted, first_of, printable
@@ -46,8 +44,7 @@ class Recall:
 
 def recognise(samples: Samples, job: Job) -> Samples:
     """Finds each sample's entry: by key and content, then by content, and last by key."""
-    if pc.any(pc.match_substring(samples.table["key"], ROBOFLOW_MARK)).as_py():
-        samples = samples.with_columns({"photo": roboflow_photos(itertools.chain(*samples.key_batches()))})
+    samples = samples.with_columns({"photo": next(roboflow_photos(samples), None)})
     if not (findings := samples.findings).earlier:
         return samples
     keys, contents = samples["key_hash"], samples["picture"]
