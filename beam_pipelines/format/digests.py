@@ -31,7 +31,7 @@ _NOT_OWN = (
     *(os.path.join(os.path.dirname(inspect.__file__), ""), "<frozen"),
 )
 _PRINTED = (numbers.Number, range, slice, enum.Enum, datetime.date, datetime.timedelta)
-_WRAPPERS = {
+_WRAPPERS: dict[type, tuple[str, ...]] = {
     functools.partial: ("func", "args", "keywords"),
     types.MethodType: ("__func__", "__self__"),
     **dict.fromkeys((staticmethod, classmethod), ("__func__",)),
