@@ -11,10 +11,20 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from beam_pipelines.errors import DamageError
+from beam_pipelines.format.protobuf import message_class
 
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = b"\x0a", b"\x12", b"\x1a"
+_SCHEMA = """
+Example { Features features = 1; }
+Features { repeated Entry feature = 1; }
+Entry { string key = 1; Feature value = 2; }
+Feature { oneof Bytes bytes_list = 1; oneof Floats float_list = 2; oneof Integers int64_list = 3; }
+Bytes { repeated bytes value = 1; }
+Floats { repeated float value = 1; }
+Integers { repeated int64 value = 1; }"""
 
 
 def bytes_feature(name: str, value: bytes) -> bytes:
@@ -73,10 +83,9 @@ def with_features(payload: bytes, *features: bytes) -> bytes:
 
 def parse_example(payload: bytes) -> dict[str, Sequence[Any]]:
     """The values of each feature: bytes, floats or integers. Raises DamageError."""
-    message, error_type = _message_class()
     try:
-        features = message.FromString(payload).features.feature
-    except error_type:
+        features = message_class(_SCHEMA, "proto3").FromString(payload).features.feature
+    except DecodeError:
         raise DamageError("the record is not a tf.train.Example") from None
     return {
         entry.key: getattr(entry.value, entry.value.WhichOneof("kind") or "bytes_list").value
@@ -106,28 +115,3 @@ def _varint(value: int) -> bytes:
         digits.append(value & 0x7F | 0x80)
         value >>= 7
     return bytes((*digits, value))
-
-
-@functools.cache
-def _message_class() -> tuple[Any, type[Exception]]:
-    """Example's schema, in a pool of its own so that it cannot clash with TensorFlow's."""
-    from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
-
-    field = descriptor_pb2.FieldDescriptorProto
-    schema = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
-    lists = {"bytes_list": field.TYPE_BYTES, "float_list": field.TYPE_FLOAT, "int64_list": field.TYPE_INT64}
-    feature = schema.message_type.add(name="Feature")
-    feature.oneof_decl.add(name="kind")
-    for number, (name, kind) in enumerate(lists.items(), start=1):
-        values = schema.message_type.add(name=name.title())
-        values.field.add(name="value", number=1, type=kind, label=field.LABEL_REPEATED)
-        feature.field.add(name=name, number=number, type_name=values.name, oneof_index=0)
-    entry = schema.message_type.add(name="Entry")
-    entry.field.add(name="key", number=1, type=field.TYPE_STRING)
-    entry.field.add(name="value", number=2, type_name="Feature")
-    features = schema.message_type.add(name="Features")
-    features.field.add(name="feature", number=1, type_name="Entry", label=field.LABEL_REPEATED)
-    schema.message_type.add(name="Example").field.add(name="features", number=1, type_name="Features")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(schema)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example")), message.DecodeError

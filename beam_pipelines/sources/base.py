@@ -72,6 +72,8 @@ class Source(abc.ABC):
     """Names of the integer labels, in id order."""
     has_columns: bool = False
     """The entries' fields are the columns of a table, so their content may show their roles."""
+    has_text_cells: bool = False
+    """Its fields have no types, so a column's cells must show whether they are numbers."""
     declared: Mapping[str, Sequence[str]] = {}
     """The fields that the format itself gives a role, such as `label`."""
     column_classes: Mapping[str, Sequence[str]] = {}

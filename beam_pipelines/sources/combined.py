@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from beam_pipelines.errors import UsageError
@@ -15,7 +15,7 @@ from beam_pipelines.wording import first_of
 from transforms.sample import Sample
 
 
-class Partition(NamedTuple):
+class MemberPart(NamedTuple):
     member: int
     inner: Any
 
@@ -45,24 +45,25 @@ class CombinedSource(Source):
         self.schema = merge_schemas([column for source in self.members for column in source.schema])
         self.unused = list(dict.fromkeys(unused for source in self.members for unused in source.unused))
         self.object_names = self.members[0].object_names
-        self.class_names = _shared(members, lambda source: source.class_names)
-        self.column_classes = _shared(members, lambda source: source.column_classes) or {}
+        self.class_names = agreed({name: source.class_names for name, source in members.items()})
+        self.column_classes = agreed({name: source.column_classes for name, source in members.items()}) or {}
         self.has_columns = all(source.has_columns for source in self.members)
+        self.has_text_cells = self.members[0].has_text_cells
         self.declared, self.roles = self.members[0].declared, self.members[0].roles
         self.notices = [
             f"Reading {first_of(list(members), 4)} as one dataset, in which equal labels are one class.",
             *_distinct_notices(self.members),
         ]
 
-    def partitions(self) -> Iterator[Partition]:
+    def partitions(self) -> Iterator[MemberPart]:
         for member, source in enumerate(self.members):
             for inner in source.partitions():
-                yield Partition(member, inner)
+                yield MemberPart(member, inner)
 
-    def scan(self, partition: Partition) -> Iterator[Entry]:
+    def scan(self, partition: MemberPart) -> Iterator[Entry]:
         return self.scan_counting(partition, Account())
 
-    def scan_counting(self, partition: Partition, account: Account) -> Iterator[Entry]:
+    def scan_counting(self, partition: MemberPart, account: Account) -> Iterator[Entry]:
         prefix, split = self.prefixes[partition.member], self.splits[partition.member]
         for entry in self.members[partition.member].scan_counting(partition.inner, account):
             key, label, own_split, offset, size, stamp, group, *rest = entry
@@ -70,7 +71,7 @@ class CombinedSource(Source):
                 group = group * len(self.members) + partition.member
             yield Entry._make((prefix + key, label, own_split or split, offset, size, stamp, group, *rest))
 
-    def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
+    def read(self, partition: MemberPart, entries: Sequence[Entry]) -> Iterator[Sample]:
         prefix = self.prefixes[partition.member]
         own = [Entry(entry.key[len(prefix) :], offset=entry.offset, size=entry.size) for entry in entries]
         samples = self.members[partition.member].read(partition.inner, own)
@@ -94,9 +95,9 @@ def _distinct_notices(members: Sequence[Source]) -> list[str]:
     return list(notices.values())
 
 
-def _shared(members: Mapping[str, Source], names_of: Callable[[Source], Any]) -> Any:
-    """The names of the classes, on which all members that have any must agree."""
-    named = [(name, names) for name, source in members.items() if (names := names_of(source))]
+def agreed(names_by_file: Mapping[str, Any]) -> Any:
+    """The names of the classes, on which all files that have any must agree."""
+    named = [(name, names) for name, names in names_by_file.items() if names]
     for other in (name for name, names in named if names != named[0][1]):
         raise UsageError(
             f"{named[0][0]} and {other} name their classes differently. Convert them one at a time."

@@ -19,7 +19,7 @@ from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.questions import choice, question, split_question
 from beam_pipelines.sources.base import NoImagesError, Source
 from beam_pipelines.sources.combined import CombinedSource
-from beam_pipelines.sources.formats import FORMATS, Probe, format_of
+from beam_pipelines.sources.formats import FORMATS, FileStart, format_of
 from beam_pipelines.sources.trees.contents import TreeSource
 from beam_pipelines.sources.trees.folder import FolderSource, first_bytes, is_image
 from beam_pipelines.sources.trees.folder_rules import pointer_fault
@@ -101,7 +101,8 @@ def _open(path: str, tree: Tree, options: SourceOptions) -> Source:
         found = found if found.whole else _survey(tree, wanted, None)
     if wanted in FORMATS:
         if wanted not in found.packed:
-            raise UsageError(f"{path} holds no {wanted} file. Name the file itself, or drop --input_format.")
+            problem = f"{path} holds no {wanted} file. If one is there, name the file itself."
+            raise question(problem, [choice("--input_format", "auto")])
         return _open_packed(tree, wanted, found.packed[wanted], options)
 
     only_previews = len(found.images) <= _PREVIEWS and not any("/" in node.path for node in found.images)
@@ -180,7 +181,7 @@ def _survey(tree: Tree, wanted: str, limit: int | None) -> _Survey:
                 break
             continue
         extension = os.path.splitext(node.path)[1]
-        probe = _probe(tree, node) if strangers[extension] < _MOST_STRANGERS else Probe(node.path)
+        probe = _probe(tree, node) if strangers[extension] < _MOST_STRANGERS else FileStart(node.path)
         if name := format_of(probe, wanted):
             found.packed.setdefault(name, []).append(node)
         else:
@@ -189,11 +190,11 @@ def _survey(tree: Tree, wanted: str, limit: int | None) -> _Survey:
     return found
 
 
-def _probe(tree: Tree, node: Node) -> Probe:
+def _probe(tree: Tree, node: Node) -> FileStart:
     try:
-        return Probe.of(tree.locate(node.path), tree.stat(node).size)
+        return FileStart.of(tree.locate(node.path), tree.stat(node).size)
     except (FileNotFoundError, PermissionError):
-        return Probe(node.path)
+        return FileStart(node.path)
 
 
 def _open_each(

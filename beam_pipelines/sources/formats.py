@@ -17,7 +17,7 @@ _HEAD_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class Probe:
+class FileStart:
     """What detection may look at."""
 
     path: str
@@ -27,7 +27,7 @@ class Probe:
     is_compressed: bool = False
 
     @classmethod
-    def of(cls, path: str, size: int) -> Probe:
+    def of(cls, path: str, size: int) -> FileStart:
         head = storage.read_range(path, 0, min(size, _HEAD_BYTES))
         if not is_compressed(head):
             return cls(path, size, head)
@@ -45,7 +45,7 @@ class Probe:
         if not self.head.startswith(b"PK\x03\x04") or b".npy" not in self.head:
             return []
 
-        from beam_pipelines.sources.zip_members import list_zip
+        from beam_pipelines.sources.archives.zip_members import list_zip
 
         with contextlib.suppress(BrokenStreamError), storage.open_read(self.path) as file:
             names = [info.filename for info in list_zip(file)]
@@ -61,7 +61,7 @@ class Format(NamedTuple):
     """For the manual's table of formats."""
     source: str
     """`module.name` in this package, imported on first use and called with a path and the options."""
-    recognises: Callable[[Probe], bool]
+    recognises: Callable[[FileStart], bool]
     endings: tuple[str, ...] = ()
     """Names that promise the format, so that a file with a damaged start is not passed over in silence."""
     unpacks: bool = False
@@ -72,16 +72,16 @@ class Format(NamedTuple):
     """The source is called once, with the paths of all such files by their names in the input."""
 
 
-def _magic(magic: bytes, *offsets: int) -> Callable[[Probe], bool]:
+def _magic(magic: bytes, *offsets: int) -> Callable[[FileStart], bool]:
     return lambda probe: any(probe.head.startswith(magic, offset) for offset in offsets or (0,))
 
 
-def _is_tfrecord(probe: Probe) -> bool:
+def _is_tfrecord(probe: FileStart) -> bool:
     # TensorBoard's logs have the same framing.
     return tfrecord.is_head(probe.head) and "tfevents" not in probe.name
 
 
-def _is_pickle(probe: Probe) -> bool:
+def _is_pickle(probe: FileStart) -> bool:
     return re.match(rb"\x80[\x02-\x05]", probe.head) is not None
 
 
@@ -90,7 +90,7 @@ _FIRST_KEY_IS_CIFARS = re.compile(
 )
 
 
-def _is_cifar(probe: Probe) -> bool:
+def _is_cifar(probe: FileStart) -> bool:
     if _is_pickle(probe) and _FIRST_KEY_IS_CIFARS.match(probe.head, 2):
         return not probe.name.endswith((".pkl", ".pickle", ".p", ".bin"))
     # The binary edition has no header.
@@ -99,7 +99,7 @@ def _is_cifar(probe: Probe) -> bool:
     return re.fullmatch(r"(data_batch_\d|test_batch)(\.bin)?", probe.name) is not None
 
 
-def _is_pairs(probe: Probe) -> bool:
+def _is_pairs(probe: FileStart) -> bool:
     has_files = re.search(rb"\xff\xd8\xff[\xdb\xe0\xe1]|PNG\r\n", probe.head[:256])
     return _is_pickle(probe) and (probe.name.endswith(".bin") or has_files is not None)
 
@@ -112,7 +112,7 @@ _PIXELS = re.compile(
 )
 
 
-def _is_pixel_table(probe: Probe) -> bool:
+def _is_pixel_table(probe: FileStart) -> bool:
     return probe.name.endswith((".csv", ".csv.gz")) and _PIXELS.search(probe.head) is not None
 
 
@@ -226,7 +226,7 @@ FORMATS = {
 }
 
 
-def format_of(probe: Probe, preferred: str = "auto") -> str | None:
+def format_of(probe: FileStart, preferred: str = "auto") -> str | None:
     """The format that the content shows, else the one that the name promises."""
     for name in sorted(FORMATS, key=lambda name: name != preferred):
         if (FORMATS[name].unpacks or not probe.is_compressed) and FORMATS[name].recognises(probe):

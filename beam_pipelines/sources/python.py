@@ -5,9 +5,8 @@ from __future__ import annotations
 import dataclasses
 import numbers
 import os
-import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,15 +15,12 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.digests import describe_code, digest
 from beam_pipelines.format.privacy import public_names
 from beam_pipelines.options import Options
-from beam_pipelines.sources.arrays.source import Partition
+from beam_pipelines.sources.arrays.source import StackRows
 from beam_pipelines.sources.arrays.stored import StoredArray, StoredSource
 from beam_pipelines.sources.base import Entry, Source
-from beam_pipelines.sources.spill import Fields, Spill, SpilledFields
+from beam_pipelines.sources.spill import BYTES_AT_ONCE, Fields, Spill, SpilledList, field_rows
 from beam_pipelines.sources.trees.folder import describe_file, read_files
 from transforms.sample import Sample
-
-_BYTES_AT_ONCE = 16 << 20
-_ITEMS_A_PARTITION = 1024
 
 Label = int | str | None
 
@@ -85,11 +81,14 @@ class _SpilledArrays(StoredSource):
         self.heeded_flags = ()  # It has keywords instead.
         self.files = ()  # The temporary file's name and time differ from run to run.
         shapes = [(array.shape, array.dtype.str) for array in stored.values()]
-        self.fields = SpilledFields("from_arrays", fields, self.stacks[0].rows, self.spill)
+        self.fields = SpilledList(
+            "from_arrays", field_rows("from_arrays", fields, self.stacks[0].rows), self.spill
+        )
         self.fingerprint = digest([self.spill.digest(), shapes, dataclasses.astuple(options)])
 
-    def scan(self, partition: Partition) -> Iterator[Entry]:
-        return self.fields.added_to(super().scan(partition), partition.start)
+    def scan(self, partition: StackRows) -> Iterator[Entry]:
+        for entry, own in zip(super().scan(partition), self.fields.since(partition.start), strict=False):
+            yield entry._replace(fields=own | (entry.fields or {})) if own else entry
 
     def _store(self, name: str, values: Any) -> StoredArray:
         try:
@@ -103,22 +102,14 @@ class _SpilledArrays(StoredSource):
                 f"from_arrays: {name} must be one array of numbers or text, and not empty. "
                 "For images of several sizes, use from_function."
             )
-        offset, step = self.spill.size, max(_BYTES_AT_ONCE * len(array) // array.nbytes, 1)
+        offset, step = self.spill.size, max(BYTES_AT_ONCE * len(array) // array.nbytes, 1)
         for start in range(0, len(array), step):
             self.spill.append(array[start : start + step].tobytes())
         return StoredArray(self.spill.path, offset, array.shape, array.dtype)
 
 
-class _Page(NamedTuple):
-    """Where a partition's items and labels are in the spill."""
-
-    first: int
-    offset: int
-    size: int
-
-
 class _Listed(Source):
-    """Items and their labels, spilled as pickled pages. Each page is led by its length."""
+    """Items with their labels and fields. A partition is the number of the first item on a page."""
 
     def __init__(
         self, caller: str, items: list[Any], labels: Iterable[Any] | None, fields: Fields | None
@@ -127,23 +118,14 @@ class _Listed(Source):
         if not items or len(classes) != len(items):
             raise UsageError(f"{caller} got {len(items)} items and {len(classes)} labels. Give one for each.")
         self.spill = Spill()
-        # Large items, such as arrays, go fewer to a page.
-        self.step = min(max(_BYTES_AT_ONCE // len(_pickled(caller, items[0])), 1), _ITEMS_A_PARTITION)
-        for first in range(0, len(items), self.step):
-            page = _pickled(caller, (items[first : first + self.step], classes[first : first + self.step]))
-            self.spill.append(len(page).to_bytes(8, "little") + page)
-        self.end = self.spill.size
-        self.fields = SpilledFields(caller, fields, len(items), self.spill)
+        rows = zip(items, classes, field_rows(caller, fields, len(items)), strict=True)
+        self.rows = SpilledList(caller, list(rows), self.spill)
 
-    def partitions(self) -> Iterator[_Page]:
-        first = offset = 0
-        while offset < self.end:
-            size = int.from_bytes(storage.read_range(self.spill.path, offset, 8), "little")
-            yield _Page(first, offset + 8, size)
-            first, offset = first + self.step, offset + 8 + size
+    def partitions(self) -> range:
+        return self.rows.starts
 
-    def _load(self, page: _Page) -> tuple[list[Any], list[Label]]:
-        return pickle.loads(storage.read_range(self.spill.path, page.offset, page.size))
+    def _items(self, partition: int) -> list[Any]:
+        return [item for item, *_ in self.rows.page(partition)]
 
 
 class _Paths(_Listed):
@@ -156,24 +138,21 @@ class _Paths(_Listed):
         self.first = items[0][1]
         self.fingerprint = self.spill.digest()
 
-    def scan(self, partition: _Page) -> Iterator[Entry]:
-        items, labels = self._load(partition)
+    def scan(self, partition: int) -> Iterator[Entry]:
+        def described(numbered: tuple[int, Any]) -> Entry:
+            place, ((key, path), label, fields) = numbered
+            return describe_file(Entry(key, label, offset=place, fields=fields), lambda: storage.stat(path))
 
-        def entry(place: int) -> Entry:
-            key, path = items[place]
-            return describe_file(Entry(key, labels[place], offset=place), lambda: storage.stat(path))
+        return storage.concurrently(described, enumerate(self.rows.page(partition)), at=self.first)
 
-        entries = storage.concurrently(entry, range(len(items)), at=self.first)
-        return self.fields.added_to(entries, partition.first)
-
-    def read(self, partition: _Page, entries: Sequence[Entry]) -> Iterator[Sample]:
-        items = self._load(partition)[0]
+    def read(self, partition: int, entries: Sequence[Entry]) -> Iterator[Sample]:
+        items = self._items(partition)
         by_path = [entry._replace(key=items[entry.offset][1]) for entry in entries]
         for entry, sample in zip(entries, read_files(by_path, str, at=self.first), strict=True):
             yield sample.replace(key=entry.key)
 
     def files_read(self) -> Iterator[str]:
-        return (path for page in self.partitions() for _, path in self._load(page)[0])
+        return (path for page in self.partitions() for _, path in self._items(page))
 
 
 class _Extracted(_Listed):
@@ -188,19 +167,18 @@ class _Extracted(_Listed):
         self.extract = extract
         self.fingerprint = digest([describe_code(extract), self.spill.digest()])
 
-    def scan(self, partition: _Page) -> Iterator[Entry]:
-        labels = enumerate(self._load(partition)[1])
-        entries = (Entry(str(partition.first + place), label, offset=place) for place, label in labels)
-        return self.fields.added_to(entries, partition.first)
+    def scan(self, partition: int) -> Iterator[Entry]:
+        for place, (_, label, fields) in enumerate(self.rows.page(partition)):
+            yield Entry(str(partition + place), label, offset=place, fields=fields)
 
-    def read(self, partition: _Page, entries: Sequence[Entry]) -> Iterator[Sample]:
-        items = self._load(partition)[0]
+    def read(self, partition: int, entries: Sequence[Entry]) -> Iterator[Sample]:
+        items = self._items(partition)
         return (_as_sample(entry.key, self.extract(items[entry.offset])) for entry in entries)
 
     def files_read(self) -> Iterator[str]:
         """Items that could be paths, since the function may open them where Python does not see it."""
         for page in self.partitions():
-            for item in self._load(page)[0]:
+            for item in self._items(page):
                 for part in item if isinstance(item, tuple | list) else [item]:
                     if isinstance(part, str | os.PathLike) and "\0" not in str(part):
                         yield storage.absolute(part)
@@ -236,10 +214,3 @@ def _as_label(caller: str, label: Any) -> Label:
     if isinstance(label, numbers.Real | np.bool_) and float(label).is_integer():
         return int(float(label)) if not isinstance(label, numbers.Integral) else int(label)
     raise UsageError(f"{caller}: the label {label!r:.60} is neither a whole number nor a name.")
-
-
-def _pickled(caller: str, value: Any) -> bytes:
-    try:
-        return pickle.dumps(value, 4)
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
-        raise UsageError(f"{caller}: items must be picklable, to reach the workers: {error}.") from None

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from beam_pipelines import storage
 from beam_pipelines.sources.base import Entry
+from transforms.sample import Origin, Sample
 
 _SPAN_BYTES = 4 << 20
 
@@ -21,3 +22,13 @@ def read_entries(path: str, entries: Sequence[Entry]) -> Iterator[tuple[Entry, b
     for span, base, block in read_spans(path, entries):
         for entry in span:
             yield entry, block[entry.offset - base : entry.offset - base + entry.size]
+
+
+def located(sample: Sample, path: str, offset: int, stored: bytes) -> Sample:
+    """Gives a sample its origin, if its file stands verbatim in the bytes that are `stored` at `offset`."""
+    if data := sample.data:
+        # A search for all of the file would first have to prepare a long needle.
+        at = stored.find(data[:32])
+        if stored.startswith(data, at) or (at := stored.find(data)) >= 0:
+            sample.origin = Origin(path, offset + at, data)
+    return sample

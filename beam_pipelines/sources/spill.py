@@ -9,17 +9,17 @@ import os
 import pickle
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.fields import field_name
 
-_ROWS_A_PAGE = 1024
+BYTES_AT_ONCE = 16 << 20
+_VALUES_A_PAGE = 1024
 
 Fields = Mapping[str, Iterable[Any]]
 
@@ -54,39 +54,46 @@ def _remove(path: str, owner: int) -> None:
             os.remove(path)
 
 
-class SpilledFields:
-    """A user's table, as pickled pages at the end of a spill."""
+class SpilledList:
+    """Values as pickled pages at the end of a spill."""
 
-    def __init__(self, caller: str, fields: Fields | None, rows: int, spill: Spill) -> None:
-        try:
-            named = () if fields is None else fields.items()
-            columns = {field_name(str(name)): list(values) for name, values in named}
-        except (AttributeError, TypeError):
-            raise UsageError(f"{caller}: fields must be a DataFrame, or a dictionary of lists.") from None
-        for name, values in columns.items():
-            if len(values) != rows:
-                raise UsageError(
-                    f"{caller} got {rows} images and {len(values)} values of the field {name!r}."
-                )
+    def __init__(self, caller: str, values: Sequence[Any], spill: Spill) -> None:
         self.path, self.offsets = spill.path, [spill.size]
-        for start in range(0, rows if columns else 0, _ROWS_A_PAGE):
-            numbers = range(start, min(start + _ROWS_A_PAGE, rows))
-            page = [{name: _plain(values[at]) for name, values in columns.items()} for at in numbers]
-            spill.append(pickle.dumps(page, 4))
-            self.offsets.append(spill.size)
+        try:
+            # Large values, such as arrays, go fewer to a page.
+            step = min(max(BYTES_AT_ONCE // len(pickle.dumps(values[:1], 4)), 1), _VALUES_A_PAGE)
+            self.starts = range(0, len(values), step)
+            for start in self.starts:
+                spill.append(pickle.dumps(values[start : start + step], 4))
+                self.offsets.append(spill.size)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise UsageError(f"{caller}: items must be picklable, to reach the workers: {error}.") from None
 
-    def added_to(self, entries: Iterable[Entry], first: int) -> Iterator[Entry]:
-        """`entries`, which are the rows from `first` on, with their fields."""
-        if len(self.offsets) == 1:
-            return iter(entries)
-        page, skipped = divmod(first, _ROWS_A_PAGE)
-        spans = itertools.pairwise(self.offsets[page:])
-        pages = (pickle.loads(storage.read_range(self.path, start, stop - start)) for start, stop in spans)
-        rows = itertools.islice(itertools.chain.from_iterable(pages), skipped, None)
-        return (
-            entry._replace(fields=row | (entry.fields or {}))
-            for entry, row in zip(entries, rows, strict=False)
+    def page(self, start: int) -> list[Any]:
+        """The page that begins with the value number `start`."""
+        offset, end = self.offsets[(number := self.starts.index(start)) : number + 2]
+        return pickle.loads(storage.read_range(self.path, offset, end - offset))
+
+    def since(self, first: int) -> Iterator[Any]:
+        number, skipped = divmod(first, self.starts.step)
+        return itertools.islice(
+            itertools.chain.from_iterable(map(self.page, self.starts[number:])), skipped, None
         )
+
+
+def field_rows(caller: str, fields: Fields | None, rows: int) -> list[dict[str, Any] | None]:
+    """A user's table as the fields of each entry."""
+    try:
+        named = () if fields is None else fields.items()
+        columns = {field_name(str(name)): list(map(_plain, values)) for name, values in named}
+    except (AttributeError, TypeError):
+        raise UsageError(f"{caller}: fields must be a DataFrame, or a dictionary of lists.") from None
+    for name, values in columns.items():
+        if len(values) != rows:
+            raise UsageError(f"{caller} got {rows} images and {len(values)} values of the field {name!r}.")
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)] or [
+        None
+    ] * rows
 
 
 def _plain(value: Any) -> Any:

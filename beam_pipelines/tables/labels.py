@@ -226,7 +226,7 @@ class _Maker:
         if pa.types.is_list(cells.type):
             rows = self._matrix(cells, title)
         elif forms.keys() & {*NOT_NUMBERS, "long"} or (
-            cells.type == pa.string() and self.sheet.input is not None
+            cells.type == pa.string() and self.sheet.input is not None and not self.sheet.is_text
         ):
             cells = as_texts(cells)
             return {self.label: pc.if_else(pc.is_in(cells, self.blanks), None, cells)}

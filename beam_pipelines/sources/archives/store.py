@@ -19,11 +19,10 @@ from typing import IO, NoReturn
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.sources import zip_members
-from beam_pipelines.sources.archives import tar_members
+from beam_pipelines.sources.archives import tar_members, zip_members
 from beam_pipelines.sources.archives.members import SCHEME, top_of
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES
-from beam_pipelines.sources.formats import Probe, format_of
+from beam_pipelines.sources.formats import FileStart, format_of
 from beam_pipelines.sources.streams import is_compressed, open_unpacked, read_exactly, refusing_damage
 from beam_pipelines.storage.base import Store
 
@@ -35,7 +34,7 @@ def member_url(path: str) -> str:
         outer = storage.parent(outer)
     if outer == path or path.startswith(SCHEME) or not storage.exists(outer) or storage.is_dir(outer):
         return path
-    is_archive = format_of(Probe.of(outer, storage.stat(outer).size)) in ("zip", "tar")
+    is_archive = format_of(FileStart.of(outer, storage.stat(outer).size)) in ("zip", "tar")
     return top_of(outer) + path[len(outer) :] if is_archive else path
 
 
@@ -108,7 +107,7 @@ class _Archive:
         self.path, self._stamp = path, f"{state.size} {state.stamp}"
         head = storage.read_range(path, 0, 8)
         self._is_compressed = is_compressed(head)
-        is_zip = format_of(Probe.of(path, state.size)) == "zip"
+        is_zip = format_of(FileStart.of(path, state.size)) == "zip"
         listed = zip_members.list_members(path, encoding) if is_zip else tar_members.list_members(path)
         self._members = {m.path: m for m in listed if not isinstance(m, tar_members.Gap)}
         self._copies: dict[str, tuple[IO[bytes], dict[str, int]]] = {}
@@ -130,7 +129,7 @@ class _Archive:
         member = self._members[path]
         if member.fault:
             raise UsageError(f"{self.path}/{path} cannot be read: {member.fault}.")
-        if isinstance(member, zip_members.Member):
+        if isinstance(member, zip_members.ZipMember):
             with storage.open_read(self.path) as file:
                 return zip_members.read_member(file, member.info, size)[1]
         if len(member.head) >= size:
@@ -149,7 +148,7 @@ class _Archive:
         weakref.finalize(self, copy.close)
         with open_unpacked(self.path) as stream:
             for member in tar_members.list_members(self.path):
-                if isinstance(member, tar_members.Member) and os.path.splitext(member.path)[1] == ending:
+                if isinstance(member, tar_members.TarMember) and os.path.splitext(member.path)[1] == ending:
                     offsets[member.path] = copy.tell()
                     stream.seek(member.offset)
                     copy.write(read_exactly(stream, min(member.size, MAX_SAMPLE_BYTES)))

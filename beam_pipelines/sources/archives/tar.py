@@ -11,7 +11,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.account import Account
 from beam_pipelines.sources.archives.members import find_contents, no_images
-from beam_pipelines.sources.archives.tar_members import Gap, Member, list_members, walk
+from beam_pipelines.sources.archives.tar_members import Gap, TarMember, list_members, walk
 from beam_pipelines.sources.arrays.cifar import open_batch
 from beam_pipelines.sources.arrays.pickled import Blob
 from beam_pipelines.sources.base import Entry, Source
@@ -37,16 +37,16 @@ _CIFAR_BATCH = re.compile(r"(^|/)((data_batch_\d|test_batch)|cifar-100[^/]*/(tra
 
 def open_tar(path: str, options: SourceOptions) -> Source:
     """The source for a tar file, chosen from its first members."""
-    first: list[Member | Gap] = []
+    first: list[TarMember | Gap] = []
     is_whole = True
     for found in walk(path):
         first.append(found)
-        if isinstance(found, Member) and _CIFAR_BATCH.search(found.path):
+        if isinstance(found, TarMember) and _CIFAR_BATCH.search(found.path):
             return _open_cifar(path, options)
         if len(first) >= _GLANCE_MEMBERS or found.offset > _GLANCE_BYTES:
             is_whole = False
             break
-    if not any(isinstance(found, Member) for found in first) and first:
+    if not any(isinstance(found, TarMember) for found in first) and first:
         raise UsageError(f"{path} cannot be read as a tar file: it has no sound member. Copy it again.")
     return TarSource(path, options, first, is_whole)
 
@@ -65,7 +65,9 @@ def _open_cifar(path: str, options: SourceOptions) -> Source:
 class TarSource(TreeSource):
     """One partition, because a tar file has no directory. Its `contents` are those of the first members."""
 
-    def __init__(self, path: str, options: SourceOptions, first: list[Member | Gap], is_whole: bool) -> None:
+    def __init__(
+        self, path: str, options: SourceOptions, first: list[TarMember | Gap], is_whole: bool
+    ) -> None:
         self.path, self.files, self._is_whole = path, [path], is_whole
         self.seekable = not is_compressed(storage.read_range(path, 0, 8))
         images, others = _sort_out(first)
@@ -129,7 +131,7 @@ class TarSource(TreeSource):
                     yield Sample(entry.key, data, origin=origin)
 
 
-def _sort_out(walked: Sequence[Member | Gap]) -> tuple[list[str], dict[str, Member]]:
+def _sort_out(walked: Sequence[TarMember | Gap]) -> tuple[list[str], dict[str, TarMember]]:
     """The paths of the images, and the other files."""
-    members = [member for member in walked if isinstance(member, Member)]
+    members = [member for member in walked if isinstance(member, TarMember)]
     return [m.path for m in members if m.is_image], {m.path: m for m in members if not m.is_image}

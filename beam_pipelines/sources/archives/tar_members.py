@@ -22,13 +22,14 @@ from beam_pipelines.sources.streams import (
 )
 from beam_pipelines.sources.trees import folder_rules, sidecars
 from beam_pipelines.storage.tree import visible_path
+from transforms.headers import sniff
 
 _BLOCK = tarfile.BLOCKSIZE
 _EXTENSIONS = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE)
 _MOST_EXTENSION_BYTES = 1 << 20
 
 
-class Member(NamedTuple):
+class TarMember(NamedTuple):
     path: str
     offset: int
     """In the unpacked stream."""
@@ -46,17 +47,17 @@ class Gap(NamedTuple):
     reason: str
 
 
-def list_members(path: str) -> list[Member | Gap]:
+def list_members(path: str) -> list[TarMember | Gap]:
     """All that `walk` gives. The last list is kept, for the scan that follows a search for annotations."""
     return _list_members(path, storage.stat(path))
 
 
 @functools.lru_cache(maxsize=1)
-def _list_members(path: str, _state: storage.Stat) -> list[Member | Gap]:
+def _list_members(path: str, _state: storage.Stat) -> list[TarMember | Gap]:
     return list(walk(path))
 
 
-def walk(path: str) -> Iterator[Member | Gap]:
+def walk(path: str) -> Iterator[TarMember | Gap]:
     """The files and links that a folder would show, and the damage between them.
 
     Damage to the compression raises UsageError, since it may have garbled any of the members before it.
@@ -118,20 +119,20 @@ def _extend(info: tarfile.TarInfo, extended: dict[bytes, bytes]) -> None:
         info.size = int(extended[b"size"][:20])
 
 
-def _member(stream: IO[bytes], info: tarfile.TarInfo, start: int) -> Iterator[Member]:
+def _member(stream: IO[bytes], info: tarfile.TarInfo, start: int) -> Iterator[TarMember]:
     path = visible_path(info.name)
     if not path or info.isdir():
         return
     named = folder_rules.names_an_image(path)
     if not info.isreg() or info.issparse():
         fault = "the member is a link or a special file (tar -h stores the content)"
-        yield Member(path, start, 0, bool(named), fault=fault)
+        yield TarMember(path, start, 0, bool(named), fault=fault)
         return
     is_sidecar = path.endswith(sidecars.ENDINGS) and info.size <= sidecars.MOST_BYTES
     try:
         head = read_exactly(stream, info.size if is_sidecar else min(info.size, _BLOCK))
     except CutShortError as error:
-        yield Member(path, start, 0, bool(named), fault=f"the archive is damaged here: {error}")
+        yield TarMember(path, start, 0, bool(named), fault=f"the archive is damaged here: {error}")
         raise
-    is_image = folder_rules.starts_like_an_image(head) if named is None else named
-    yield Member(path, start, info.size, is_image, head if is_sidecar else b"")
+    is_image = bool(sniff(head)) if named is None else named
+    yield TarMember(path, start, info.size, is_image, head if is_sidecar else b"")

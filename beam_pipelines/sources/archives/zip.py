@@ -13,29 +13,30 @@ from beam_pipelines.format.text import unknown_code_page
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.account import Account
 from beam_pipelines.sources.archives.members import find_contents, no_images, top_of
+from beam_pipelines.sources.archives.zip_members import (
+    ZipMember,
+    list_members,
+    read_member,
+    unicode_name,
+)
 from beam_pipelines.sources.base import Entry, TreeParts
 from beam_pipelines.sources.streams import BrokenStreamError, check_expansion, refusing_damage
 from beam_pipelines.sources.trees import folder_rules, sidecars
 from beam_pipelines.sources.trees.contents import Contents, TreeSource
 from beam_pipelines.sources.trees.stylegan_labels import DATASET_JSON, stylegan_labels
-from beam_pipelines.sources.zip_members import (
-    Member,
-    list_members,
-    read_member,
-    unicode_name,
-)
+from transforms.headers import sniff
 from transforms.sample import Origin, Sample
 
 _IMAGES_A_PARTITION = 1024
 
 
-class Partition(NamedTuple):
+class DirectoryPart(NamedTuple):
     """It carries its part of the zip's directory, so that no reader has to load all of it."""
 
-    images: Sequence[Member]
+    images: Sequence[ZipMember]
     labels: Sequence[Any] | None
     """From `dataset.json`: a class or a list of numbers for each image."""
-    sidecars: dict[str, Member]
+    sidecars: dict[str, ZipMember]
     others: Sequence[str]
     """Its share of the remaining files, for the account."""
 
@@ -74,7 +75,7 @@ class ZipSource(TreeSource):
             names = "\n".join(garbled[:200]).encode("cp437")
             raise unknown_code_page(f"The names in {path} are not UTF-8.", names, also="cp437")
 
-    def partitions(self) -> Iterator[Partition]:
+    def partitions(self) -> Iterator[DirectoryPart]:
         images, others, folder, labels = self._list()
         starts = range(0, len(images), _IMAGES_A_PARTITION)
         parts = [images[start : start + _IMAGES_A_PARTITION] for start in starts]
@@ -90,9 +91,9 @@ class ZipSource(TreeSource):
         rest = sorted(set(others).difference(*paired))
         for number, part in enumerate(parts):
             own = None if labels is None else [labels.get(image.path[len(folder) :]) for image in part]
-            yield Partition(part, own, paired[number], rest[number :: len(parts)])
+            yield DirectoryPart(part, own, paired[number], rest[number :: len(parts)])
 
-    def scan_counting(self, partition: Partition, account: Account) -> Iterator[Entry]:
+    def scan_counting(self, partition: DirectoryPart, account: Account) -> Iterator[Entry]:
         for path in partition.others:
             self.contents.leave(path, account)
         with storage.open_read(self.path) as file:
@@ -107,7 +108,7 @@ class ZipSource(TreeSource):
                     entry = entry._replace(fields={"label": partition.labels[number]})
                 yield entry
 
-    def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
+    def read(self, partition: DirectoryPart, entries: Sequence[Entry]) -> Iterator[Sample]:
         with storage.open_read(self.path) as file:
             for entry in entries:
                 info = partition.images[entry.offset].info
@@ -119,7 +120,7 @@ class ZipSource(TreeSource):
                 is_verbatim = info.compress_type == zipfile.ZIP_STORED
                 yield Sample(entry.key, data, origin=Origin(self.path, start, data) if is_verbatim else None)
 
-    def _list(self) -> tuple[list[Member], dict[str, Member], str, dict[str, Any] | None]:
+    def _list(self) -> tuple[list[ZipMember], dict[str, ZipMember], str, dict[str, Any] | None]:
         """The images, the other files, and the folder and content of a `dataset.json` that labels them."""
         images, others = [], {}
         with storage.open_read(self.path) as file, refusing_damage(self.path, "a zip file"):
@@ -140,7 +141,7 @@ class ZipSource(TreeSource):
         return images, others, "", None
 
 
-def _read_sidecar(file: IO[bytes], members: dict[str, Member], path: str) -> bytes | None:
+def _read_sidecar(file: IO[bytes], members: dict[str, ZipMember], path: str) -> bytes | None:
     member = members[path]
     if member.fault or member.size > sidecars.MOST_BYTES:
         return None
@@ -150,11 +151,11 @@ def _read_sidecar(file: IO[bytes], members: dict[str, Member], path: str) -> byt
         return None
 
 
-def _is_image(file: IO[bytes], member: Member) -> bool:
+def _is_image(file: IO[bytes], member: ZipMember) -> bool:
     named = folder_rules.names_an_image(member.path)
     if named is not None or member.fault:
         return bool(named)
     try:
-        return folder_rules.starts_like_an_image(read_member(file, member.info, 4096)[1])
+        return bool(sniff(read_member(file, member.info, 4096)[1]))
     except BrokenStreamError:
         return True  # It may have been one, so it is reported.

@@ -92,7 +92,7 @@ def _unflattened(path: str, images: ArrayInfo, options: SourceOptions, notices: 
             f"{length}{f' or {rows}' * bool(images.writer)}, in the stored order: H,W or H,W,C or C,H,W."
         )
         sizes = [length, rows] if images.writer else [length]
-        squares = [square for size in sizes for square in _squares(size)] * (not options.image_shape)
+        squares = [square for size in sizes for square in square_shapes(size)] * (not options.image_shape)
         raise question(problem, [choice("--image_shape", square) for square in squares], NoImagesError)
     if options.axes and not options.axes.startswith("N"):
         raise UsageError(f"--axes must start with N for the flattened images of {path}.")
@@ -114,7 +114,7 @@ def _unflattened(path: str, images: ArrayInfo, options: SourceOptions, notices: 
     return images._replace(shape=(rows, *shape))
 
 
-def _squares(size: int) -> list[str]:
+def square_shapes(size: int) -> list[str]:
     """The shapes of the square images that have so many numbers."""
     shapes = {1: ["{0},{0}"], 3: ["{0},{0},3", "3,{0},{0}"]}
     return [
@@ -166,17 +166,16 @@ def _axes(path: str, images: ArrayInfo, given: str | None) -> str:
     usual = ("NHWC", "NCHW") if len(shape) == 4 else ("NHW",) * (shape[2] not in (3, 4))
     if len(fitting := _fitting(shape, (given,) if given else usual)) == 1:
         return fitting[0]
-    if given:
-        raise UsageError(
-            f"--axes {given} does not fit {images} in {path}: one letter an axis, and C is 1, 3 or 4."
-        )
-    raise _uncertain(path, images, ("NHWC", "NCHW", "HWCN") if len(shape) == 4 else ("NHW", "HWN"))
+    orders = ("NHWC", "NCHW", "HWCN") if len(shape) == 4 else ("NHW", "HWN")
+    raise _uncertain(path, images, orders, given)
 
 
-def _uncertain(path: str, images: ArrayInfo, orders: Sequence[str]) -> UsageError:
+def _uncertain(path: str, images: ArrayInfo, orders: Sequence[str], given: str | None = None) -> UsageError:
     sizes = [{letter: images.shape[axes.index(letter)] for letter in "HW"} for axes in orders]
     return question(
-        f"{path}: the axis order of {images} is not certain.",
+        f"--axes {given} does not fit {images} in {path}: one letter an axis, and C is 1, 3 or 4."
+        if given
+        else f"{path}: the axis order of {images} is not certain.",
         [
             choice("--axes", axes, gives=f"{size['W']} x {size['H']}")
             for axes, size in zip(orders, sizes, strict=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
@@ -18,6 +19,7 @@ from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.arrays.axes import MATLAB_73, ArrayInfo
 from beam_pipelines.sources.arrays.hdf5_files import (
     DatasetFilesSource,
+    dataset_names,
     holds_bytes,
     open_file,
     refusing_damage,
@@ -27,7 +29,7 @@ from beam_pipelines.sources.arrays.source import ArraySource, file_in
 from beam_pipelines.sources.base import NoImagesError, Source
 from transforms.headers import sniff
 
-_MOST_OBJECTS = 5000
+_MOST_DATASETS = 5000
 _PROBED_BYTES = 16 << 20
 _CLASS_NAMES = ("class_names", "label_names", "classes", "list_classes")
 
@@ -97,26 +99,12 @@ class Hdf5Source(ArraySource):
 
 
 def _describe_all(path: str, file: h5py.File) -> list[ArrayInfo]:
-    """Every dataset, also those behind links, which h5py's own visitors pass over."""
-    arrays, groups, seen = [], [("", file)], {file["/"].id}
     writer = MATLAB_73 if storage.read_range(path, 0, 10) == b"MATLAB 7.3" else ""
-    count = 0
-    for prefix, group in groups:
-        count += len(group)
-        if count > _MOST_OBJECTS:
-            raise NoImagesError(
-                f"{path} has over {_MOST_OBJECTS} datasets and groups. Stack its images in one array a split."
-            )
-        for name in group:
-            if writer and name in ("#refs#", "#subsystem#"):  # What cells and objects point at.
-                continue
-            item = group[name]
-            if isinstance(item, h5py.Dataset):
-                arrays.append(_describe(f"{prefix}{name}", item, writer))
-            elif isinstance(item, h5py.Group) and item.id not in seen:
-                seen.add(item.id)
-                groups.append((f"{prefix}{name}/", item))
-    return arrays
+    if len(names := list(itertools.islice(dataset_names(file), _MOST_DATASETS + 1))) > _MOST_DATASETS:
+        raise NoImagesError(
+            f"{path} has over {_MOST_DATASETS} datasets. Stack its images in one array a split."
+        )
+    return [_describe(name, file[name], writer) for name in names]
 
 
 def _describe(name: str, item: h5py.Dataset, writer: str) -> ArrayInfo:

@@ -17,6 +17,8 @@ from transforms.headers import sniff
 from transforms.sample import Sample
 
 _DAMAGE = (OSError, RuntimeError, KeyError, TypeError, ValueError, OverflowError)
+_MATLABS_OWN = ("#refs#", "#subsystem#")
+"""These groups hold what MATLAB's cells and objects point at."""
 _NAMES_A_PARTITION = 512
 _PROBED_DATASETS = 8
 _MOST_PROBED_BYTES = 64 << 20
@@ -55,7 +57,7 @@ def holds_bytes(dataset: h5py.Dataset) -> bool:
 
 def starts_with_a_file(file: h5py.File) -> bool:
     """Whether most of the first datasets are each one image file."""
-    first = [file[name] for name in itertools.islice(_names(file), _PROBED_DATASETS)]
+    first = [file[name] for name in itertools.islice(dataset_names(file), _PROBED_DATASETS)]
     has_stacks = any(dataset.ndim > 2 for dataset in first)
     small = [dataset for dataset in first if dataset.nbytes <= _MOST_PROBED_BYTES]
     return not has_stacks and 2 * sum(bool(sniff(_content(dataset))) for dataset in small) > len(first)
@@ -71,7 +73,7 @@ class DatasetFilesSource(Source):
 
     def partitions(self) -> Iterator[tuple[str, ...]]:
         with refusing_damage(self.path), open_file(self.path) as file:
-            names = _names(file)
+            names = dataset_names(file)
             while part := tuple(itertools.islice(names, _NAMES_A_PARTITION)):
                 yield part
 
@@ -91,11 +93,11 @@ class DatasetFilesSource(Source):
                 yield sample if sample.data != b"" else sample.rejected("the dataset holds no image file")
 
 
-def _names(file: h5py.File) -> Iterator[str]:
-    """Of all datasets, without opening any."""
+def dataset_names(file: h5py.File) -> Iterator[str]:
+    """Of all datasets, without opening any. h5py's own visitors pass over those behind links."""
     groups, seen = [("", file)], {file["/"].id}
     for prefix, group in groups:
-        for name in group:
+        for name in (name for name in group if name not in _MATLABS_OWN):
             kind = group.get(name, getclass=True)
             if kind is h5py.Dataset:
                 yield prefix + name

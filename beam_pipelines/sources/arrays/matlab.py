@@ -17,6 +17,7 @@ import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.questions import question, split_question
 from beam_pipelines.sources.arrays.axes import MATLAB, SCIPY
 from beam_pipelines.sources.arrays.stored import Opener, StoredArray, StoredSource
 from beam_pipelines.sources.base import Entry, NoImagesError
@@ -44,7 +45,8 @@ class MatlabSource(StoredSource):
             super().__init__(path, arrays, options, SCIPY if by_scipy else MATLAB)
         except NoImagesError as error:
             unread = f" Cells, structs and text are not read: {first_of(others)}." * bool(others)
-            raise NoImagesError(f"{error}{unread}") from None
+            problem, choices = split_question(str(error))
+            raise question(problem + unread, choices, NoImagesError) from None
         self.unused = [*self.unused, *left_out("MATLAB cell, struct or text", others)]
         with self.open() as opened, refusing_damage(path, "a MATLAB file"):
             self.ten_is_zero = is_svhn and set(np.unique(opened["y"][:])) <= set(range(1, 11))

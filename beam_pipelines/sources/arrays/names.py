@@ -13,6 +13,7 @@ import numpy as np
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.splits import split_in, without_split
 from beam_pipelines.meaning.titles import mentions
+from beam_pipelines.options.labels import NONE
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.questions import choice, question
 from beam_pipelines.sources.arrays.axes import ArrayInfo, find_axes
@@ -53,9 +54,11 @@ def pair_arrays(
             is_plain = len(array.shape) <= 2 and (array.is_text or array.dtype.kind in "biuf")
             if array.shape[0] == rows and is_plain and (is_small or may_be_labels(title, options)):
                 fields[title] = array
-        if labels and not any(may_be_labels(title, options) for title in fields):
-            raise UsageError(
-                f"{path}: {labels[0]} does not hold one label for each of the {rows} images of {images.name}."
+        if labels and options.label_feature != NONE and not any(may_be_labels(t, options) for t in fields):
+            raise question(
+                f"{path}: {labels[0]} does not hold one label for each of the {rows} images of "
+                f"{images.name}.",
+                [choice("--label_dataset", NONE)],
             )
         pairings.append(Pairing(split, images, axes, fields))
     return pairings, notices

@@ -13,11 +13,11 @@ from typing import IO
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.sources.archives.zip_members import list_zip, seek_member, why_unreadable
 from beam_pipelines.sources.arrays.stored import StoredArray, StoredSource, read_npy_header, unpacker
 from beam_pipelines.sources.base import NoImagesError, Source
 from beam_pipelines.sources.fields import left_out
 from beam_pipelines.sources.streams import open_unpacked, refusing_damage
-from beam_pipelines.sources.zip_members import list_zip, seek_member, why_unreadable
 
 _COUNTERPARTS = {
     "x": ("y", "Y"),
@@ -46,12 +46,11 @@ def open_npy(path: str, options: SourceOptions) -> Source:
 def open_npz(path: str, options: SourceOptions) -> Source:
     described = describe_npz(path)
     arrays = {name: array for name, array in described.items() if not array.dtype.hasobject}
-    objects = [f"{name}.npy in {path} {_OBJECTS}" for name in described if name not in arrays]
+    pickled = [name for name in described if name not in arrays]
     try:
         source = StoredSource(path, arrays, options)
     except NoImagesError as error:
-        raise NoImagesError(objects[0]) if objects else error from None
-    pickled = [name for name in described if name not in arrays]
+        raise NoImagesError(f"{pickled[0]}.npy in {path} {_OBJECTS}") if pickled else error from None
     source.unused = [*source.unused, *left_out("array of pickled Python objects", pickled)]
     return source
 

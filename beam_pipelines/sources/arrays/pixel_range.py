@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.questions import choice, question
+from beam_pipelines.questions import Choice, choice, question
 from transforms.dice import Range
 
 _USUAL: tuple[Range, ...] = ((0, 1), (-1, 1), (0, 255), (0, 1023), (0, 4095), (0, 16_383), (0, 65_535))
@@ -54,10 +54,15 @@ def infer_range(what: str, values: np.ndarray) -> PixelRange:
 
 
 def range_question(problem: str, least: float, most: float) -> UsageError:
-    """Offers the narrowest usual range that holds the values, and their own."""
+    return question(
+        f"{problem} Say which levels are black and white, with --pixel_range.", range_choices(least, most)
+    )
+
+
+def range_choices(least: float, most: float) -> list[Choice]:
+    """The narrowest usual range that holds the values, and their own."""
     usual = [ends for ends in _USUAL if PixelRange(*ends).holds(least, most)]
     ranges = dict.fromkeys(usual[:1], "the narrowest usual range that holds them")
     if least < most:
         ranges.setdefault((least, most), "the lowest and highest level that was seen")
-    choices = [choice("--pixel_range={:.7g},{:.7g}".format(*ends), gives=ranges[ends]) for ends in ranges]
-    return question(f"{problem} Say which levels are black and white, with --pixel_range.", choices)
+    return [choice("--pixel_range={:.7g},{:.7g}".format(*ends), gives=ranges[ends]) for ends in ranges]

@@ -10,13 +10,14 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, NamedTuple
 
 import numpy as np
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
+from beam_pipelines.format.privacy import public_key
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.questions import choice, question
 from beam_pipelines.sources.arrays.axes import ArrayInfo, find_axes
@@ -24,7 +25,7 @@ from beam_pipelines.sources.arrays.mnist import upright_emnist
 from beam_pipelines.sources.arrays.pixel_range import PixelRange, infer_range
 from beam_pipelines.sources.arrays.stored import unpacker
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
-from beam_pipelines.sources.fields import field_name
+from beam_pipelines.sources.fields import field_name, find_image_and_key
 from beam_pipelines.sources.streams import check_expansion, open_unpacked, refusing_damage
 from transforms.sample import Sample
 
@@ -35,16 +36,16 @@ _LEAST_PIXELS = 60
 _FORMAT = "a table of pixels"
 
 
-class Partition(NamedTuple):
+class LineRange(NamedTuple):
     offset: int
     first: int
     rows: int
 
 
 class PixelTableSource(Source):
-    """Keys are row numbers, from 0."""
+    """Keys are row numbers, from 0, unless a column has names."""
 
-    has_columns = True
+    has_columns = has_text_cells = True
     heeded_flags = ("image_shape", "axes", "pixel_range", "stored_labels")
 
     def __init__(self, path: str, options: SourceOptions) -> None:
@@ -61,15 +62,21 @@ class PixelTableSource(Source):
         if not (rows := [row for row in rows[has_titles:] if len(row) == self.width]):
             raise NoImagesError(f"{path} has no whole row of pixels. Check --input.")
         self.start = first[has_titles][0]
-        self.pixels = self._find_pixels(rows, options)
+        self.pixels = self._find_pixels(rows)
+        if len(self.pixels) == self.width > 1:  # Any titles only number the columns, as pandas does.
+            self.pixels, self.titles = self._untitled_pixels(rows, options), []
         titles = self.titles or [str(at + 1) for at in range(self.width)]
         self.fields = {
             at: field_name(title) for at, title in enumerate(titles) if title and at not in self.pixels
         }
         self.declared = {} if self.titles else {"label": list(self.fields.values())}
+        columns = {name: [row[at].strip() for row in rows] for at, name in self.fields.items()}
+        roles = find_image_and_key(path, columns, dataclasses.replace(options, image_feature=None))
+        self.key, self.roles = roles.one("key"), roles.described("the input")
+        self.keys_are_names = bool(self.key)
         self._find_shape([self._numbers(row) for row in rows], options)
 
-    def partitions(self) -> Iterator[Partition]:
+    def partitions(self) -> Iterator[LineRange]:
         start, first, rows = self.start, 0, 0
         stored = storage.stat(self.path).size
         with self._lines(start) as lines:
@@ -77,23 +84,23 @@ class PixelTableSource(Source):
                 # Each part of a compressed file is unpacked from the file's start.
                 if offset - start >= (PARTITION_BYTES if self.seekable else max(PARTITION_BYTES, stored)):
                     check_expansion(self.path, stored, offset)
-                    yield Partition(start, first, rows)
+                    yield LineRange(start, first, rows)
                     start, first, rows = offset, first + rows, 0
                 rows += 1
-        yield Partition(start, first, rows)
+        yield LineRange(start, first, rows)
 
-    def scan(self, partition: Partition) -> Iterator[Entry]:
+    def scan(self, partition: LineRange) -> Iterator[Entry]:
         with self._lines(partition.offset) as lines:
             for number, (offset, line) in enumerate(itertools.islice(lines, partition.rows), partition.first):
                 entry, row = Entry(str(number), offset=offset, size=len(line)), _cells(line)
                 if len(row) != self.width:
                     yield entry._replace(fault=f"the row has {len(row)} cells, and not {self.width}")
                     continue
-                yield entry._replace(
-                    fields={name: _value(row[at]) for at, name in self.fields.items()} or None
-                )
+                fields = {name: row[at].strip() or None for at, name in self.fields.items()}
+                key = self.key and fields.pop(self.key)
+                yield entry._replace(key=public_key(key or entry.key), fields=fields or None)
 
-    def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
+    def read(self, partition: LineRange, entries: Sequence[Entry]) -> Iterator[Sample]:
         order = [self.axes.index(axis) for axis in "HWC" if axis in self.axes]
         with open_unpacked(self.path) as stream, refusing_damage(self.path, _FORMAT):
             for entry in entries:
@@ -121,7 +128,7 @@ class PixelTableSource(Source):
         except ValueError:
             return np.empty(0)
 
-    def _find_pixels(self, rows: list[list[str]], options: SourceOptions) -> range:
+    def _find_pixels(self, rows: list[list[str]]) -> range:
         titles = self.titles
         packed = [at for at, cell in enumerate(rows[0]) if len(cell.split()) >= _LEAST_PIXELS]
         kinds = [re.sub(r"\d+", "0", title) for title in titles]
@@ -130,7 +137,7 @@ class PixelTableSource(Source):
         pixels = range(alike[0], alike[-1] + 1)
         if len(packed) > 1 or len(pixels) != len(alike) or not (packed or len(pixels) >= _LEAST_PIXELS):
             raise NoImagesError(f"{self.path} does not have one run of columns with pixels. Check --input.")
-        return self._untitled_pixels(rows, options) if len(pixels) == self.width > 1 else pixels
+        return pixels
 
     def _untitled_pixels(self, rows: list[list[str]], options: SourceOptions) -> range:
         """One column more than an image has is the label: the end whose values look like classes."""
@@ -147,7 +154,6 @@ class PixelTableSource(Source):
                 f"{self.path} has no titles, and it is not certain which column is the label.",
                 [choice("--label_feature", end) for end in ends],
             )
-        self.titles = []
         return ends[found[0]]
 
     def _find_shape(self, images: list[np.ndarray], options: SourceOptions) -> None:
@@ -187,28 +193,23 @@ def _cells(line: bytes) -> list[str]:
         return [cell.strip('"') for cell in text.split(",")]
 
 
-def _value(cell: str) -> int | float | str | None:
-    """`007` stays a text."""
-    cell = cell.strip()
-    if re.fullmatch(r"-?(0|[1-9]\d{0,17})", cell):
-        return int(cell)
-    return float(cell) if re.fullmatch(r"-?\d+\.\d*([eE][-+]?\d+)?", cell) else cell or None
+def _numbers_among(cells: Iterable[str]) -> list[float]:
+    return [float(cell) for cell in cells if re.fullmatch(r"\s*-?\d+(\.\d*)?([eE][-+]?\d+)?\s*", cell)]
 
 
 def _are_titles(row: Sequence[str]) -> bool:
     """Mostly words, or the numbers that pandas gives to columns without names."""
     if any(len(cell.split()) >= _LEAST_PIXELS for cell in row):
         return False
-    numbers = [value for value in map(_value, row) if isinstance(value, int | float)]
+    numbers = _numbers_among(row)
     return len(numbers) * 2 < len(row) or all(b - a == 1 for a, b in itertools.pairwise(numbers))
 
 
 def _are_classes(cells: Sequence[str]) -> bool:
     """Names, or small whole numbers of which none is nearly all: a corner pixel is constant or runs high."""
-    values = Counter(map(_value, cells))
-    numbers = [value for value in values if isinstance(value, int | float)]
+    numbers = Counter(_numbers_among(cells))
     are_small = all(number % 1 == 0 and 0 <= number < 100 for number in numbers)
-    return not numbers or (are_small and max(values.values()) < 0.9 * len(cells))
+    return not numbers or (are_small and max(numbers.values()) < 0.9 * len(cells))
 
 
 def _side(pixels: float) -> int | None:

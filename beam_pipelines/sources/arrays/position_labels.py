@@ -4,10 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from beam_pipelines.sources.arrays.numpy_files import describe_npy
 from beam_pipelines.sources.arrays.stored import NpyRows
 from beam_pipelines.sources.base import Entry
 
 DECLARED = {"label": ["label"]}
+
+
+def labels_at(path: str) -> NpyRows | None:
+    """Trainers write an empty array for images without labels."""
+    return None if 0 in (rows := NpyRows(describe_npy(path))).shape else rows
 
 
 def with_labels(entries: Iterable[Entry], labels: NpyRows | None) -> Iterator[Entry]:

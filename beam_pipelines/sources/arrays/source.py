@@ -70,7 +70,7 @@ class Stack:
         return [self.images, *self.fields.values()]
 
 
-class Partition(NamedTuple):
+class StackRows(NamedTuple):
     stack: int
     start: int
     stop: int
@@ -121,15 +121,15 @@ class ArraySource(Source):
     def open(self) -> AbstractContextManager[Mapping[str, Any]]:
         """The arrays by name. Slicing one gives a NumPy array; damage raises an OSError without an errno."""
 
-    def partitions(self) -> Iterator[Partition]:
+    def partitions(self) -> Iterator[StackRows]:
         for number, stack in enumerate(self.stacks):
             step = max(min(_PARTITION_BYTES // stack.row_bytes, PARTITION_ROWS) // stack.slab, 1) * stack.slab
             if not self.seekable:
                 step = math.ceil(stack.rows / _STREAM_PARTITIONS / stack.slab) * stack.slab
             for start in range(0, stack.rows, step):
-                yield Partition(number, start, min(start + step, stack.rows))
+                yield StackRows(number, start, min(start + step, stack.rows))
 
-    def scan(self, partition: Partition) -> Iterator[Entry]:
+    def scan(self, partition: StackRows) -> Iterator[Entry]:
         stack = self.stacks[partition.stack]
         rows, size = range(partition.start, partition.stop), stack.row_bytes
         with self.open() if stack.fields else contextlib.nullcontext({}) as arrays:
@@ -148,7 +148,7 @@ class ArraySource(Source):
     def may_cut(self, before: Entry, after: Entry) -> bool:
         return self.seekable and before.offset >> _SLAB_SHIFT != after.offset >> _SLAB_SHIFT
 
-    def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
+    def read(self, partition: StackRows, entries: Sequence[Entry]) -> Iterator[Sample]:
         stack = self.stacks[partition.stack]
         with self.open() as arrays:
             for number, some in itertools.groupby(entries, key=lambda entry: entry.offset >> _SLAB_SHIFT):

@@ -16,7 +16,7 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.arrays.axes import ArrayInfo
-from beam_pipelines.sources.arrays.source import ArraySource, Partition
+from beam_pipelines.sources.arrays.source import ArraySource, StackRows
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES
 from beam_pipelines.sources.streams import (
     BrokenStreamError,
@@ -90,7 +90,7 @@ class StoredSource(ArraySource):
         with contextlib.ExitStack() as stack:
             yield {name: ArrayReader(array, stack) for name, array in self.stored.items()}
 
-    def partitions(self) -> Iterator[Partition]:
+    def partitions(self) -> Iterator[StackRows]:
         # A checksum does not tell which rows are damaged, so the file is refused whole.
         used = [info for stack in self.stacks for info in stack.arrays]
         for array in (self.stored[info.name] for info in used):

@@ -2,49 +2,34 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any
+import contextlib
+import math
 
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
+from google.protobuf.message import DecodeError
 
-_TO_RGB = {1: [0], 3: [2, 1, 0], 4: [2, 1, 0, 3]}
+from beam_pipelines.errors import DamageError
+from beam_pipelines.format.protobuf import message_class
+from beam_pipelines.sources.lmdb.conventions import Convention
 
-
-def parse(value: bytes) -> Any | None:
-    """The Datum in `value`, if it is one and holds an image in bytes."""
-    try:
-        datum = _datum_class().FromString(value)
-    except message.DecodeError:
-        return None
-    shape = datum.channels, datum.height, datum.width
-    if datum.encoded:
-        return datum if datum.data else None
-    fits = datum.channels in _TO_RGB and min(shape) > 0 and len(datum.data) == shape[0] * shape[1] * shape[2]
-    return datum if fits else None
+_DATUM = """
+Datum {
+    int32 channels = 1; int32 height = 2; int32 width = 3; bytes data = 4; int32 label = 5; bool encoded = 7;
+}"""
+_TO_RGB: dict[int, slice | list[int]] = {1: slice(None), 3: slice(None, None, -1), 4: [2, 1, 0, 3]}
+"""A raw Datum's planes are blue, green and red."""
 
 
-def pixels(datum: Any) -> np.ndarray:
-    """A raw Datum's planes, which are blue, green and red, as height x width x RGB."""
-    planes = np.frombuffer(datum.data, np.uint8).reshape(datum.channels, datum.height, datum.width)
-    return np.stack([planes[plane] for plane in _TO_RGB[datum.channels]], axis=-1)
+class CaffeDatums(Convention):
+    has_labels = True
 
-
-@functools.cache
-def _datum_class() -> Any:
-    """Built here, in a pool of its own: generated code is tied to a protobuf version, and may clash."""
-    field = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="datum.proto")
-    datum = file.message_type.add(name="Datum")
-    for name, number, type in (
-        ("channels", 1, field.TYPE_INT32),
-        ("height", 2, field.TYPE_INT32),
-        ("width", 3, field.TYPE_INT32),
-        ("data", 4, field.TYPE_BYTES),
-        ("label", 5, field.TYPE_INT32),
-        ("encoded", 7, field.TYPE_BOOL),
-    ):
-        datum.field.add(name=name, number=number, type=type, label=field.LABEL_OPTIONAL)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Datum"))
+    def parse(self, value: bytes) -> tuple[bytes | np.ndarray, int]:
+        with contextlib.suppress(DecodeError):
+            datum = message_class(_DATUM).FromString(value)
+            data, shape = datum.data, (datum.channels, datum.height, datum.width)
+            if datum.encoded and data:
+                return data, datum.label
+            if datum.channels in _TO_RGB and min(shape) > 0 and len(data) == math.prod(shape):
+                planes = np.frombuffer(data, np.uint8).reshape(shape)[_TO_RGB[datum.channels]]
+                return planes.transpose(1, 2, 0), datum.label
+        raise DamageError("the value is not a Caffe Datum with an 8-bit image")

@@ -2,67 +2,69 @@
 
 from __future__ import annotations
 
-import abc
 import re
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from beam_pipelines import storage
-from beam_pipelines.errors import UsageError
+from beam_pipelines.errors import DamageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.base import Entry
-from beam_pipelines.sources.lmdb import caffe
 from beam_pipelines.sources.lmdb.database import Database
-from beam_pipelines.sources.spans import read_entries
+from beam_pipelines.sources.resolution import chosen_side
+from beam_pipelines.sources.spans import located, read_entries
 from transforms.headers import sniff
-from transforms.sample import Origin, Sample
+from transforms.sample import Sample
 
 
-class Convention(abc.ABC):
-    """Entries come with a key, and the offset and size of its value."""
+class Convention:
+    """As in LSUN: every value is an image file, and there are no labels. The others differ from this."""
 
     notices: Sequence[str] = ()
     first_key: bytes = b""
     """No sample has a lower key."""
+    has_labels = False
+    """Without them, a scan touches only the keys."""
 
     def is_sample(self, key: bytes) -> bool:
         """False for a key that holds a count, a label or the like."""
         return True
 
-    @abc.abstractmethod
-    def fits(self, value: bytes) -> bool:
-        """Whether this value is an image of this convention."""
+    def parse(self, value: bytes) -> tuple[bytes | np.ndarray, int | str | None]:
+        """An image file or pixels, and the class. Raises DamageError."""
+        return value, None
 
-    def misfit(self, value: bytes) -> str:
-        """Why a database whose first value this is cannot be read."""
-        return (
-            "its values are neither encoded images nor Caffe Datums with 8-bit images "
-            f"(the first starts with {value[:16]!r})"
-        )
-
-    @abc.abstractmethod
-    def scan(self, database: Database, entries: Sequence[Entry]) -> Iterator[Entry]:
-        """Each of `entries` with its label or fault."""
-
-    @abc.abstractmethod
-    def read(self, database: Database, entries: Sequence[Entry]) -> Iterator[Sample]:
-        """One sample for each entry."""
-
-
-class BareImages(Convention):
-    """LSUN: every value is an image file, and there are no labels. A scan touches only the keys."""
-
-    def fits(self, value: bytes) -> bool:
-        return sniff(value) is not None
+    def misfit(self, value: bytes) -> str | None:
+        """Why this value is no image of this convention."""
+        try:
+            image, _ = self.parse(value)
+        except DamageError as error:
+            return str(error)
+        return None if not isinstance(image, bytes) or sniff(image) else "the value holds no image file"
 
     def scan(self, database: Database, entries: Sequence[Entry]) -> Iterator[Entry]:
-        return iter(entries)
+        """Entries come with a key, and the offset and size of its value. They get their label or fault."""
+        for entry, value in read_entries(database.path, entries):
+            try:
+                yield entry._replace(label=self.parse(value)[1])
+            except DamageError as error:
+                yield entry._replace(fault=str(error))
 
     def read(self, database: Database, entries: Sequence[Entry]) -> Iterator[Sample]:
         for entry, value in read_entries(database.path, entries):
-            yield Sample(entry.key, value, origin=Origin(database.path, entry.offset, value))
+            try:
+                image, _ = self.parse(value)
+            except DamageError as error:
+                yield Sample(entry.key).rejected(str(error))
+                continue
+            if isinstance(image, bytes):
+                yield located(Sample(entry.key, image), database.path, entry.offset, value)
+            else:
+                yield Sample.from_pixels(entry.key, np.array(image, order="C"))
 
 
-class BasicSrImages(BareImages):
+class BasicSrImages(Convention):
     """BasicSR: bare images under their names, which `meta_info.txt` lists."""
 
     def __init__(self, database: Database, listing: str) -> None:
@@ -72,31 +74,7 @@ class BasicSrImages(BareImages):
             self.notices = [f"{listing} lists {listed} images, but the database has {database.meta.entries}."]
 
 
-class CaffeDatums(Convention):
-    _FAULT = "the value is not a Caffe Datum with an 8-bit image"
-
-    def fits(self, value: bytes) -> bool:
-        return caffe.parse(value) is not None
-
-    def scan(self, database: Database, entries: Sequence[Entry]) -> Iterator[Entry]:
-        for entry, value in read_entries(database.path, entries):
-            datum = caffe.parse(value)
-            yield entry._replace(fault=self._FAULT) if datum is None else entry._replace(label=datum.label)
-
-    def read(self, database: Database, entries: Sequence[Entry]) -> Iterator[Sample]:
-        for entry, value in read_entries(database.path, entries):
-            datum = caffe.parse(value)
-            if datum is None:
-                yield Sample(entry.key).rejected(self._FAULT)
-            elif datum.encoded:
-                data = datum.data
-                origin = Origin(database.path, entry.offset + value.index(data), data)
-                yield Sample(entry.key, data, origin=origin)
-            else:
-                yield Sample.from_pixels(entry.key, caffe.pixels(datum))
-
-
-class Crnn(BareImages):
+class Crnn(Convention):
     """Text recognition: `image-000000001`, its text (no class) under `label-000000001`, `num-samples`."""
 
     first_key = b"image-"
@@ -125,16 +103,14 @@ class Crnn(BareImages):
                 yield sample.replace(text=text.decode(errors="surrogateescape"))
 
 
-class Rosinality(BareImages):
+class Rosinality(Convention):
     """stylegan2-pytorch: each image at several sides, as `256-00000`, and `length`. One side is read."""
 
     def __init__(self, database: Database, options: SourceOptions) -> None:
         sides = sorted(_sides(database))
         if not sides:
             return  # Bare images that happen to have their count beside them.
-        side, listed = options.resolution or sides[-1], ", ".join(map(str, sides))
-        if side not in sides:
-            raise UsageError(f"--resolution {side}: {database.path} has {listed}.")
+        side, listed = chosen_side(database.path, sides, options), ", ".join(map(str, sides))
         self.first_key = b"%d-" % side
         self.notices: list[str] = []
         if len(sides) > 1 and not options.resolution:

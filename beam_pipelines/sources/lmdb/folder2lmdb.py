@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgpack
@@ -13,69 +12,29 @@ from beam_pipelines.errors import DamageError
 from beam_pipelines.format.text import stored_text
 from beam_pipelines.meaning.classes import as_class
 from beam_pipelines.sources import safe_pickle
-from beam_pipelines.sources.base import Entry
 from beam_pipelines.sources.lmdb.conventions import Convention
-from beam_pipelines.sources.lmdb.database import Database
-from beam_pipelines.sources.spans import read_entries
-from transforms.headers import sniff
-from transforms.sample import Origin, Sample
 
 _MSGPACK_PAIR = b"\x92"
 
 
 class Folder2Lmdb(Convention):
+    has_labels = True
+
     def is_sample(self, key: bytes) -> bool:
         return key not in (b"__keys__", b"__len__")
 
-    def fits(self, value: bytes) -> bool:
+    def parse(self, value: bytes) -> tuple[bytes | np.ndarray, int | str]:
+        if not value.startswith((_MSGPACK_PAIR, pickle.PROTO, pickle.MARK)):
+            raise DamageError("the value is neither a pickle nor msgpack (pyarrow's format is not read)")
         try:
-            image, _ = _parse(value)
-        except DamageError:
-            return False
-        return not isinstance(image, bytes) or sniff(image) is not None
-
-    def misfit(self, value: bytes) -> str:
-        try:
-            _parse(value)
-        except DamageError as error:
-            return f"its Folder2LMDB values cannot be read: {error}"
-        return "its Folder2LMDB values hold no images"
-
-    def scan(self, database: Database, entries: Sequence[Entry]) -> Iterator[Entry]:
-        for entry, value in read_entries(database.path, entries):
-            try:
-                yield entry._replace(label=_parse(value)[1])
-            except DamageError as error:
-                yield entry._replace(fault=str(error))
-
-    def read(self, database: Database, entries: Sequence[Entry]) -> Iterator[Sample]:
-        for entry, value in read_entries(database.path, entries):
-            try:
-                image, _ = _parse(value)
-            except DamageError as error:
-                yield Sample(entry.key).rejected(str(error))
-                continue
-            if not isinstance(image, bytes):
-                yield Sample.from_pixels(entry.key, image)
-            elif (at := value.find(image)) >= 0:
-                yield Sample(entry.key, image, origin=Origin(database.path, entry.offset + at, image))
-            else:
-                yield Sample(entry.key, image)
-
-
-def _parse(value: bytes) -> tuple[bytes | np.ndarray, int | str]:
-    """An image file or pixels, and the class. Raises DamageError."""
-    if not value.startswith((_MSGPACK_PAIR, pickle.PROTO, pickle.MARK)):
-        raise DamageError("the value is neither a pickle nor msgpack (pyarrow's format is not read)")
-    try:
-        is_msgpack = value.startswith(_MSGPACK_PAIR)
-        content = msgpack.unpackb(value, raw=True) if is_msgpack else safe_pickle.loads(value)
-    except ValueError as error:
-        raise DamageError(str(error) or "the value is damaged") from None
-    if not isinstance(content, list | tuple) or len(content) != 2:
-        raise DamageError("the value is not a pair of image and label")
-    image, label = map(_unbatched, content)
-    return _image(image), _label(label)
+            is_msgpack = value.startswith(_MSGPACK_PAIR)
+            content = msgpack.unpackb(value, raw=True) if is_msgpack else safe_pickle.loads(value)
+        except ValueError as error:
+            raise DamageError(str(error) or "the value is damaged") from None
+        if not isinstance(content, list | tuple) or len(content) != 2:
+            raise DamageError("the value is not a pair of image and label")
+        image, label = map(_unbatched, content)
+        return _image(image), _label(label)
 
 
 def _unbatched(value: Any) -> Any:

@@ -9,11 +9,11 @@ from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.privacy import public_key
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.questions import choice, question
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES, Entry, NoImagesError, Source
+from beam_pipelines.sources.lmdb.caffe import CaffeDatums
 from beam_pipelines.sources.lmdb.conventions import (
-    BareImages,
     BasicSrImages,
-    CaffeDatums,
     Convention,
     Crnn,
     Rosinality,
@@ -49,9 +49,13 @@ class LmdbSource(Source):
             raise UsageError(
                 f"{path} is cut short or damaged, or has no keys of images. Copy or download it again."
             )
-        self.convention = max(candidates, key=lambda convention: sum(map(convention.fits, first)))
-        if not any(map(self.convention.fits, first)):
-            raise NoImagesError(f"{path} is LMDB, but {self.convention.misfit(first[0])}. Check --input.")
+        self.convention = max(candidates, key=lambda one: sum(not one.misfit(value) for value in first))
+        if all(map(self.convention.misfit, first)):
+            reasons = ", and ".join(str(one.misfit(first[0])) for one in candidates)
+            raise NoImagesError(
+                f"{path} is LMDB, but not of images. The first value starts with {first[0][:16]!r}: "
+                f"{reasons}. Check --input."
+            )
         self.notices = self.convention.notices
         self.heeded_flags = ("resolution",) if isinstance(self.convention, Rosinality) else ()
 
@@ -65,10 +69,11 @@ class LmdbSource(Source):
 
     def scan(self, partition: tuple[int, ...]) -> Iterator[Entry]:
         self.database.pages.fetch(partition)
+        has_labels = self.convention.has_labels
         entries = (entry for leaf in partition for entry in self._entries(leaf))
         for is_sound, neighbours in itertools.groupby(entries, key=lambda entry: not entry.fault):
             stretch = list(neighbours)
-            for entry in self.convention.scan(self.database, stretch) if is_sound else stretch:
+            for entry in self.convention.scan(self.database, stretch) if is_sound and has_labels else stretch:
                 yield entry._replace(key=public_key(entry.key))
 
     def read(self, partition: tuple[int, ...], entries: Sequence[Entry]) -> Iterator[Sample]:
@@ -83,10 +88,10 @@ class LmdbSource(Source):
         for stored, offset, size, is_nested in items:
             key = stored.decode(errors="surrogateescape")
             if is_nested and key not in self.exclude:
-                raise UsageError(
+                raise question(
                     f"{self.database.path} holds {key!r}, a named database or a key with several values, and "
-                    "only plain keys of the main database are read. Copy it to a database of its own, or "
-                    "give its name to --exclude."
+                    "only plain keys of the main database are read. Copy it to a database of its own.",
+                    [choice("--exclude", key, gives="it is left out")],
                 )
             if is_nested or not self.convention.is_sample(stored):
                 continue
@@ -104,4 +109,4 @@ def _candidates(database: Database, options: SourceOptions) -> list[Convention]:
             return [convention(database, options)]
     listing = storage.join(storage.parent(database.path), "meta_info.txt")
     is_basicsr = storage.basename(database.path) == "data.mdb" and storage.exists(listing)
-    return [CaffeDatums(), BasicSrImages(database, listing) if is_basicsr else BareImages()]
+    return [CaffeDatums(), BasicSrImages(database, listing) if is_basicsr else Convention()]

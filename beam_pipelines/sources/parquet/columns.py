@@ -26,7 +26,7 @@ from beam_pipelines.sources.fields import (
     may_be_labels,
 )
 from beam_pipelines.sources.parquet.files import File, Leaf
-from beam_pipelines.sources.parquet.objects import BOX_NAMES, Objects
+from beam_pipelines.sources.parquet.objects import BOX_NAMES, ObjectColumns
 from beam_pipelines.sources.streams import refusing_damage
 from beam_pipelines.wording import first_of, suggestion
 from transforms.decoding import read_header
@@ -43,7 +43,7 @@ class ParquetColumns:
     key: Leaf | None
     mask: Leaf | None
     """One of class ids, or a list with one for each object."""
-    objects: Objects | None
+    objects: ObjectColumns | None
     fields: dict[str, Leaf]
     unused: list[str]
     roles: list[Role]
@@ -101,7 +101,7 @@ def find_columns(file: File, options: SourceOptions) -> ParquetColumns:
         raise UsageError(f"--image_feature {options.image_feature}: in {file.path}, that holds no files.")
     numbers = [leaf for leaf in file.leaves if leaf.kind in ("int", "float") and leaf.depth == 2]
     box = choose("box_feature", numbers, "boxes", [leaf for leaf in numbers if leaf.keys[-1] in BOX_NAMES])
-    objects = Objects.beside(box, file.leaves) if box else None
+    objects = ObjectColumns.beside(box, file.leaves) if box else None
     others = [leaf for leaf in pictures if leaf != image and leaf.depth <= bool(objects)]
     mask = choose("mask_feature", others, "masks", [leaf for leaf in others if leaf in masks])
 

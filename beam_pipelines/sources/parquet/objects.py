@@ -33,7 +33,7 @@ _PROBED_ROWS = 128
 
 
 @dataclass(frozen=True)
-class Objects:
+class ObjectColumns:
     box: Leaf
     members: dict[str, Leaf]
     """By the name of the annotation column that each becomes."""
@@ -43,7 +43,7 @@ class Objects:
     is_relative: bool = False
 
     @classmethod
-    def beside(cls, box: Leaf, leaves: Sequence[Leaf]) -> Objects:
+    def beside(cls, box: Leaf, leaves: Sequence[Leaf]) -> ObjectColumns:
         lists = {
             leaf.keys[-1]: leaf for leaf in leaves if leaf.keys[:-1] == box.keys[:-1] and leaf.depth == 1
         }
@@ -65,7 +65,7 @@ class Objects:
         classes = self.members[LABEL].classes if LABEL in self.members else ("object",)
         return ObjectNames(dict(enumerate(classes))) if classes else None
 
-    def settled(self, file: File, image: Leaf, format: str | None) -> Objects:
+    def settled(self, file: File, image: Leaf, format: str | None) -> ObjectColumns:
         """With the convention, which the first rows have to prove unless it is given. Raises UsageError."""
         found, sizes, areas = [np.empty((0, 4))], [], list[float]()
         leaves = self.leaves if format or self.size else [*self.leaves, image]

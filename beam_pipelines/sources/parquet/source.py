@@ -6,16 +6,18 @@ import dataclasses
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.column import Column
 from beam_pipelines.format.privacy import public_key
-from beam_pipelines.format.splits import split_in
+from beam_pipelines.format.splits import is_split, split_in
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.questions import choice, question
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
+from beam_pipelines.sources.combined import agreed
 from beam_pipelines.sources.fields import left_out
 from beam_pipelines.sources.parquet.columns import ParquetColumns, find_columns
 from beam_pipelines.sources.parquet.files import File, Leaf, open_file
@@ -33,7 +35,7 @@ _PIECE_SHIFT, _GROUP_SHIFT = 32, 36
 _HUB_NAME = re.compile(r"(\w+)-\d{5}-of-\d{5}[^/]*")
 
 
-class Member(NamedTuple):
+class DatasetFile(NamedTuple):
     path: str
     split: str | None
     first: int
@@ -43,7 +45,7 @@ class Member(NamedTuple):
     """The columns that a partitioned table keeps in its paths, as in `label=cat/`."""
 
 
-class Partition(NamedTuple):
+class RowGroups(NamedTuple):
     member: int
     groups: range
     first: int
@@ -59,7 +61,7 @@ class ParquetSource(Source):
         """`paths` are by their names in the input."""
         names = sorted(paths, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
         splits = _splits(names)
-        self.members: list[Member] = []
+        self.members: list[DatasetFile] = []
         known: dict[tuple[Leaf, ...], ParquetColumns] = {}
         counts: Counter[str | None] = Counter()
         strays: list[UsageError] = []
@@ -75,7 +77,7 @@ class ParquetSource(Source):
                 others.append(name)
                 continue
             folders = dict(re.findall(r"([^/=]+)=([^/]*)/", name))
-            self.members.append(Member(file.path, splits[name], counts[splits[name]], columns, folders))
+            self.members.append(DatasetFile(file.path, splits[name], counts[splits[name]], columns, folders))
             counts[splits[name]] += sum(file.rows)
         if not self.members:
             raise strays[0]
@@ -87,17 +89,17 @@ class ParquetSource(Source):
         self._settle_boxes(options)
         self.unused = [*self.unused, *left_out("Parquet file without images", others)]
 
-    def partitions(self) -> Iterator[Partition]:
+    def partitions(self) -> Iterator[RowGroups]:
         files = storage.concurrently(File, self.files, at=self.files[0])
         for number, file in enumerate(files):
             start, first, rows, size = 0, self.members[number].first, 0, 0
             for group in range(len(file.rows)):
                 rows, size = rows + file.rows[group], size + file.bytes[group]
                 if size >= PARTITION_BYTES or rows >= _PARTITION_ROWS or group == len(file.rows) - 1:
-                    yield Partition(number, range(start, group + 1), first)
+                    yield RowGroups(number, range(start, group + 1), first)
                     start, first, rows, size = group + 1, first + rows, 0, 0
 
-    def scan(self, partition: Partition) -> Iterator[Entry]:
+    def scan(self, partition: RowGroups) -> Iterator[Entry]:
         path, split, _, columns, folders = self.members[partition.member]
         file, numbers = open_file(path), itertools.count(partition.first)
         for group in partition.groups:
@@ -118,7 +120,7 @@ class ParquetSource(Source):
     def may_cut(self, before: Entry, after: Entry) -> bool:
         return before.offset >> _PIECE_SHIFT != after.offset >> _PIECE_SHIFT
 
-    def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
+    def read(self, partition: RowGroups, entries: Sequence[Entry]) -> Iterator[Sample]:
         member = self.members[partition.member]
         file, columns = open_file(member.path), member.columns
         leaves = list(filter(None, (columns.image, columns.mask)))
@@ -135,23 +137,19 @@ class ParquetSource(Source):
 
     def _describe(self, found: Sequence[ParquetColumns]) -> None:
         """What the files have in common. A test split may lack columns, but not rename classes."""
-
-        def shared(lists: Sequence[Any]) -> Any:
-            first, *rest = [*filter(None, lists)] or [None]
-            if any(other != first for other in rest):
-                raise UsageError(
-                    f"The Parquet files in {storage.parent(self.files[0])} name their classes differently. "
-                    "Convert them one at a time."
-                )
-            return first
-
-        titles = dict.fromkeys(
-            title for columns in found for title, leaf in columns.fields.items() if leaf.classes
-        )
+        classes = [
+            (title, m.path, leaf.classes)
+            for m in self.members
+            for title, leaf in m.columns.fields.items()
+            if leaf.classes
+        ]
         self.column_classes = {
-            t: shared([each.fields[t].classes for each in found if t in each.fields]) for t in titles
+            title: agreed({path: names for own, path, names in classes if own == title})
+            for title in dict.fromkeys(title for title, *_ in classes)
         }
-        self.object_names = shared([columns.objects and columns.objects.names for columns in found])
+        self.object_names = agreed(
+            {m.path: m.columns.objects and m.columns.objects.names for m in self.members}
+        )
         self.keys_are_names = all(columns.key for columns in found)
         depths = sorted({columns.mask.depth for columns in found if columns.mask})
         self.schema = [Column((MASK, OBJECT_MASKS)[depth], "bytes", (-1,) * depth) for depth in depths]
@@ -224,7 +222,20 @@ def _refuse_configurations(splits: Mapping[str, str | None]) -> None:
         if split and "=" not in name:
             folders[split].add(name.rpartition("/")[0])
     if several := next((sorted(found) for found in folders.values() if len(found) > 1), None):
-        raise UsageError(
+        raise question(
             f"The input holds several datasets in Parquet files, in the folders {first_of(several)}. "
-            "Give one of those as --input, or give each to join them."
+            "To join them, give each as --input.",
+            [choice(*_all_but(folder, splits), gives=f"only {folder}") for folder in several[:8]],
         )
+
+
+def _all_but(folder: str, names: Iterable[str]) -> list[str]:
+    """The flags that leave out the other configurations. One may have a folder for each split."""
+    own = _configuration(f"{folder}/")
+    others = sorted({_configuration(name) or name for name in names if _configuration(name) != own})
+    return [word for other in others for word in ("--exclude", f"./{other}")]
+
+
+def _configuration(name: str) -> str:
+    folder = name.rpartition("/")[0]
+    return folder.rpartition("/")[0] if is_split(storage.basename(folder)) else folder

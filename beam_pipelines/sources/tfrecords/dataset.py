@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
-from beam_pipelines.format.column import Column, ObjectNames
 from beam_pipelines.format.digests import key_hash
 from beam_pipelines.format.manifest import MANIFEST, Manifest, read_manifest
 from beam_pipelines.format.privacy import public_key
@@ -28,29 +27,17 @@ _COPIED = [field.name for field in FIELDS if field.name not in ("key", "label")]
 """The plan gives a sample the other two."""
 
 
-class Partition(NamedTuple):
+class RecordRange(NamedTuple):
     split: str
     shard: int
     start: int
     stop: int
 
 
-class ShardContext(NamedTuple):
-    """What a manifest says to a source that is given one of its shards as a plain TFRecord file."""
-
-    files: frozenset[str]
-    class_names: Sequence[str] | None
-    attribute_names: Sequence[str]
-    embedding_dtype: str | None
-    notices: Sequence[str]
-    schema: Sequence[Column]
-    object_names: ObjectNames | None
-
-
 class DatasetSource(Source):
     """An entry's offset is its record's number in the shard. An image's views, or a pair, are a group."""
 
-    has_splits = True
+    has_splits = keys_are_names = True
     _last: tuple[tuple[str, int], ShardReader] | None = None
 
     def __init__(self, root: str, manifest: Manifest) -> None:
@@ -76,7 +63,7 @@ class DatasetSource(Source):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_last"}
 
-    def partitions(self) -> Iterator[Partition]:
+    def partitions(self) -> Iterator[RecordRange]:
         for name, split in self.manifest.splits.items():
             for number, shard in enumerate(split.shards):
                 step = (
@@ -85,9 +72,9 @@ class DatasetSource(Source):
                     else shard.records
                 )
                 for start in range(0, shard.records, step):
-                    yield Partition(name, number, start, min(start + step, shard.records))
+                    yield RecordRange(name, number, start, min(start + step, shard.records))
 
-    def scan(self, partition: Partition) -> Iterator[Entry]:
+    def scan(self, partition: RecordRange) -> Iterator[Entry]:
         reader, split = self._reader(partition), partition.split
         for number, found in enumerate(reader.read(partition.start, partition.stop), partition.start):
             if isinstance(found, DamageError):
@@ -99,7 +86,7 @@ class DatasetSource(Source):
                 key = public_key(record.key)
                 yield Entry(key, record.label, split, number, size, group=group, fields=fields)
 
-    def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
+    def read(self, partition: RecordRange, entries: Sequence[Entry]) -> Iterator[Sample]:
         reader = self._reader(partition)
         path = storage.join(self.root, reader.shard.file)
         leaps = (
@@ -120,7 +107,7 @@ class DatasetSource(Source):
             return key_hash(f"{prefix}/{int(number) // 2}")
         return None if record.view is None else key_hash(record.key)
 
-    def _reader(self, partition: Partition) -> ShardReader:
+    def _reader(self, partition: RecordRange) -> ShardReader:
         """Keeps the last one, whose index may have millions of lines."""
         last = self._last
         if last is None or last[0] != partition[:2]:
@@ -140,30 +127,18 @@ def own_manifest(folder: str) -> Manifest | None:
     return read_manifest(folder) if is_ours else None
 
 
-def dataset_holding(shard: str) -> ShardContext | None:
+def dataset_holding(shard: str) -> Manifest | None:
     """None unless the manifest beside a file is ours, and names it. A glob's shards share one answer."""
     folder = storage.parent(shard)
     if not storage.exists(path := storage.join(folder, MANIFEST)):
         return None
-    context = _context(folder, storage.stat(path))
-    return context if context and storage.basename(shard) in context.files else None
+    return _manifest_by_file(folder, storage.stat(path)).get(storage.basename(shard))
 
 
 @functools.lru_cache(maxsize=1)
-def _context(folder: str, manifest_state: storage.Stat) -> ShardContext | None:
-    if not (manifest := own_manifest(folder)):
-        return None
-    names, embedding = class_names_of(manifest), manifest.embedding
-    parted = f"{folder} holds verification pairs. Give that folder, not its shards, to keep them together."
-    return ShardContext(
-        frozenset(file.file for file in manifest.all_files()),
-        None if names is None else tuple(names),
-        manifest.attribute_names,
-        embedding.dtype if embedding else None,
-        [parted] if Records(folder, manifest, manifest.splits).paired else [],
-        manifest.schema,
-        manifest.object_names(),
-    )
+def _manifest_by_file(folder: str, manifest_state: storage.Stat) -> dict[str, Manifest]:
+    manifest = own_manifest(folder)
+    return {file.file: manifest for file in manifest.all_files()} if manifest else {}
 
 
 def class_names_of(manifest: Manifest) -> list[str] | None:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from beam_pipelines.errors import DamageError, UsageError
+from beam_pipelines.errors import DamageError
 from beam_pipelines.format.column import Column
 from beam_pipelines.format.digests import key_hash
 from beam_pipelines.format.forecast import Role
+from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.format.privacy import public_key
 from beam_pipelines.format.schema import from_features, value_of
 from beam_pipelines.format.text import stored_text
@@ -19,9 +20,9 @@ from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.questions import choice, question
 from beam_pipelines.sources.base import Entry, NoImagesError
 from beam_pipelines.sources.fields import find_image_and_key
-from beam_pipelines.sources.tfrecords.fields import Fields
+from beam_pipelines.sources.tfrecords.fields import FieldFeatures
 from beam_pipelines.sources.tfrecords.images import Features, ImageFeature, first
-from beam_pipelines.sources.tfrecords.objects import Objects, find_masks
+from beam_pipelines.sources.tfrecords.objects import ObjectFeatures, find_masks
 from beam_pipelines.sources.trees.image_paths import ImagePaths
 from beam_pipelines.wording import first_of
 from transforms.headers import sniff
@@ -44,11 +45,11 @@ class FeatureUse:
     embedding_dtype: str | None
     is_ours: bool
     notices: Sequence[str]
-    objects: Objects | None
+    objects: ObjectFeatures | None
     masks: dict[Column, str]
     stored: Sequence[Column]
     """The columns of a dataset of ours, which stay as they are."""
-    fields: Fields
+    fields: FieldFeatures
     roles: list[Role]
 
     def describe(self, entry: Entry, features: Features) -> Entry:
@@ -88,24 +89,21 @@ def is_header(features: Features) -> bool:
 
 
 def find_features(
-    path: str,
-    records: Sequence[Features],
-    options: SourceOptions,
-    embedding_dtype: str | None = None,
-    stored: Sequence[Column] = (),
+    path: str, records: Sequence[Features], options: SourceOptions, ours: Manifest | None = None
 ) -> FeatureUse:
-    """What the first `records` of a file show. Raises UsageError."""
+    """What the first `records` of a file show. `ours` is the manifest that lists it. Raises UsageError."""
+    embedding_dtype = ours.embedding.dtype if ours and ours.embedding else None
     if (use_fp16 := first(records[0], "use_fp16")) is not None:
         embedding_dtype = "float16" if use_fp16 else "float32"
     records = [features for features in records if not is_header(features)] or records
     names = sorted({name for features in records for name in features})
-    has_own = bool(stored) and _OURS.issubset(names)
-    objects = None if has_own or options.box_feature == "none" else Objects.find(records, names)
-    masks = {} if has_own or options.mask_feature == "none" else find_masks(records)
+    is_ours, notices = _OURS.issubset(names), list[str]()
+    stored = ours.schema if ours and is_ours else ()
+    objects = None if stored or options.box_feature == "none" else ObjectFeatures.find(records, names)
+    masks = {} if stored or options.mask_feature == "none" else find_masks(records)
     masks = {
         c: name for c, name in masks.items() if name != options.image_feature and (objects or not c.shape)
     }
-    is_ours, notices = _OURS.issubset(names), list[str]()
     firsts = {name: [first(one, name) for one in records] for name in names if name not in masks.values()}
     for name, values in firsts.items():  # A name or a number may be the key, but a file may not.
         is_text = all(len(value) < 1024 and not sniff(value) for value in values if isinstance(value, bytes))
@@ -123,7 +121,6 @@ def find_features(
     embedding = "embeddings" if paths else "embedding" if is_ours else None
     if embedding in names and embedding_dtype is None:
         notices.append(f"Left aside the feature {embedding}: no header says if it is float16 or float32.")
-    stored = stored if has_own else ()
     taken = [image, key, embedding, *masks.values(), *(objects.features if objects else ())]
     taken += [
         "view",
@@ -132,7 +129,7 @@ def find_features(
         *(column.feature for column in stored if _is_large(column)),
     ] * is_ours
     embedding = embedding if embedding in names and embedding_dtype else None
-    fields = Fields.find(records, taken, bool(objects), options)
+    fields = FieldFeatures.find(records, taken, bool(objects), options)
     use = FeatureUse(
         ImageFeature(image, options),
         paths,
@@ -165,7 +162,7 @@ def _check(path: str, use: FeatureUse, records: Sequence[Features]) -> None:
             return
         except DamageError as error:
             errors.append(error)
-    raise UsageError(f"Cannot read the images of {path}: {errors[0]}. --image_feature names another feature.")
+    raise question(f"Cannot read the images of {path}: {errors[0]}.", use.image.choices(records))
 
 
 def _text(value: Any) -> str | None:

@@ -25,7 +25,7 @@ _BINARY = re.compile(r"[\x00-\x08\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
-class Fields:
+class FieldFeatures:
     taken: frozenset[str]
     """Features that are no fields. One that only later records have is a field if it is small."""
     lists: frozenset[str]
@@ -39,7 +39,7 @@ class Fields:
         used: Collection[str | None],
         has_objects: bool,
         options: SourceOptions,
-    ) -> Fields:
+    ) -> FieldFeatures:
         names = sorted({name for features in records for name in features})
         taken = {*filter(None, used), *filter(_OF_THE_IMAGE.fullmatch, names)}
         taken.update(_OF_THE_FILE if "total" in names and "emb_shape" in names else ["header"])
@@ -61,7 +61,8 @@ class Fields:
 
     def of(self, features: Features) -> dict[str, Any]:
         fields = {}
-        for name, items in features.items():
+        for name in sorted(features):  # Protobuf writes them in any order, and attributes need one.
+            items = features[name]
             if name in self.taken or not items or (isinstance(items[0], bytes) and not _is_text(items)):
                 continue
             values: Any = list(map(stored_text, items)) if isinstance(items[0], bytes) else items

@@ -23,9 +23,7 @@ def open_folder(path: str, options: SourceOptions) -> Source | None:
     Raises UsageError for a folder of a known kind that cannot be used.
     """
     if manifest := own_manifest(path):
-        dataset = DatasetSource(path, manifest)
-        dataset.keys_are_names = True
-        return dataset
+        return DatasetSource(path, manifest)
     if is_tfds(path):
         return TfdsSource(path, options)
     nodes = Tree(path).children(limit=_GLANCE)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import binascii
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ import numpy as np
 
 from beam_pipelines.errors import DamageError
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources.arrays.pixel_range import PixelRange
+from beam_pipelines.questions import Choice, choice
+from beam_pipelines.sources.arrays.axes import square_shapes
+from beam_pipelines.sources.arrays.pixel_range import PixelRange, range_choices
 from transforms.headers import sniff
 from transforms.sample import Sample
 
@@ -51,6 +54,25 @@ class ImageFeature:
         is_float = self.options.pixel_range and shape and len(stored) == 4 * math.prod(shape)
         numbers = np.frombuffer(stored, "<f4" if is_float else np.uint8)
         return Sample.from_pixels(key, self._pixels(numbers, shape, features))
+
+    def choices(self, records: Sequence[Features]) -> list[Choice]:
+        """The flags that might make pixels of records that cannot be read."""
+        if not (held := [features for features in records if features.get(self.name)]):
+            return []
+        values = held[0][self.name]
+        is_bytes = isinstance(values[0], bytes)
+        if (shape := self._shape(held[0])) is None:
+            squares = square_shapes(len(values[0] if is_bytes else values))
+            return [choice("--image_shape", square) for square in squares[:1]]
+        with contextlib.suppress(TypeError, ValueError):
+            rows = [
+                np.frombuffer(one[self.name][0], "<f4") if is_bytes else np.array(one[self.name], float)
+                for one in held
+            ]
+            if not self.options.pixel_range and _channels(len(rows[0]), shape):
+                numbers = np.concatenate(rows)
+                return range_choices(float(numbers.min()), float(numbers.max()))
+        return []
 
     def _shape(self, features: Features) -> tuple[int, ...] | None:
         """Height, width and, if they are known, channels."""

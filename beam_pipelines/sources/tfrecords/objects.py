@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError, UsageError
 from beam_pipelines.format.column import Column
+from beam_pipelines.format.protobuf import message_class
 from beam_pipelines.format.splits import is_split
 from beam_pipelines.format.text import as_text, stored_text
 from beam_pipelines.meaning import boxes
@@ -32,12 +32,16 @@ _MASKS = {
     Column(OBJECT_MASKS, "bytes", (-1,)): ("image/object/mask",),
     Column(MASK, "bytes"): ("image/segmentation/class/encoded", "segmentation_mask"),
 }
+_LABEL_MAP = (
+    "Map { repeated Item item = 1; } Item { string name = 1; int32 id = 2; string display_name = 3; }"
+)
+"""The part of the Object Detection API's `StringIntLabelMap` that we need."""
 _MOST_MAP_BYTES = 16 << 20
 _GLANCE = 4096
 
 
 @dataclass(frozen=True)
-class Objects:
+class ObjectFeatures:
     edges: tuple[str, ...]
     """Four features, or TFDS's one, which has y first."""
     members: dict[str, str]
@@ -47,7 +51,7 @@ class Objects:
     """By name, from a label map. Without one, the records name their classes."""
 
     @classmethod
-    def find(cls, records: Sequence[Features], names: Sequence[str]) -> Objects | None:
+    def find(cls, records: Sequence[Features], names: Sequence[str]) -> ObjectFeatures | None:
         """None for ImageNet's records, which have boxes without classes for some of the images."""
         members = {column: name for column, usual in _MEMBERS.items() for name in usual if name in names}
         edges = _EDGES if set(_EDGES) <= set(names) else ("objects/bbox",)
@@ -149,7 +153,7 @@ def read_label_map(path: str) -> tuple[dict[int, str], dict[str, int]]:
 
     text = as_text(storage.read_range(path, 0, min(storage.stat(path).size, _MOST_MAP_BYTES)), path)
     try:
-        items = text_format.Parse(text, _label_map_type()(), allow_unknown_field=True).item
+        items = text_format.Parse(text, message_class(_LABEL_MAP)(), allow_unknown_field=True).item
     except (text_format.ParseError, RecursionError):
         items = []
     if not items or not all(
@@ -158,24 +162,6 @@ def read_label_map(path: str) -> tuple[dict[int, str], dict[str, int]]:
         raise UsageError(f"{path} is not a label map whose items each have an id and a name.")
     ids = {name: item.id for item in items for name in (item.name, item.display_name) if name}
     return {item.id: item.display_name or item.name for item in items}, ids
-
-
-@functools.cache
-def _label_map_type() -> Any:
-    """The part of the Object Detection API's `StringIntLabelMap` that we need."""
-    from google.protobuf import descriptor_pb2, message_factory
-
-    file, field = (
-        descriptor_pb2.FileDescriptorProto(name="label_map.proto"),
-        descriptor_pb2.FieldDescriptorProto,
-    )
-    item = file.message_type.add(name="Item")
-    for number, name in enumerate(("name", "id", "display_name"), 1):
-        item.field.add(name=name, number=number, type=field.TYPE_INT32 if name == "id" else field.TYPE_STRING)
-    file.message_type.add(name="Map").field.add(
-        name="item", number=1, label=field.LABEL_REPEATED, type_name="Item"
-    )
-    return message_factory.GetMessages([file])["Map"]
 
 
 def _texts(features: Features) -> list[str]:

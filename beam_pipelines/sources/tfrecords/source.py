@@ -19,21 +19,23 @@ from beam_pipelines.format.splits import is_split
 from beam_pipelines.format.text import as_text, stored_text
 from beam_pipelines.meaning.titles import titled
 from beam_pipelines.options.source import SourceOptions
+from beam_pipelines.reading.records import Records
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
 from beam_pipelines.sources.fields import left_out
-from beam_pipelines.sources.tfrecords.dataset import dataset_holding
+from beam_pipelines.sources.spans import located
+from beam_pipelines.sources.tfrecords.dataset import class_names_of, dataset_holding
 from beam_pipelines.sources.tfrecords.features import FeatureUse, find_features, is_header
 from beam_pipelines.sources.tfrecords.framing import RecordFile
 from beam_pipelines.sources.tfrecords.images import Features, first
-from beam_pipelines.sources.tfrecords.objects import Objects, find_label_map, read_label_map
-from transforms.sample import Origin, Sample
+from beam_pipelines.sources.tfrecords.objects import ObjectFeatures, find_label_map, read_label_map
+from transforms.sample import Sample
 
 PARTITION_BYTES = 32 << 20
 _PROBED_RECORDS = 16
 _PROBED_BYTES = 1 << 20
 
 
-class Partition(NamedTuple):
+class ByteRange(NamedTuple):
     file: int
     start: int
 
@@ -60,12 +62,12 @@ class ExampleSource(Source):
         self.schema = [*use.stored, *use.masks]
         self.unused = left_out("TFRecord feature of files, objects or large values", use.fields.unused)
 
-    def partitions(self) -> Iterator[Partition]:
+    def partitions(self) -> Iterator[ByteRange]:
         for number, member in enumerate(self.members):
             for start in [0] if member.is_gzip else range(0, member.size, PARTITION_BYTES):
-                yield Partition(number, start)
+                yield ByteRange(number, start)
 
-    def scan(self, partition: Partition) -> Iterator[Entry]:
+    def scan(self, partition: ByteRange) -> Iterator[Entry]:
         stretches = self.members[partition.file].walk(partition.start, partition.start + PARTITION_BYTES)
         for offset, size, payload, fault in stretches:
             entry = self.place(partition.file, Entry(f"@{offset}", offset=offset, size=size, fault=fault))
@@ -91,7 +93,7 @@ class ExampleSource(Source):
         """`entry`, with what follows from its file and offset."""
         return entry
 
-    def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
+    def read(self, partition: ByteRange, entries: Sequence[Entry]) -> Iterator[Sample]:
         member = self.members[partition.file]
         can_point = not member.is_gzip and not self.use.paths
         for entry, record in zip(entries, member.records(entries), strict=True):
@@ -99,9 +101,7 @@ class ExampleSource(Source):
                 sample = self.use.sample(entry.key, parse_example(tfrecord.unframe(record)))
             except DamageError as error:
                 sample = Sample(entry.key).rejected(str(error))
-            if can_point and sample.data and (at := _find(sample.data, record)) >= 0:
-                sample.origin = Origin(member.path, entry.offset + at, sample.data)
-            yield sample
+            yield located(sample, member.path, entry.offset, record) if can_point else sample
 
 
 class TFRecordSource(ExampleSource):
@@ -110,21 +110,25 @@ class TFRecordSource(ExampleSource):
     def __init__(self, path: str, options: SourceOptions) -> None:
         member, ours = RecordFile.at(path), dataset_holding(path)
         records = first_records(member)
-        known = (ours.embedding_dtype, ours.schema) if ours else (None, ())
-        super().__init__([member], find_features(path, records, options, *known))
+        super().__init__([member], find_features(path, records, options, ours))
         if ours and self.use.stored:
-            self.object_names = ours.object_names
+            self.object_names = ours.object_names()
         elif self.use.objects and (label_map := find_label_map(path)):
             self._take_label_map(label_map, self.use.objects, records)
         titles = titled(records[0], "label")[:1]
         if ours:
-            self.column_classes = {"label": ours.class_names} if ours.class_names else {}
-            self.attribute_names, self.notices = ours.attribute_names, [*self.notices, *ours.notices]
+            self.column_classes = {"label": names} if (names := class_names_of(ours)) else {}
+            self.attribute_names, folder = ours.attribute_names, storage.parent(path)
+            if Records(folder, ours, ours.splits).paired:
+                self.notices = [
+                    *self.notices,
+                    f"{folder} holds verification pairs. Give it, not its shards, to keep them together.",
+                ]
         elif titles and isinstance(first(records[0], titles[0]), int) and (listing := _labels_file(path)):
             self.column_classes = {titles[0]: read_labels_txt(listing)}
             self._take(listing)
 
-    def _take_label_map(self, path: str, objects: Objects, records: Sequence[Features]) -> None:
+    def _take_label_map(self, path: str, objects: ObjectFeatures, records: Sequence[Features]) -> None:
         try:
             names, ids = read_label_map(path)
             if not objects.agree_with(ids, records):
@@ -184,9 +188,3 @@ def _labels_file(path: str) -> str | None:
         folders.append(storage.parent(folders[0]))
     listings = (storage.join(folder, "labels.txt") for folder in folders)
     return next((found for found in listings if storage.exists(found) and storage.stat(found).size), None)
-
-
-def _find(data: bytes, record: bytes) -> int:
-    """`record.find(data)`, without its preparation of a long needle."""
-    at = record.find(data[:32])
-    return at if record.startswith(data, at) else record.find(data)

@@ -14,9 +14,9 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources import safe_pickle
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
-from beam_pipelines.sources.spans import read_entries
+from beam_pipelines.sources.spans import located, read_entries
 from transforms.headers import SNIFF_BYTES, sniff
-from transforms.sample import Origin, Sample
+from transforms.sample import Sample
 
 PARTITION_IMAGES = 4096
 _MARK = b"\0place of image\0"
@@ -75,8 +75,7 @@ class PairsSource(Source):
             except safe_pickle.PickleError as error:
                 yield Sample(entry.key).rejected(str(error))
                 continue
-            origin = Origin(self.path, entry.offset + entry.size - len(data), data)
-            yield Sample(entry.key, data, origin=origin if pickled.endswith(data) else None)
+            yield located(Sample(entry.key, data), self.path, entry.offset, pickled)
 
 
 class _Outliner(safe_pickle.SafeUnpickler):

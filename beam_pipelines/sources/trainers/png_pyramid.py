@@ -8,14 +8,13 @@ import re
 from collections.abc import Iterator, Sequence
 
 from beam_pipelines import storage
-from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.account import Account
-from beam_pipelines.sources.arrays.numpy_files import describe_npy
-from beam_pipelines.sources.arrays.position_labels import DECLARED, with_labels
+from beam_pipelines.sources.arrays.position_labels import DECLARED, labels_at, with_labels
 from beam_pipelines.sources.arrays.stored import NpyRows
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.fields import left_out
+from beam_pipelines.sources.resolution import chosen_side
 from beam_pipelines.sources.trees.folder import describe_file, read_files
 from beam_pipelines.storage.tree import Node, Tree
 from transforms.sample import Sample
@@ -50,9 +49,7 @@ class PngPyramidSource(Source):
     declared = DECLARED
 
     def __init__(self, folder: str, sides: Sequence[int], options: SourceOptions) -> None:
-        side = options.resolution or sides[-1]
-        if side not in sides:
-            raise UsageError(f"--resolution {side}: {folder} has {', '.join(map(str, sides))}.")
+        side = chosen_side(folder, sides, options)
         self.level = storage.join(folder, str(side))
         self.notices = [
             f"Took {folder} for a pyramid of PNGs. --input_format folder makes its folders classes."
@@ -61,8 +58,7 @@ class PngPyramidSource(Source):
         self.labels: NpyRows | None = None
         if storage.exists(path := storage.join(folder, _LABELS)):
             self.labels_state = storage.stat(path)  # Part of the job's identity.
-            if 0 not in (rows := NpyRows(describe_npy(path))).shape:
-                self.labels = rows
+            self.labels = labels_at(path)
 
     def partitions(self) -> Iterator[list[str]]:
         names = [node.path for node in Tree(self.level).children()]

@@ -12,12 +12,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from beam_pipelines import storage
-from beam_pipelines.errors import UsageError
+from beam_pipelines.questions import choice, question
 from beam_pipelines.sources.account import Account
 from beam_pipelines.sources.base import Entry, TreeParts
 from beam_pipelines.sources.trees import folder_rules, sidecars
 from beam_pipelines.sources.trees.contents import Contents, TreeSource
 from beam_pipelines.storage.tree import Node, Tree
+from transforms.headers import sniff
 from transforms.sample import Origin, Sample
 
 FORBIDDEN = "cannot read the file: permission denied"
@@ -32,7 +33,7 @@ _GLANCE = 2000
 """How many nodes the launcher looks at to answer a question about a folder."""
 
 
-class Partition(NamedTuple):
+class Siblings(NamedTuple):
     """Neighbours in one folder. A subfolder comes with all that is below it."""
 
     nodes: Sequence[Node]
@@ -53,10 +54,10 @@ class FolderSource(TreeSource):
     def tree(self) -> Tree:
         return self._tree
 
-    def partitions(self) -> Iterator[Partition]:
+    def partitions(self) -> Iterator[Siblings]:
         return self._divide(self._children(""), _PARTITIONS_WANTED)
 
-    def scan_counting(self, partition: Partition, account: Account) -> Iterator[Entry]:
+    def scan_counting(self, partition: Siblings, account: Account) -> Iterator[Entry]:
         contents = self.contents
         texts = storage.concurrently(self._read_sidecars, partition.sidecars.values(), at=self._tree.root)
         for node in partition.nodes:
@@ -73,11 +74,11 @@ class FolderSource(TreeSource):
                 entry = describe_file(entry, functools.partial(self._tree.stat, node))
                 yield contents.described(entry, list(files), files.get, account) if files else entry
 
-    def read(self, partition: Partition, entries: Sequence[Entry]) -> Iterator[Sample]:
+    def read(self, partition: Siblings, entries: Sequence[Entry]) -> Iterator[Sample]:
         wrapper = self.contents.key_wrapper
         return read_files(entries, lambda key: self._tree.locate(wrapper + key), at=self._tree.root)
 
-    def _divide(self, listing: Partition, wanted: int) -> Iterator[Partition]:
+    def _divide(self, listing: Siblings, wanted: int) -> Iterator[Siblings]:
         """Goes down until there are about `wanted` folders to share out, and lists no further."""
         folders = sum(node.is_dir for node in listing.nodes)
 
@@ -91,15 +92,15 @@ class FolderSource(TreeSource):
                 continue
             for nodes in _bundles(neighbours, min(math.ceil(folders / wanted), _FOLDERS_A_PARTITION)):
                 paths = (node.path for node in nodes if node.path in listing.sidecars)
-                yield Partition(nodes, {path: listing.sidecars[path] for path in paths})
+                yield Siblings(nodes, {path: listing.sidecars[path] for path in paths})
 
-    def _children(self, folder: str) -> Partition:
+    def _children(self, folder: str) -> Siblings:
         try:
             nodes = self._tree.children(folder)
         except PermissionError:  # No reject can stand for it: its samples and classes are unknown.
-            raise UsageError(
-                f"Cannot read the folder {self._tree.locate(folder)}: permission denied. "
-                f"Grant access, or leave it out with --exclude ./{folder}."
+            raise question(
+                f"Cannot read the folder {self._tree.locate(folder)}: permission denied. Grant access.",
+                [choice("--exclude", f"./{folder}", gives="it is left out")],
             ) from None
         small = {
             node.path: node for node in nodes if node.path.endswith(sidecars.ENDINGS) and not node.is_dir
@@ -112,7 +113,7 @@ class FolderSource(TreeSource):
             and (paths := sidecars.sidecars_of(node.path, small))
         }
         taken = {node.path for found in paired.values() for node in found}
-        return Partition([node for node in nodes if node.path not in taken] if taken else nodes, paired)
+        return Siblings([node for node in nodes if node.path not in taken] if taken else nodes, paired)
 
     def _read_sidecars(self, nodes: list[Node]) -> dict[str, bytes | None]:
         files: dict[str, bytes | None] = dict.fromkeys(node.path for node in nodes)
@@ -160,7 +161,7 @@ def is_image(tree: Tree, node: Node) -> bool:
     named = folder_rules.names_an_image(node.path)
     if named or (named is False and tree.pattern[-1:] != (storage.basename(node.path),)):
         return named
-    return folder_rules.starts_like_an_image(first_bytes(tree, node))
+    return bool(sniff(first_bytes(tree, node)))
 
 
 def first_bytes(tree: Tree, node: Node) -> bytes:

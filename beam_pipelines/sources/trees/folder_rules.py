@@ -10,7 +10,6 @@ from typing import NamedTuple
 from beam_pipelines.format.splits import splits_of_folders
 from beam_pipelines.meaning.cells import IMAGE_EXTENSIONS
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES
-from transforms.headers import sniff
 
 _EXTENSION = re.compile(r"\.([a-z][a-z0-9]{0,7})$", re.IGNORECASE)
 
@@ -19,10 +18,6 @@ def names_an_image(path: str) -> bool | None:
     """Whether the extension is an image's; None without one, when only the content can tell."""
     extension = _EXTENSION.search(path)
     return extension[1].lower() in IMAGE_EXTENSIONS if extension else None
-
-
-def starts_like_an_image(head: bytes) -> bool:
-    return sniff(head) is not None
 
 
 def pointer_fault(head: bytes) -> str | None:

@@ -6,13 +6,19 @@ import struct
 import tempfile
 
 import numpy as np
+import pytest
 from PIL import Image
 
+from beam_pipelines.errors import UsageError
+from beam_pipelines.job.job import make_job
 from beam_pipelines.meaning.wishes import source_options
 from beam_pipelines.options import Options
+from beam_pipelines.options.command_line import with_arguments
+from beam_pipelines.questions import split_question
 from beam_pipelines.sources.detect import open_source
 from beam_pipelines.stages.planning import load_plan
-from tests.beam_pipelines.stages.by_hand import job_for, planned_samples
+from tests.beam_pipelines.stages.by_hand import planned_samples
+from tests.outputs import convert
 
 CORPUS_LABELS = [0] * 6 + [1] * 2 + [2] * 5 + [3] * 4 + [4] * 7
 MAGIC = struct.pack("<I", 0xCED7230A)
@@ -30,9 +36,10 @@ def reading_options(**flags):
 class Planned:
     """What a job gives the samples of a path or a source, in storage order, short of writing them."""
 
-    def __init__(self, input, **flags):
+    def __init__(self, input, arguments=(), **flags):
         with tempfile.TemporaryDirectory() as folder:
-            job = job_for(input, f"{folder}/out", **flags)
+            options = Options.from_flags(input=input, output=f"{folder}/out", **flags)
+            job = make_job(with_arguments(options, arguments))
             job.work.claim()
             everything, self.plan = planned_samples(job), load_plan(job)
         self.classes, self.notices = self.plan.classes, " ".join(self.plan.notices)
@@ -56,6 +63,14 @@ class Planned:
     @property
     def placed(self):
         return list(zip(self.splits, self.labels, strict=True))
+
+
+def answers(input, kind=Planned, **flags):
+    """What each choice gives that the command offers when it refuses an input."""
+    with tempfile.TemporaryDirectory() as folder, pytest.raises(UsageError) as refusal:
+        convert(input, f"{folder}/out", **flags)
+    choices = split_question(str(refusal.value))[1]
+    return {" ".join(choice.flags): kind(input, choice.flags, **flags) for choice in choices}
 
 
 def entries_of(source):

@@ -120,7 +120,7 @@ def test_an_unreadable_folder_is_refused_unless_it_is_excluded(tmp_path, monkeyp
         return scandir(path)
 
     monkeypatch.setattr(os, "scandir", refuse)
-    with pytest.raises(UsageError, match=r"folder .*/locked: permission denied.*--exclude ./locked"):
+    with pytest.raises(UsageError, match=r"folder .*/locked: permission denied.*\n.*--exclude ./locked"):
         entries_of(source_at(tmp_path))
     assert [entry.key for entry in entries_of(source_at(tmp_path, exclude=("./locked",)))] == ["a/1.png"]
 

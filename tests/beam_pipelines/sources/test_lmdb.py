@@ -42,7 +42,7 @@ def test_caffe_has_the_pixels_of_the_hdf5_file(corpus):
 
 
 def test_the_corpus_letters_are_refused(corpus):
-    with pytest.raises(UsageError, match=r"not_images.* neither encoded images nor Caffe Datums"):
+    with pytest.raises(UsageError, match=r"not_images.* not a Caffe Datum.* no image file"):
         source_at(corpus / "lmdb/not_images")
 
 

@@ -13,16 +13,12 @@ import pytest
 
 from beam_pipelines import open_dataset, storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.options import Options
-from beam_pipelines.options.command_line import with_arguments
-from beam_pipelines.questions import split_question
 from beam_pipelines.sources.archives.store import member_url
 from beam_pipelines.sources.base import TreeParts
 from beam_pipelines.stages.scan import listing_digest
-from tests.beam_pipelines.sources.reading import Planned, entries_of, image, samples_of, source_at
+from tests.beam_pipelines.sources.reading import Planned, answers, entries_of, image, samples_of, source_at
 from tests.beam_pipelines.stages.by_hand import job_for, run_stages
 from tests.inputs import write_files
-from tests.outputs import convert
 
 PNG = image()
 FORMS = ("folder", "zip", "tar", "tar.gz")
@@ -53,8 +49,8 @@ def pack(place, form, files):
 class Scanned(Planned):
     """With the split, label and text of each sample by the name of its file."""
 
-    def __init__(self, input, **flags):
-        super().__init__(input, **flags)
+    def __init__(self, input, arguments=(), **flags):
+        super().__init__(input, arguments, **flags)
         rows = zip(self.splits, self.labels, self.of("text"), strict=True)
         self.files = dict(zip(map(storage.basename, self.keys), rows, strict=True))
         self.keys = sorted(self.keys)
@@ -142,21 +138,9 @@ def test_a_lone_folder_of_images_is_no_class(scan, form):
     assert scan(form, ["train/cat/1.png", "train/dog/2.png", "test/images/3.png"]).classes == ["cat", "dog"]
 
 
-def choices_for(input, output):
-    """The flags that the command offers."""
-    with pytest.raises(UsageError) as refusal:
-        convert(input, output)
-    return [choice.flags for choice in split_question(str(refusal.value))[1]]
-
-
-def planned_with(input, flags):
-    options = with_arguments(Options.from_flags(input=input), flags)
-    return Scanned(options.run.input, exclude=options.source.exclude, label_depth=options.labels.label_depth)
-
-
-def test_a_test_folder_beside_one_other_may_be_a_split_or_a_class(scan, tmp_path):
+def test_a_test_folder_beside_one_other_may_be_a_split_or_a_class(tmp_path):
     path = pack(tmp_path / "in", "folder", ["data/1.png", "test/2.png"])
-    as_splits, as_classes = (planned_with(path, flags) for flags in choices_for(path, tmp_path / "out"))
+    as_splits, as_classes = answers(path, Scanned).values()
     assert (as_splits.placed, as_classes.classes) == ([("train", None), ("test", None)], ["data", "test"])
 
 
@@ -170,7 +154,7 @@ def test_folders_that_may_be_splits_are_asked_about_in_any_tree(scan, form):
 def test_splits_inside_classes_are_refused_with_flags_that_work(tmp_path):
     files = [f"{kind}/{split}/{kind}_{split}.png" for kind in ("cat", "dog") for split in ("train", "test")]
     path = pack(tmp_path / "in", "folder", files)
-    as_splits, as_classes = (planned_with(path, flags) for flags in choices_for(path, tmp_path / "out"))
+    as_splits, as_classes = answers(path, Scanned).values()
     assert (as_splits.classes, as_splits.files["dog_test.png"][:2]) == (["cat", "dog"], ("test", 1))
     assert len(as_classes.classes) == 4
 
@@ -362,9 +346,9 @@ def test_zip_names_in_utf8_need_no_flag(tmp_path):
 def test_zip_names_in_a_code_page_are_asked_about_and_stay_in_one_piece(tmp_path):
     names = ["表示された写真", "眠っている猫たち"]  # The second byte of 表 is a backslash.
     path = zip_with_raw_names(tmp_path / "a", *(name.encode("shift_jis") for name in names))
-    offered = [encoding for _, encoding in choices_for(path, tmp_path / "out")]
-    assert "cp437" in offered
-    assert names in [Planned(path, label_encoding=encoding).names for encoding in offered]
+    found = answers(path)
+    assert "--label_encoding cp437" in found
+    assert names in [each.names for each in found.values()]
 
 
 @pytest.mark.parametrize("form", ["folder", "zip"])

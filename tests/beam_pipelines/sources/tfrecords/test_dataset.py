@@ -144,7 +144,7 @@ def test_a_manifest_of_another_tool_is_not_ours_and_a_damaged_one_is_named(origi
 def test_the_shards_of_a_glob_share_one_reading_of_their_manifest(tmp_path):
     write(Packed(), tmp_path, "default", num_shards=2)
     first, second = (dataset.dataset_holding(str(path)) for path in tmp_path.glob("train-*"))
-    assert first is second and list(first.class_names) == CLASSES
+    assert first is second and list(first.classes) == CLASSES
     assert dataset.dataset_holding(str(tmp_path / "other.tfrecord")) is None
     write(Packed(labelled=False), tmp_path, "default", num_shards=2, seed=1, overwrite=True)
-    assert dataset.dataset_holding(str(next(tmp_path.glob("train-*")))).class_names is None
+    assert dataset.dataset_holding(str(next(tmp_path.glob("train-*")))).classes == []

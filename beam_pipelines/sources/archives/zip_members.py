@@ -17,7 +17,7 @@ _ENCRYPTED = 1
 _UTF8 = 1 << 11
 
 
-class Member(NamedTuple):
+class ZipMember(NamedTuple):
     path: str
     info: zipfile.ZipInfo
 
@@ -30,11 +30,11 @@ class Member(NamedTuple):
         return why_unreadable(self.info) or folder_rules.size_fault(self.size)
 
 
-def list_members(path: str, encoding: str | None = None) -> list[Member]:
+def list_members(path: str, encoding: str | None = None) -> list[ZipMember]:
     """The files that a folder would show, in storage order. Raises UsageError."""
     with storage.open_read(path) as file, refusing_damage(path, "a zip file"):
         infos = sorted(list_zip(file), key=lambda info: info.header_offset)
-    return [Member(name, info) for info in infos if (name := visible_path(_name(info, encoding)))]
+    return [ZipMember(name, info) for info in infos if (name := visible_path(_name(info, encoding)))]
 
 
 def unicode_name(info: zipfile.ZipInfo) -> str | None:
