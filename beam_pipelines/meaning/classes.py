@@ -9,6 +9,8 @@ from decimal import Decimal
 
 import numpy as np
 
+from beam_pipelines.format.text import stored_text
+
 NO_LABEL = np.iinfo(np.int64).min
 NOT_A_CLASS = "the label is not a class like the others (--stored_labels attributes keeps such samples)"
 NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
@@ -29,6 +31,14 @@ def as_name(cell: str) -> str:
 def as_class(number: float) -> int | None:
     """The class that a stored number names, if it is whole."""
     return int(number) if abs(number) < 2**63 and number % 1 == 0 else None
+
+
+def as_stored_label(value: object) -> int | str | None:
+    """The class that a value of Python's or NumPy's names, if it is a name or a whole number."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, str | bytes):
+        return str(stored_text(value))
+    return as_class(value) if isinstance(value, int | float) else None
 
 
 def classes_of(rows: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import numbers
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.digests import describe_code, digest
 from beam_pipelines.format.privacy import public_names
+from beam_pipelines.meaning.classes import as_stored_label
 from beam_pipelines.options import Options
 from beam_pipelines.sources.arrays.source import StackRows
 from beam_pipelines.sources.arrays.stored import StoredArray, StoredSource
@@ -209,8 +209,6 @@ def _as_sample(key: str, value: Any) -> Sample:
 
 
 def _as_label(caller: str, label: Any) -> Label:
-    if label is None or isinstance(label, str):
-        return None if label is None else str(label)
-    if isinstance(label, numbers.Real | np.bool_) and float(label).is_integer():
-        return int(float(label)) if not isinstance(label, numbers.Integral) else int(label)
+    if (found := as_stored_label(label)) is not None or label is None:
+        return found
     raise UsageError(f"{caller}: the label {label!r:.60} is neither a whole number nor a name.")

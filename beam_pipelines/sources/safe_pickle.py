@@ -11,7 +11,7 @@ import math
 import pickle
 import re
 from collections.abc import Callable
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -26,12 +26,7 @@ class RefusedError(PickleError):
 
 def loads(data: bytes) -> Any:
     """The value of a pickle. The strings of Python 2 come back as bytes, dictionary keys included."""
-    return load(io.BytesIO(data))
-
-
-def load(file: IO[bytes]) -> Any:
-    """As `loads`, for the next pickle in an open file. The whole value is held in memory."""
-    return SafeUnpickler(file, encoding="bytes").load()
+    return SafeUnpickler(io.BytesIO(data), encoding="bytes").load()
 
 
 class _Dtype:

@@ -9,8 +9,7 @@ import msgpack
 import numpy as np
 
 from beam_pipelines.errors import DamageError
-from beam_pipelines.format.text import stored_text
-from beam_pipelines.meaning.classes import as_class
+from beam_pipelines.meaning.classes import as_stored_label
 from beam_pipelines.sources import safe_pickle
 from beam_pipelines.sources.lmdb.conventions import Convention
 
@@ -34,7 +33,9 @@ class Folder2Lmdb(Convention):
         if not isinstance(content, list | tuple) or len(content) != 2:
             raise DamageError("the value is not a pair of image and label")
         image, label = map(_unbatched, content)
-        return _image(image), _label(label)
+        if (label := as_stored_label(label)) is None:
+            raise DamageError("the label is neither a whole number nor a name")
+        return _image(image), label
 
 
 def _unbatched(value: Any) -> Any:
@@ -54,13 +55,3 @@ def _image(value: Any) -> bytes | np.ndarray:
         if value.ndim == 2 or value.shape[2:] in ((1,), (3,), (4,)):
             return value
     raise DamageError("the image is neither a file nor 8-bit pixels, height x width x channels")
-
-
-def _label(value: Any) -> int | str:
-    if isinstance(value, str | bytes):
-        return stored_text(value)
-    number = value.item() if isinstance(value, np.generic) else value
-    label = as_class(number) if isinstance(number, int | float) else None
-    if label is None:
-        raise DamageError("the label is neither a whole number nor a name")
-    return label

@@ -17,11 +17,10 @@ from beam_pipelines.format.column import ObjectNames
 from beam_pipelines.format.example import parse_example
 from beam_pipelines.format.splits import is_split
 from beam_pipelines.format.text import as_text, stored_text
-from beam_pipelines.meaning.titles import titled
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.reading.records import Records
 from beam_pipelines.sources.base import Entry, NoImagesError, Source
-from beam_pipelines.sources.fields import left_out
+from beam_pipelines.sources.fields import left_out, may_be_labels
 from beam_pipelines.sources.spans import located
 from beam_pipelines.sources.tfrecords.dataset import class_names_of, dataset_holding
 from beam_pipelines.sources.tfrecords.features import FeatureUse, find_features, is_header
@@ -115,7 +114,7 @@ class TFRecordSource(ExampleSource):
             self.object_names = ours.object_names()
         elif self.use.objects and (label_map := find_label_map(path)):
             self._take_label_map(label_map, self.use.objects, records)
-        titles = titled(records[0], "label")[:1]
+        has_ids = any(first(records[0], t, int) is not None for t in records[0] if may_be_labels(t, options))
         if ours:
             self.column_classes = {"label": names} if (names := class_names_of(ours)) else {}
             self.attribute_names, folder = ours.attribute_names, storage.parent(path)
@@ -124,8 +123,8 @@ class TFRecordSource(ExampleSource):
                     *self.notices,
                     f"{folder} holds verification pairs. Give it, not its shards, to keep them together.",
                 ]
-        elif titles and isinstance(first(records[0], titles[0]), int) and (listing := _labels_file(path)):
-            self.column_classes = {titles[0]: read_labels_txt(listing)}
+        elif has_ids and (listing := _labels_file(path)):
+            self.column_classes = {"": read_labels_txt(listing, options.label_encoding)}
             self._take(listing)
 
     def _take_label_map(self, path: str, objects: ObjectFeatures, records: Sequence[Features]) -> None:
@@ -168,14 +167,14 @@ def first_records(member: RecordFile) -> list[Features]:
     )
 
 
-def read_labels_txt(path: str) -> list[str]:
+def read_labels_txt(path: str, encoding: str | None) -> list[str]:
     """A name a line, in id order, or TF-slim's `id:name`. The shards of a glob share one list."""
-    return _read_labels_txt(path, storage.stat(path))
+    return _read_labels_txt(path, encoding, storage.stat(path))
 
 
 @functools.lru_cache(maxsize=1)
-def _read_labels_txt(path: str, _state: storage.Stat) -> list[str]:
-    lines = as_text(storage.read(path), path).replace("\r\n", "\n").rstrip("\n").split("\n")
+def _read_labels_txt(path: str, encoding: str | None, _state: storage.Stat) -> list[str]:
+    lines = as_text(storage.read(path), path, encoding).replace("\r\n", "\n").rstrip("\n").split("\n")
     numbered = {int(found[1]): found[2] for line in lines if (found := re.fullmatch(r"(\d{1,7}):(.*)", line))}
     if len(numbered) < len(lines):
         return lines

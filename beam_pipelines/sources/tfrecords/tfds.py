@@ -58,10 +58,10 @@ class TfdsSource(ExampleSource):
         self.declared, self.column_classes = {"label": labels}, (classes := dict[str, list[str]]())
         for title in labels:
             if storage.exists(listing := storage.join(folder, f"{title}.labels.txt".replace("/", "-"))):
-                classes[title] = read_labels_txt(listing)
+                classes[title] = read_labels_txt(listing, options.label_encoding)
                 self.files.append(listing)
         if self.use.objects and storage.exists(listing := storage.join(folder, "objects-label.labels.txt")):
-            self.object_names = ObjectNames(dict(enumerate(read_labels_txt(listing))))
+            self.object_names = ObjectNames(dict(enumerate(read_labels_txt(listing, options.label_encoding))))
             self.files.append(listing)
 
     def place(self, file: int, entry: Entry) -> Entry:

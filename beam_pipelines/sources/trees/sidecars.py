@@ -8,13 +8,12 @@ from collections.abc import Collection, Container, Iterable, Mapping
 from typing import Any
 
 from beam_pipelines.format.text import as_text
+from beam_pipelines.meaning.cells import is_number
 from beam_pipelines.sources.base import Entry
 
 ENDINGS = (".json", ".caption", ".txt", ".cls")
 MOST_BYTES = 64 << 10
 """A larger file is no sidecar."""
-
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 
 
 def sidecars_of(image: str, present: Container[str]) -> list[str]:
@@ -76,5 +75,5 @@ def _fields(data: bytes) -> dict[str, Any] | None:
 def _is_table(text: str) -> bool:
     """Whether it ends in a row of coordinates, as YOLO's, KITTI's and ICDAR's label files do."""
     cells = text.rpartition("\n")[2].replace(",", " ").split()
-    numbers = sum(_NUMBER.fullmatch(cell) is not None for cell in cells)
+    numbers = sum(map(is_number, cells))
     return numbers >= 4 and numbers * 4 >= len(cells) * 3

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from beam_pipelines import UsageError, open_dataset
+from tests.beam_pipelines.sources.reading import Planned
 from tests.outputs import convert, rejects
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 28, 28), np.uint8)
@@ -37,6 +38,15 @@ def test_each_row_is_an_image_with_its_label(tmp_path, form, saved):
     dataset = open_dataset(tmp_path / "out")
     assert [record.label for record in dataset] == LABELS
     np.testing.assert_array_equal([record.pixels()[..., 0] for record in dataset], PIXELS)
+
+
+def test_cells_beside_the_pixels_are_read_as_in_any_table(tmp_path):
+    beside = ['2,"1,234.5"', "NA,7", "10,NA"]
+    rows = [f"{own},{cells(image)}" for own, image in zip(beside, PIXELS, strict=False)]
+    (tmp_path / "in.csv").write_text("\n".join([FORMS["kaggle"][0].replace("label", "label,mass"), *rows]))
+    found = Planned(tmp_path / "in.csv")
+    assert (found.labels, list(found.rejects)) == ([2, 10], ["1"])
+    np.testing.assert_array_equal(found.of("attributes"), [[1234.5], [np.nan]])
 
 
 def test_fer2013_has_its_splits_and_a_short_row_is_one_reject(tmp_path):

@@ -178,6 +178,14 @@ def test_features_by_name_and_labels_that_are_not_classes(tf, tmp_path):
     assert (sample.label, sample.attributes.tolist()) == (None, [0.5, 2])
 
 
+def test_labels_txt_names_whichever_feature_is_the_label_in_any_encoding(tf, tmp_path):
+    write_examples(tf, path := tmp_path / "a", [{"image": image(), "kind": kind} for kind in (1, 0)])
+    (tmp_path / "labels.txt").write_text("crème\nthé\n", encoding="cp1252")
+    with pytest.raises(UsageError, match="--label_encoding cp1252"):
+        Planned(path, label_feature="kind")
+    assert Planned(path, label_feature="kind", label_encoding="cp1252").names == ["thé", "crème"]
+
+
 def test_a_misspelled_feature_is_refused(tf, tmp_path):
     write_examples(tf, tmp_path / "a", EXAMPLES)
     with pytest.raises(UsageError, match="--label_feature lable: .* Did you mean label"):
