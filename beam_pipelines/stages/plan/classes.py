@@ -116,7 +116,19 @@ def keep_earlier_ids(samples: Samples, job: Job) -> Samples:
         samples.classes,
         samples["class"],
     )
-    if not earlier or job.options.labels.class_file:
+    if not earlier:
+        return samples
+    if path := job.options.labels.class_file:
+        listed, now = set(classes.names), dict(enumerate(classes.names))
+        shifted = [name for id, name in enumerate(earlier.classes) if name in listed and now.get(id) != name]
+        if shifted and "class_file" in job.options.inherited:
+            raise question(
+                f"{path} has changed, and would give other ids to classes such as {shifted[0]!r}.",
+                [
+                    choice("--class_file", "none", gives="the old ids"),
+                    choice("--class_file", path, gives="the file's ids"),
+                ],
+            )
         return samples
     used, old = np.unique(ids[ids >= 0]), samples.findings.earlier.decisions
     had_names = earlier.classes != list(map(str, range(len(earlier.classes))))

@@ -122,6 +122,11 @@ def remember(samples: Samples, job: Job) -> Samples:
         # The earlier state of an edited image is remembered too, in case it comes back.
         is_succeeded = (old["content"][recall.own] == columns["content"]) | (old["content"][recall.own] == 0)
         gone = ~_among(recall.own[is_succeeded], len(were))
+        # A plain copy that has gone needs no entry, because it would follow the one that stays.
+        is_plain = (old["drop"] == 0) & (old["relabel"] == 0)
+        gone &= ~(
+            is_plain & np.isin(old["content"], columns["content"][samples.remaining]) & (old["content"] != 0)
+        )
         older = old.columns | {"split": were, "state": np.full(len(were), GONE, np.uint8)}
         columns = {
             name: np.append(Decisions(columns, [])[name], Decisions(older, [])[name][gone])

@@ -185,6 +185,16 @@ def test_labels_that_become_all_numbers_keep_their_ids(first, second, ids):
     assert [label for _, (_, label) in sorted(places("out").items())] == ids
 
 
+def test_an_inherited_class_file_does_not_shift_ids_unasked():
+    Path("classes.txt").write_text("cat\ndog\n")
+    run("in", "out", class_file="classes.txt")
+    Path("classes.txt").write_text("ant\ncat\ndog\n")
+    with pytest.raises(UsageError, match="other ids to classes such as 'cat'"):
+        update()
+    assert update(class_file="none").classes == ["cat", "dog"]
+    assert update(class_file="classes.txt").classes == ["ant", "cat", "dog"]
+
+
 def test_a_renamed_class_of_objects_keeps_its_id_only_by_the_sources_own():
     def coco(names):
         images = [{"id": 1, "file_name": "cat/000.jpg"}]
