@@ -5,6 +5,8 @@ import subprocess
 import sys
 
 from beam_pipelines import convert_dataset
+from beam_pipelines.pipeline.api import _options
+from tests.suggestions import follow_remedies, following_choices
 
 ONE_PROCESS = ["--direct_num_workers=1"]
 
@@ -12,9 +14,19 @@ ONE_PROCESS = ["--direct_num_workers=1"]
 def convert(input, output, **flags):
     """Converts in this process, which is quicker than starting workers once TensorFlow is loaded.
 
-    Errors keep the words of the command line.
+    Errors keep the words of the command line. Whatever the job suggests is followed, and must work.
     """
-    return convert_dataset.__wrapped__(input, output, beam_args=ONE_PROCESS, **flags)
+
+    def options():
+        return _options(
+            input, output, {name: flags[name] for name in flags.keys() - {"steps", "progress"}}, ()
+        )[0]
+
+    with following_choices(options, flags.get("steps", ())):
+        result = convert_dataset.__wrapped__(input, output, beam_args=ONE_PROCESS, **flags)
+    if not flags.get("plan_only"):
+        follow_remedies(result, options, flags.get("steps", ()))
+    return result
 
 
 def command_line(*arguments):

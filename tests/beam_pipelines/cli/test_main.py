@@ -86,9 +86,9 @@ def test_a_mistaken_keyword_is_refused(flags, message):
 def test_of_a_flag_given_twice_the_last_counts_with_a_notice_if_they_differ(capsys):
     parser = Parser("convert", None)
     parser.add_flags(Options.groups().values())
-    parsed = parser.parse(["--teacher=a", "--size=8", "--input=x", "--teacher=b", "--size=8", "--input=y"])
-    assert (parsed.teacher, parsed.size, parsed.input) == ("b", "8", ["x", "y"])
-    assert capsys.readouterr().err == "Note: --teacher takes one value, so 'b' replaces 'a'.\n"
+    parsed = parser.parse(["--layout=a", "--size=8", "--input=x", "--layout=b", "--size=8", "--input=y"])
+    assert (parsed.layout, parsed.size, parsed.input) == ("b", "8", ["x", "y"])
+    assert capsys.readouterr().err == "Note: --layout takes one value, so 'b' replaces 'a'.\n"
 
 
 @pytest.mark.parametrize(("runner", "noted"), [("DirectRunner", True), ("DataflowRunner", False)])

@@ -34,14 +34,14 @@ class WithMagic(Packed):
 
 
 def test_mxnet_reads_every_record_by_its_key(mxnet_python, tmp_path):
-    write(source := WithMagic(), tmp_path, "recordio")
+    write(source := WithMagic(), tmp_path, "recordio", keep_metadata=True)
     found = json.loads(subprocess.check_output([mxnet_python, "-c", READ, tmp_path / "train"], timeout=200))
     assert found == [[0, number % 3, source.image(number).hex(), [16, 16, 3]] for number in TRAIN]
 
 
 def test_records_that_were_cut_come_back_whole_with_or_without_the_manifest(tmp_path):
-    folder = write(source := WithMagic(), tmp_path / "out", "recordio")
-    plain = write(folder / "train.rec", tmp_path / "again", "default")
+    folder = write(source := WithMagic(), tmp_path / "out", "recordio", keep_metadata=True)
+    plain = write(folder / "train.rec", tmp_path / "again", "default", keep_metadata=True)
     expected = [(number % 3, source.image(number)) for number in TRAIN]
     assert (
         (folder / "train.rec").read_bytes().count(MAGIC + bytes([0, 0, 0, 2 << 5]))

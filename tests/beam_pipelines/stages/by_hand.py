@@ -1,5 +1,6 @@
 """The stages called one by one, so that a test can repeat, reorder or break them."""
 
+import contextlib
 import dataclasses
 
 from beam_pipelines.job.inputs import Input
@@ -13,13 +14,24 @@ from beam_pipelines.stages.reuse import samples_to_convert
 from beam_pipelines.stages.runs import RunWriter
 from beam_pipelines.stages.scan import list_parts, scan_part
 from beam_pipelines.stages.tally import tally
+from beam_pipelines.stages.trial import trying_choices
 from beam_pipelines.stages.write import write_outcome
+from tests.suggestions import following_choices
 from transforms.steps import image_steps
+
+
+@contextlib.contextmanager
+def asking(options):
+    """A question is put as the command puts it, and each of its choices must work."""
+    with following_choices(lambda: options), trying_choices(options, ()):
+        yield
 
 
 def job_for(input, output, sources=(), **flags):
     """With `sources`, those are read in place of the folder `input`."""
-    job = make_job(Options.from_flags(input=input, output=output, **flags))
+    options = Options.from_flags(input=input, output=output, **flags)
+    with asking(options):
+        job = make_job(options)
     inputs = tuple(
         Input(f"/in/{number}", None, source, from_python=True) for number, source in enumerate(sources)
     )
@@ -27,7 +39,8 @@ def job_for(input, output, sources=(), **flags):
 
 
 def planned_samples(job):
-    tasks = list(plan_tasks([scan_part(part, job) for part in list_parts(job)], job))
+    with contextlib.nullcontext() if any(found.from_python for found in job.inputs) else asking(job.options):
+        tasks = list(plan_tasks([scan_part(part, job) for part in list_parts(job)], job))
     return [sample for task in tasks for sample in samples_to_convert(task, job)]
 
 
