@@ -29,7 +29,7 @@ def following_choices(options, steps=()):
 def follow_remedies(manifest, options, steps=()):
     for unused in manifest.unused:
         for remedy in split_remedies(unmarked(unused.remedy)):
-            assert _converted(options(), remedy.flags, steps).written >= manifest.written
+            assert _converted(options(), remedy.flags, steps).written >= 0.95 * manifest.written
 
 
 def _converted(options, flags, steps):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 # This includes formats that we may not decode, because such a photo should be a reject and not go unnoticed.
@@ -39,6 +40,22 @@ def is_prose(cells: Sequence[str]) -> bool:
     """Whether they are sentences that seldom repeat. Chinese and Japanese need no spaces to be one."""
     wordy = sum(len(_WORD.findall(cell)) >= 4 or len(_IDEOGRAPH.findall(cell)) >= 10 for cell in cells)
     return wordy * 2 > len(cells) and len(set(cells)) * 2 > len(cells)
+
+
+def list_separator(cells: Sequence[str], *, is_titled_so: bool) -> str | None:
+    """What may divide the cells into several classes each, such as the bar in `cat|dog`.
+
+    The parts of a list recur in other cells, and some stand alone. Those of `golden retriever` do not.
+    """
+    lists = {cell.strip("[]") for cell in cells}
+    for separator in "|;, ":
+        parts = [{part.strip(" '\"") for part in cell.split(separator)} for cell in lists]
+        counts = Counter(part for some in parts for part in some)
+        recur = [all(counts[part] > 1 for part in some) for some in parts if len(some) > 1]
+        alone = any(len(some) == 1 and counts[min(some)] > 1 for some in parts)
+        if recur and (is_titled_so or (sum(recur) * 2 > len(recur) and (alone or separator in "|;"))):
+            return separator
+    return None
 
 
 def counts_up(cells: Sequence[str]) -> bool:

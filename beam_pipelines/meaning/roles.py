@@ -17,7 +17,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.forecast import Role
 from beam_pipelines.format.splits import split_of_cell
 from beam_pipelines.meaning import titles
-from beam_pipelines.meaning.cells import BLANKS, counts_up, is_image_name, is_number, is_prose
+from beam_pipelines.meaning.cells import BLANKS, counts_up, is_image_name, is_number, is_prose, list_separator
 from beam_pipelines.meaning.classes import are_classes
 from beam_pipelines.meaning.titles import plain, titled
 from beam_pipelines.meaning.wishes import FLAGS, Wishes
@@ -192,15 +192,16 @@ class _Finder:
 
     def split(self) -> None:
         named = self.where(lambda cells: sum(bool(split_of_cell(cell)) for cell in cells) > 0.9 * len(cells))
-        named = [title for title in named if not titled([title], "label")]
+        named = [title for title in named if not titled([title], "label") or len({*self.cells[title]}) > 1]
         usual = [title for kind in ("split", "question", "fold") for title in titled(self.free, kind)]
-        if self.glance.origin != "label file":
-            usual = [title for title in usual if plain(title) not in ("subset", "set", "usage")]
+        vague = [title for title in usual if plain(title) in ("subset", "set", "usage")]
+        usual = [title for title in usual if title not in vague or self.glance.origin == "label file"]
         plainest = [title for title in usual if plain(title) in ("split", "partition")]
+        plainly = self.where(lambda cells: _are_numbers(cells) or any(map(split_of_cell, cells)), vague)
         _ = (
             self.give("split", plainest[:1], "its title")
             or self.give("split", named[:1], "it holds names of splits")
-            or self.give("split", usual[:1], "its title")
+            or self.choose("split", usual[:1], "its title", doubt=bool({*usual[:1]} & {*vague} - {*plainly}))
         )
 
     def label(self) -> None:
@@ -216,7 +217,11 @@ class _Finder:
                 return
             said = [t for t in self.unclaimed if t in able and titles.mentions(t, "label")]
             said = [title for title in said if self.cells[title] or self.vectors(title) is not None]
-            if not self.choose("label", list(filter(self.holds_classes, said)) or said[:1], "its title"):
+            plainly = list(filter(titles.ends_in_label, said))
+            said = list(filter(self.holds_classes, said)) or plainly[:1]
+            if said and not {*said} & {*plainly}:  # A `label_source` may be about the column beside it.
+                said = list(dict.fromkeys([*said, *self.where(_are_names, self.unclaimed)]))
+            if not self.choose("label", said, "its title"):
                 self.label_by_content()
 
     def label_by_content(self) -> None:
@@ -228,6 +233,8 @@ class _Finder:
         ]
         if self.glance.origin == "packed file" or len(names) > 1:
             names = self.where(lambda cells: len(cells) < _ENOUGH or len({*cells}) * 2 <= len(cells), names)
+        if len(names) == 1 and not self.wishes.columns.get("attributes"):
+            names += [t for t in self.where(_are_grades, left) if not titles.is_measurement(t)]
         if self.choose(
             "label", names, "it is the only column of names", doubt=any(map(titles.is_subject, names))
         ):
@@ -241,8 +248,7 @@ class _Finder:
             and self.holds_classes(left[0])
             and not titles.is_measurement(left[0])
         ):
-            numbers = np.unique(self.vectors(left[0]))
-            is_plain = self.glance.is_untitled or (numbers[0] <= 1 and numbers[-1] < 3 * len(numbers) + 2)
+            is_plain = self.glance.is_untitled or _are_dense(np.unique(self.vectors(left[0])))
             self.choose(
                 "label", left, "it is the only column left", doubt=not is_plain or titles.is_subject(left[0])
             )
@@ -250,8 +256,10 @@ class _Finder:
     def may_be_quantity(self, title: str) -> bool:
         """A `target` or `y` is what a regression predicts too."""
         numbers = self.vectors(title) if plain(title) in ("target", "targets", "y") else None
-        is_large = numbers is not None and numbers.max() > max(self.glance.rows, 1000)
-        return bool(is_large and self.wishes.stored_labels == "auto" and self.holds_classes(title))
+        if numbers is None or self.wishes.stored_labels != "auto" or not self.holds_classes(title):
+            return False
+        is_spread = len(values := np.unique(numbers)) >= _ENOUGH and values[0] > len(values) / 10 + 1
+        return bool(is_spread or values[-1] > max(self.glance.rows, 1000))
 
     def vectors(self, title: str) -> Any:
         """The column as rows of numbers. None if it holds names, or lists of different lengths."""
@@ -278,6 +286,18 @@ class _Finder:
             if not self.wishes.columns.get("attributes"):
                 self.roles.columns["attributes"] = [title]
                 self.roles.evidence["attributes"] = "the labels are neither whole numbers nor one-hot rows"
+        elif self.wishes.stored_labels == "auto" and not self.wishes.is_labelled:
+            self.ask_about_lists(title)
+
+    def ask_about_lists(self, title: str) -> None:
+        if separator := list_separator(self.cells[title], is_titled_so=plain(title) == "tags"):
+            raise question(
+                f"{self.glance.place}: a cell of {title} may list several classes.",
+                [
+                    choice("--label_separator", separator, gives="an image has each class in its cell"),
+                    choice("--stored_labels", "classes", gives="each combination is a class"),
+                ],
+            )
 
     def text(self) -> None:
         """Untitled prose is taken, and a doubt is asked about, only where a label file gives no labels."""
@@ -329,6 +349,19 @@ def _rough_number(cell: str) -> float | None:
 def _are_numbers(cells: list[str]) -> bool:
     """Most will do, so that a slip of the hand is reported instead of hiding the column."""
     return sum(map(is_number, cells)) * 2 > len(cells)
+
+
+def _are_dense(numbers: np.ndarray) -> bool:
+    """Whether these ascending numbers start at 0 or 1 and leave few gaps, as the ids of classes do."""
+    return bool(numbers[0] <= 1 and numbers[-1] < 3 * len(numbers) + 2)
+
+
+def _are_grades(cells: list[str]) -> bool:
+    """Whether they are a few whole numbers that repeat, and more than a yes or a no."""
+    values = {*cells}
+    if len(cells) < _ENOUGH or not 2 < len(values) <= len(cells) / 4 or not all(map(str.isdecimal, values)):
+        return False
+    return _are_dense(np.unique(list(map(float, values))))
 
 
 def _are_distinct_numbers(cells: list[str]) -> bool:

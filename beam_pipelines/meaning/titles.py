@@ -81,6 +81,12 @@ def mentions(title: str, role: str) -> bool:
     )
 
 
+def ends_in_label(title: str) -> bool:
+    """Whether a title that mentions labels names true ones, as `fine_label` does and `label_source` not."""
+    found = [word.lower() for word in words(without_split(title))] or [""]
+    return found[-1] in _WORDS["label"] and not any(word.startswith("pred") for word in found)
+
+
 def named(name: str, titles: Sequence[str]) -> str | None:
     """The column that a flag names, by its title, its number from 1, or an array's path or pattern."""
     if name in titles:

@@ -15,6 +15,8 @@ _MOST_KINDS = 10
 _NEEDS_NO_MENTION = re.compile(
     r"(read[ _-]?me|licen[cs]e|copying|copyright|citation)([ ._-].*)?|thumbs\.db|desktop\.ini", re.IGNORECASE
 )
+_GUESSES = re.compile("submi(t|ssion)|predict", re.IGNORECASE)
+"""A file with such a name holds dummy labels or a model's guesses, so it is never offered."""
 _ENDING = re.compile(r"(\.tar)?\.[a-z][a-z0-9]{0,9}$")
 _FLAGS = {
     **dict.fromkeys((".tsv", ".jsonl", ".xlsx", ".parquet", ".mat", ".npy"), ("--label_file",)),
@@ -50,7 +52,8 @@ class Account:
             return
         if name not in self._used_names or storage.real_path(path) not in self._used:
             ending = found[0] if (found := _ENDING.search(name.lower())) else ""
-            self.leave(f"{ending or 'other'} file", shown, paths=[path] * (not path.startswith("archive://")))
+            may_serve = not (path.startswith("archive://") or _GUESSES.search(name))
+            self.leave(f"{ending or 'other'} file", shown, paths=[path] * may_serve)
 
     def leave(self, kind: str, example: str, count: int = 1, paths: Sequence[str] = ()) -> None:
         before, first, known = self._kinds.get(kind, (0, example, []))

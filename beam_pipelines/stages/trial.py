@@ -28,6 +28,7 @@ from beam_pipelines.wording import counted, first_of
 
 _PARTS, _ENTRIES, _LEAST_ENTRIES = 128, 10_000, 32
 _CONVERTED = 8
+_LEAST_KEPT = 0.95
 _MOST_TRIALS, _MOST_REMEDY_TRIALS = 32, 12
 _FAILURES = (UsageError, JobError, OSError)
 
@@ -52,18 +53,23 @@ class Outcome:
         return "in a part of the input, " * self.is_partial + ", ".join(parts)
 
     def gains_on(self, other: Outcome, unused: Unused) -> bool:
-        """Whether it uses more of a kind that `other` left out, and loses nothing."""
+        """Whether it uses more of a kind that `other` left out. A real table misses a few images, so
+        that much may be lost.
+        """
 
-        def holdings(outcome: Outcome) -> tuple[int, ...]:
-            plan = outcome.plan
-            return len(plan.rows), outcome.labelled, -outcome.rejected, -plan.missing, len(plan.splits)
+        def usable(outcome: Outcome) -> tuple[int, int]:
+            return len(outcome.plan.rows) - outcome.plan.missing, outcome.labelled
 
         left = [
             sum(each.count for each in one.plan.unused if each.kind == unused.kind) for one in (self, other)
         ]
-        keeps_columns = set(self.plan.schema) >= set(other.plan.schema)
-        is_less_unused = left[0] < left[1] or not left[1]
-        return is_less_unused and keeps_columns and all(map(int.__ge__, holdings(self), holdings(other)))
+        return (
+            (left[0] < left[1] or not left[1])
+            and set(self.plan.schema) >= set(other.plan.schema)
+            and len(self.plan.splits) >= len(other.plan.splits)
+            and self.rejected <= other.rejected
+            and all(now >= _LEAST_KEPT * was for now, was in zip(usable(self), usable(other), strict=True))
+        )
 
 
 @contextlib.contextmanager

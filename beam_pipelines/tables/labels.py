@@ -23,12 +23,13 @@ from beam_pipelines.meaning.numbers import NOT_NUMBERS
 from beam_pipelines.meaning.roles import Roles, find_roles
 from beam_pipelines.meaning.wishes import FLAGS, Wishes
 from beam_pipelines.options import Options
-from beam_pipelines.questions import remedies
+from beam_pipelines.options.labels import NONE
+from beam_pipelines.questions import choice, question, remedies
 from beam_pipelines.tables import table as joined
 from beam_pipelines.tables.kept import as_kept, as_texts, kept_type, stored_name
 from beam_pipelines.tables.opening import read_class_names
 from beam_pipelines.tables.sheet import LINE, Sheet, column
-from beam_pipelines.tables.split_column import split_names
+from beam_pipelines.tables.split_column import split_reader
 from beam_pipelines.tables.spool import Spool
 from beam_pipelines.tables.table import Table
 
@@ -119,16 +120,12 @@ class _Maker:
     def __init__(
         self, cast: Cast, options: Options, types: Mapping[str, pa.DataType], is_one_hot: bool
     ) -> None:
-        self.cast, self.sheet, self.roles, self.options, self.types = (
-            cast,
-            cast.sheet,
-            cast.roles,
-            options,
-            types,
-        )
+        self.cast, self.sheet, self.roles = cast, cast.sheet, cast.roles
+        self.options, self.types = options, types
         self.hot = self.roles.all("attributes") if is_one_hot else []
         split = self.roles.one("split")
-        self.splits = split_names(self.sheet, split, dict(options.labels.split_names)) if split else {}
+        if split:
+            self.splits = split_reader(self.sheet, split, dict(options.labels.split_names))
         others = [
             *self.roles.all("kept"),
             *self.roles.unused,
@@ -191,9 +188,7 @@ class _Maker:
         if title := roles.one("tags"):
             made[joined.TAGS] = self._tags(column(batch, title))
         if title := roles.one("split"):
-            made[joined.SPLIT] = _translated(
-                column(batch, title), lambda cells: texts([*map(self.splits.get, cells)])
-            )
+            made[joined.SPLIT] = self.splits(column(batch, title))
         if title := roles.one("text"):
             made[joined.TEXT] = as_texts(column(batch, title), join_lists=True)
         if title := roles.one("group"):
@@ -238,7 +233,15 @@ class _Maker:
 
     def _attributes(self, batch: pa.Table, title: str) -> dict[str, pa.Array]:
         if not any(map(pa.types.is_list, self.sheet.rows.types[title])):
-            return {joined.ATTRIBUTE + title: self.sheet.numbers(batch, title, pa.float32())}
+            try:
+                return {joined.ATTRIBUTE + title: self.sheet.numbers(batch, title, pa.float32())}
+            except UsageError as error:
+                others = [other for other in self.roles.all("attributes") if other != title]
+                others = [other for other in others if "text" not in self.sheet.forms(other)]
+                without = choice(
+                    "--attribute_columns", ",".join(others) or NONE, gives="only the columns of numbers"
+                )
+                raise question(str(error), [without] * (not self.options.labels.attribute_columns)) from None
         rows = self._matrix(column(batch, title), title).astype(np.float32)
         return {
             f"{joined.ATTRIBUTE}{title}[{at}]": pa.array(each, from_pandas=True)
@@ -260,7 +263,11 @@ class _Maker:
     def _tags(self, cells: pa.Array) -> pa.Array:
         if not pa.types.is_list(cells.type):
             separator = self.options.labels.label_separator or "\0"
-            cells = pc.split_pattern(as_texts(cells).fill_null(""), separator)
+            cells = as_texts(cells).fill_null("")
+            # pandas saves a list as Python prints it.
+            is_printed = pc.match_substring_regex(cells, r"^\[.*\]$")
+            bare = pc.replace_substring_regex(cells, r"""^\[['"]?|['"]?\]$|['"]?(,) ?['"]?""", r"\1")
+            cells = pc.split_pattern(pc.if_else(is_printed, bare, cells), separator)
         items = pc.utf8_trim_whitespace(as_texts(cells.flatten()))
         if names := self.sheet.declared.get(f"classes of {self.roles.one('tags')}"):
             items = texts(names).take(cells.flatten().cast(pa.int64()))

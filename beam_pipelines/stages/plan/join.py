@@ -16,7 +16,7 @@ from beam_pipelines.format.column import Column
 from beam_pipelines.format.manifest import Unused
 from beam_pipelines.format.shuffling import rank_in_groups
 from beam_pipelines.job.job import Job
-from beam_pipelines.meaning.boxes import INSTANCES_FILE, MASK_FILE, OUTLINES
+from beam_pipelines.meaning.boxes import INSTANCES_FILE, MASK_FILE, OUTLINES, find_box_columns
 from beam_pipelines.meaning.classes import as_label, as_name
 from beam_pipelines.questions import choice, question
 from beam_pipelines.stages.plan.classes import object_names_of
@@ -264,6 +264,8 @@ def _listed_twice(
         else f"{name.split()[-1].strip('_')}s"
     )
     problem = f"{table.path}, line {line}: {samples.key(sample)} is listed twice, with different {what}."
+    if find_box_columns([title for role in table.roles for title in role.columns]):
+        return UsageError(f"{problem} It lists boxes, so give it as --annotations and not as --label_file.")
     others = [choice("--label_separator", "|", gives="an image has all the labels of its rows")] * (
         name == LABEL
     )

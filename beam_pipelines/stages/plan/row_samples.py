@@ -85,6 +85,10 @@ def _by_name(table: Table, samples: Samples, keys: Keys) -> Finder:
         near = at_home if homes else _below(table.path, keys, "(images/)?[^/]*")
         return Matcher(keys, spelling, near if among is None else near & among)
 
+    # Where the splits use the same names, the namesake of a missing image is another image.
+    if homes and len(splits.values) > 1 and any(np.any(matcher.find(some) == AMBIGUOUS) for some in names()):
+        matcher = nearer()
+
     def find(batch: pa.Table) -> np.ndarray:
         found = matcher.find(listed := to_list(batch[NAME]))
         if len(doubted := np.flatnonzero(found == AMBIGUOUS)):

@@ -50,6 +50,8 @@ def read_tables(samples: Samples, job: Job, keys: Keys) -> list[Table]:
     stored += [title for role in findings.roles for title in role.columns]
     known = {sheet.path: sheet.titles for sheet in sheets}
     known[_OWN] = [*(title for sheet in own for title in sheet.titles), *stored]
+    annotations = list(_annotations(job, reading, keys))
+    known |= {table.path: [title for role in table.roles for title in role.columns] for table in annotations}
     require_columns(options, {path: titles for path, titles in known.items() if titles})
     has_splits = {input for input, split in samples.values["own_split"] if split}
     closed = {
@@ -62,7 +64,7 @@ def read_tables(samples: Samples, job: Job, keys: Keys) -> list[Table]:
         _take_class_names(cast, samples, job)
     tables = make_tables(casts, options)
     _name_splits(tables[: len(sheets)])
-    return [*tables, *_own_annotations(samples), *_annotations(job, reading, keys)]
+    return [*tables, *_own_annotations(samples), *annotations]
 
 
 def _own_sheet(found: Input, input: int, rows: Spool) -> Sheet:

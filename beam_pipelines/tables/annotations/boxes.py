@@ -16,13 +16,18 @@ from beam_pipelines.format.manifest import Unused
 from beam_pipelines.meaning import boxes
 from beam_pipelines.meaning.cells import BLANKS, is_image_name, is_number
 from beam_pipelines.meaning.numbers import as_numbers
-from beam_pipelines.meaning.titles import is_row_number, titled
+from beam_pipelines.meaning.roles import find_roles
+from beam_pipelines.meaning.titles import is_row_number, named, titled
+from beam_pipelines.meaning.wishes import Wishes
+from beam_pipelines.options.labels import NONE
+from beam_pipelines.questions import choice, question
 from beam_pipelines.tables.annotations.base import GLANCING, Request, object_columns
 from beam_pipelines.tables.delimited import FIRST_LINES, header_of, open_text_table, read_delimited
 from beam_pipelines.tables.kept import as_texts
 from beam_pipelines.tables.sheet import LINE, Sheet, column
-from beam_pipelines.tables.split_column import split_names
+from beam_pipelines.tables.split_column import split_reader
 from beam_pipelines.tables.table import NAME, SPLIT, Table
+from beam_pipelines.wording import first_of
 from transforms.annotations import BOX, LABEL
 
 _RETINANET = ("filename", "xmin", "ymin", "xmax", "ymax", "class")
@@ -56,15 +61,12 @@ def read_boxes(request: Request) -> Table:
         raise UsageError(f"{sheet.path} has no columns of boxes.")
     sides, format = [titles[side] for side in found.box], request.options.source.box_format or found.format
     key = titles[titled(titles, "key")[0]]
-    labels = [
-        titles[t]
-        for t in (*titled(titles, "label"), "name")
-        if t in titles and titles[t] not in (key, *sides)
-    ]
-    sheet.survey([*sides, *found.size, *labels])
-    label = next((title for title in labels if "text" in sheet.forms(title)), labels[0] if labels else None)
-    split = next(iter(titled(sheet.titles, "split")), None)
-    splits = split_names(sheet, split, dict(request.options.labels.split_names)) if split else {}
+    sheet.hidden = [*sides, *found.size]
+    wishes = Wishes.of(request.options)
+    label, reason = _class_column(sheet, titles, key, wishes)
+    sheet.survey([*sides, *found.size])
+    split = find_roles(sheet.glance, wishes, ["split"]).one("split")
+    splits = split_reader(sheet, split, dict(request.options.labels.split_names)) if split else None
     first = (_numbers(sheet, batch, sides) for batch in itertools.islice(sheet.rows, 2))
     is_relative = boxes.are_relative(np.concatenate([each[~np.isnan(each).all(axis=1)] for each in first]))
 
@@ -85,8 +87,8 @@ def read_boxes(request: Request) -> Table:
             elif found.size:
                 size = np.nan_to_num(_numbers(sheet, batch, found.size)).clip(0, 1 << 30).round()
                 made[boxes.SIZE] = lists(pa.array(size.ravel().astype(np.int64)), [2] * len(batch))
-            if split:
-                made[SPLIT] = texts(list(map(splits.get, to_list(column(batch, split)))))
+            if split and splits:
+                made[SPLIT] = splits(column(batch, split))
             yield pa.table(made)
 
     table = request.table(batches(), object_columns([], []))
@@ -95,7 +97,7 @@ def read_boxes(request: Request) -> Table:
         f"{sheet.name}: a box is {', '.join(sides)}, taken as {meaning}. --box_format changes that."
     )
     table.roles = [
-        Role(sheet.name, role, tuple(map(str, columns)), "its title")
+        Role(sheet.name, role, tuple(map(str, columns)), reason if role == "class" else "its title")
         for role, columns in (("key", [key]), ("box", sides), ("class", [label]), ("split", [split]))
         if all(columns)
     ]
@@ -103,6 +105,25 @@ def read_boxes(request: Request) -> Table:
     if others := [title for title in sheet.titles if title not in used and not is_row_number(title)]:
         table.unused.append(Unused(f"column of {sheet.name}", len(others), others[0]))
     return table
+
+
+def _class_column(sheet: Sheet, titles: dict[str, str], key: str, wishes: Wishes) -> tuple[str | None, str]:
+    """The column of classes, and the evidence. Under a usual title, names go before numbers."""
+    free, cells = [title for title in sheet.titles if title != key], sheet.glance.columns
+    for name in wishes.columns["label"]:
+        if name == NONE or named(name, free):
+            return named(name, free), "a flag names it"
+    if usual := [titles[t] for t in (*titled(titles, "label"), "name") if titles.get(t) in free]:
+        return next((title for title in usual if "text" in sheet.forms(title)), usual[0]), "its title"
+    names = [title for title in free if sheet.forms(title).keys() - {"empty"} == {"text"}]
+    varying = [t for t in names if len({*zip(cells[key], cells[t], strict=True)}) > len({*cells[key]})]
+    repeating = [title for title in varying if len({*cells[title]}) < len(cells[title])]
+    if len(repeating) == 1:
+        return repeating[0], "it is the only column of names that differ within an image"
+    if doubted := [t for t in names if not titled([t], "remark") and not titled([t], "split")]:
+        problem = f"{sheet.path}: the class of a box could be in {first_of(doubted)}."
+        raise question(problem, [choice("--label_column", title) for title in (*doubted[:8], NONE)])
+    return None, ""
 
 
 def _numbers(sheet: Sheet, batch: pa.Table, titles: list[str]) -> np.ndarray:

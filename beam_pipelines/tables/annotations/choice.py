@@ -75,9 +75,14 @@ def _one_for_each_folder(seen: list[Found], flag: str) -> list[Found]:
     for images, rivals in by_folder.items():
         if len({one.split for one in rivals}) < len(rivals) or len({one.format for one in rivals}) > 1:
             paths = list(dict.fromkeys(map(shown, rivals)))
+            sets = [[one for one in rivals if one.format == each.format and one.split] for each in rivals]
+            sets = [some for some in sets if 1 < len(some) == len({one.split for one in some})]
             raise question(
                 f"The images in {plain_path(images)} have several sets of {flag[2:]}: {first_of(paths)}.",
-                [choice(flag, path) for path in (*paths, NONE)],
+                [
+                    *(choice(*(word for one in some for word in (flag, shown(one)))) for some in sets),
+                    *(choice(flag, path) for path in (*paths, NONE)),
+                ],
             )
     return seen
 
