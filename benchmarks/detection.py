@@ -18,6 +18,7 @@ from benchmarks.race import (
     Contestant,
     convert,
     flag_parser,
+    markdown,
     measure,
     module,
     race,
@@ -51,23 +52,38 @@ def write_coco(photos: Sequence[Path], count: int, folder: Path, copy: bool = Tr
     return folder
 
 
+def planning(photos: Sequence[Path], count: int, scratch: Path) -> str:
+    """Bytes a sample are the growth of the largest process from half the samples to all."""
+    half, whole = (write_coco(photos, size, scratch / str(size), copy=False) for size in (count // 2, count))
+    megabytes = (whole / "annotations.json").stat().st_size / 1e6
+    rows = [
+        [f"Planning {count:,} images, {megabytes:.0f} MB", "CPU s", "Largest process, MB", "Bytes a sample"]
+    ]
+    for name, flags in {"Boxes": [], "Polygons too": ["--instance_masks"]}.items():
+        small, large = (
+            measure(convert(path, scratch / "out", "--plan_only", *flags)) for path in (half, whole)
+        )
+        figures = (
+            large.cpu_seconds,
+            large.peak_bytes / 1e6,
+            (large.peak_bytes - small.peak_bytes) / (count / 2),
+        )
+        rows.append([name, *(f"{figure:,.0f}" for figure in figures)])
+    for path in (half, whole):
+        shutil.rmtree(path)
+    return markdown(rows)
+
+
 def report(flags: argparse.Namespace, scratch: Path) -> str:
     photos = like_imagenet(find_photos(flags.folder), scratch / "made", min(flags.count, 128), side=640)
-    large = write_coco(photos, flags.planned, scratch / "large", copy=False)
-    plan = measure(convert(large, scratch / "out", "--plan_only"))
-    megabytes = (large / "annotations.json").stat().st_size / 1e6
-    shutil.rmtree(large)
+    plans = planning(photos, flags.planned, scratch)
     data = write_coco(photos, flags.count, scratch / "coco")
     contestants: dict[str, Contestant] = {
         OURS: lambda output: convert(data, output, "--layout=object_detection"),
         "The usual script": lambda output: module("benchmarks.baselines.generate_tfrecord", data, output),
     }
     results = race(contestants, scratch / "out", flags.count, flags.rounds, data)
-    return (
-        f"{flags.count:,} photos.\n\n{table(results)}\n\n"
-        f"Planning {round(flags.planned * OBJECTS):,} objects in a file of {megabytes:.0f} MB: "
-        f"{plan.seconds:.0f} s, {plan.peak_bytes / 1e6:,.0f} MB."
-    )
+    return f"{flags.count:,} photos.\n\n{table(results)}\n\n{plans}"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -18,9 +18,8 @@ def convert(input, output, **flags):
     """
 
     def options():
-        return _options(
-            input, output, {name: flags[name] for name in flags.keys() - {"steps", "progress"}}, ()
-        )[0]
+        named = {name: flags[name] for name in flags.keys() - {"steps", "progress"}}
+        return _options(input, output, named, (), bool(flags.get("steps")))[0]
 
     with following_choices(options, flags.get("steps", ())):
         result = convert_dataset.__wrapped__(input, output, beam_args=ONE_PROCESS, **flags)

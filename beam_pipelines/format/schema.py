@@ -25,7 +25,7 @@ from beam_pipelines.format.example import (
 )
 
 
-class Kind(NamedTuple):
+class FeatureKind(NamedTuple):
     """Everything that depends on what a column holds."""
 
     types: tuple[type, ...]
@@ -57,16 +57,16 @@ def _float_fault(value: Any) -> str | None:
 
 
 KINDS = {
-    "int64": Kind((int, np.integer, np.bool_), "int64", int_list_feature, fault=_integer_fault),
-    "float": Kind((float, np.floating), "float32", float_feature, fault=_float_fault),
-    "text": Kind(
+    "int64": FeatureKind((int, np.integer, np.bool_), "int64", int_list_feature, fault=_integer_fault),
+    "float": FeatureKind((float, np.floating), "float32", float_feature, fault=_float_fault),
+    "text": FeatureKind(
         (str,),
         None,
         lambda name, items: bytes_list_feature(name, map(utf8, items)),
         from_feature=lambda item: item.decode("utf-8", "surrogateescape"),
         arrow="string",
     ),
-    "bytes": Kind(
+    "bytes": FeatureKind(
         (bytes,),
         None,
         bytes_list_feature,

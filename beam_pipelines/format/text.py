@@ -62,7 +62,8 @@ def unknown_code_page(problem: str, data: bytes, also: str = "cp1252") -> UsageE
     for encoding in filter(None, [*likely[:1], also, *likely[1:]] if likely[0] else []):
         with contextlib.suppress(LookupError, UnicodeError):
             text = lines.decode(encoding)
-            if words := re.search(r"\w{0,12}[^\x00-\x7f][\w ]{0,24}", text):
+            words = re.search(r"\w{0,12}[^\x00-\x7f][\w ]{0,24}", text)
+            if words and not re.search("[\x80-\x9f]", text):  # Nobody types these control codes.
                 name = codecs.lookup(encoding).name
                 offer = choice("--label_encoding", name, gives=f'reads "{words[0]}"')
                 choices[text] = offer if encoding == also else choices.get(text, offer)

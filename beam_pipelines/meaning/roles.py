@@ -239,6 +239,9 @@ class _Finder:
             "label", names, "it is the only column of names", doubt=any(map(titles.is_subject, names))
         ):
             return
+        if not left and not has_text:  # A lone `id` that repeats may say whose image it is.
+            ids = self.where(_repeat, [title for title in self.unclaimed if plain(title) == "id"])
+            self.choose("label", ids, "its title", doubt=True)
         if len(left) != 1 or has_text or ALL in self.wishes.columns.get("kept", ()):
             return
         if self.wishes.has_separator or (self.glance.origin == "label file" and not self.cells[left[0]]):
@@ -287,9 +290,18 @@ class _Finder:
                 self.roles.columns["attributes"] = [title]
                 self.roles.evidence["attributes"] = "the labels are neither whole numbers nor one-hot rows"
         elif self.wishes.stored_labels == "auto" and not self.wishes.is_labelled:
-            self.ask_about_lists(title)
+            self.ask_if_not_classes(title)
 
-    def ask_about_lists(self, title: str) -> None:
+    def ask_if_not_classes(self, title: str) -> None:
+        rows = self.vectors(title) if self.glance.origin == "label file" else None
+        if rows is not None and rows.shape[1] == 1 and np.any(rows % 1 > 0):
+            raise question(
+                f"{self.glance.place}: a few numbers in {title} are not whole.",
+                [
+                    choice("--stored_labels", "attributes", gives="they are all measurements"),
+                    choice("--stored_labels", "classes", gives="those few are rejects"),
+                ],
+            )
         if separator := list_separator(self.cells[title], is_titled_so=plain(title) == "tags"):
             raise question(
                 f"{self.glance.place}: a cell of {title} may list several classes.",
@@ -349,6 +361,10 @@ def _rough_number(cell: str) -> float | None:
 def _are_numbers(cells: list[str]) -> bool:
     """Most will do, so that a slip of the hand is reported instead of hiding the column."""
     return sum(map(is_number, cells)) * 2 > len(cells)
+
+
+def _repeat(cells: list[str]) -> bool:
+    return len({*cells}) < len(cells)
 
 
 def _are_dense(numbers: np.ndarray) -> bool:

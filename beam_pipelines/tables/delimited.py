@@ -22,7 +22,7 @@ from beam_pipelines.format.arrow import texts, to_list, to_numpy
 from beam_pipelines.format.splits import is_split
 from beam_pipelines.meaning.cells import IMAGE_EXTENSION, counts_up, is_number, is_prose
 from beam_pipelines.tables.files import MOST_LINE, line_blocks
-from beam_pipelines.tables.header import REMARK, Header, Line, find_header
+from beam_pipelines.tables.header import REMARK, Line, TableHeader, find_header
 from beam_pipelines.tables.sheet import LINE, ROWS_A_BATCH, Reading, Sheet
 from beam_pipelines.tables.spool import Spool
 
@@ -52,7 +52,7 @@ class TextTable:
         rows = _spaced(self._text(), self._first) if self.delimiter == " " else self._parsed(self._text())
         return ((number, cells) for number, row in enumerate(rows, 1) if (cells := _trimmed(row)))
 
-    def batches(self, header: Header) -> Iterator[pa.Table]:
+    def batches(self, header: TableHeader) -> Iterator[pa.Table]:
         """Arrow reads the rows of the usual width, and hands the few others back."""
         if self.delimiter == " ":
             yield from batches_of_lines(self.path, header, self.lines())
@@ -86,7 +86,7 @@ class TextTable:
             yield from self._irregular(header, {at: odd.pop(at) for at in list(odd) if at < first})
         yield from self._irregular(header, odd)
 
-    def _regular(self, header: Header, columns: list[pa.Array], numbers: np.ndarray) -> pa.Table:
+    def _regular(self, header: TableHeader, columns: list[pa.Array], numbers: np.ndarray) -> pa.Table:
         """Only a row that could be a remark, or that is too wide, is looked at by itself."""
         width = len(header.titles)
         columns += [pa.repeat("", len(numbers))] * (width - len(columns))
@@ -101,7 +101,7 @@ class TextTable:
         table = pa.table([*columns[:width], numbers], [*header.titles, LINE])
         return table if wanted.all() else table.filter(wanted)
 
-    def _irregular(self, header: Header, rows: dict[int, str]) -> Iterator[pa.Table]:
+    def _irregular(self, header: TableHeader, rows: dict[int, str]) -> Iterator[pa.Table]:
         lines = ((number, _trimmed(next(self._parsed([text])))) for number, text in rows.items())
         return batches_of_lines(self.path, header, lines)
 
@@ -158,20 +158,20 @@ def read_delimited(path: str, reading: Reading) -> Sheet:
     return Sheet(path, rows, is_text=True, is_untitled=header.is_untitled, usual_mark=mark)
 
 
-def header_of(path: str, lines: Iterable[Line], reading: Reading) -> Header:
+def header_of(path: str, lines: Iterable[Line], reading: Reading) -> TableHeader:
     if not (first := list(itertools.islice(lines, FIRST_LINES))):
         raise UsageError(f"{path} has no rows.")
     return find_header(storage.basename(path), first, reading.titles)
 
 
-def batches_of_lines(path: str, header: Header, lines: Iterable[Line]) -> Iterator[pa.Table]:
+def batches_of_lines(path: str, header: TableHeader, lines: Iterable[Line]) -> Iterator[pa.Table]:
     rows, width = (line for line in lines if _is_row(path, header, line)), len(header.titles)
     while some := list(itertools.islice(rows, ROWS_A_BATCH)):
         columns = zip(*(cells + [""] * (width - len(cells)) for _, cells in some), strict=True)
         yield pa.table([*map(texts, columns), [int(number) for number, _ in some]], [*header.titles, LINE])
 
 
-def _is_row(path: str, header: Header, line: Line) -> bool:
+def _is_row(path: str, header: TableHeader, line: Line) -> bool:
     number, cells = line
     if number < header.first_line or header.is_remark(cells):
         return False

@@ -22,7 +22,7 @@ _MOST_TITLE_LINES = 12
 
 
 @dataclass(frozen=True)
-class Header:
+class TableHeader:
     cells: list[str]
     """As they are written. Empty if the file has no header."""
     titles: list[str]
@@ -43,7 +43,7 @@ class Header:
         return _opens_remark(cells) and not is_named
 
 
-def find_header(name: str, lines: Sequence[Line], named: Collection[str]) -> Header:
+def find_header(name: str, lines: Sequence[Line], named: Collection[str]) -> TableHeader:
     """`lines` are the first of the file called `name`, and `named` are the titles that flags give."""
     cells, skipped = _header([cells for _, cells in lines], named)
     rows = [row for _, row in lines[skipped:] if not _opens_remark(row)] or [[""]]
@@ -54,7 +54,7 @@ def find_header(name: str, lines: Sequence[Line], named: Collection[str]) -> Hea
     for at, title in enumerate(titles or [""] * max(map(len, rows))):
         title = title or ("Unnamed: 0" if titles and not at else f"column {at + 1}")
         unique.append(f"{title} {at + 1}" if title in unique else title)
-    return Header(cells, unique, lines[skipped - 1][0] + 1 if skipped else 1, not titles)
+    return TableHeader(cells, unique, lines[skipped - 1][0] + 1 if skipped else 1, not titles)
 
 
 def _usual_titles(name: str, rows: Sequence[list[str]]) -> list[str]:

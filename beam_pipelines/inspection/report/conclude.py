@@ -21,12 +21,12 @@ from beam_pipelines.inspection.report.duplicates import find_duplicates
 from beam_pipelines.inspection.report.findings import (
     Class,
     Example,
-    Findings,
     GroupLeak,
     GroupLeaks,
     Listing,
     ObjectClass,
     Outlier,
+    ReportFindings,
     Sizes,
     Split,
 )
@@ -94,7 +94,9 @@ class _Measured:
         return class_name(self.records.manifest.classes, label)
 
 
-def conclude(records: Records, paths: Sequence[str], similarity: float, group_column: str | None) -> Findings:
+def conclude(
+    records: Records, paths: Sequence[str], similarity: float, group_column: str | None
+) -> ReportFindings:
     """`paths` are those of the saved pages, in the order of their records."""
     measured, manifest = _Measured(records, paths), records.manifest
     rows = measured.rows
@@ -105,7 +107,7 @@ def conclude(records: Records, paths: Sequence[str], similarity: float, group_co
     splits = np.searchsorted(records.split_starts, rows["number"][samples], side="right") - 1
     by_label = samples[np.argsort(rows["label"][samples], kind="stable")]
     clean = cleaner(manifest.config)  # Datasets of earlier releases hold absolute paths.
-    return Findings(
+    return ReportFindings(
         dataset=storage.basename(records.root),
         layout=manifest.layout,
         recipe=manifest.recipe,

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 
 from beam_pipelines.format.splits import is_training
-from beam_pipelines.inspection.report.findings import Example, Findings
+from beam_pipelines.inspection.report.findings import Example, ReportFindings
 from beam_pipelines.wording import printable
 
 _HEAD = """\
@@ -14,7 +14,7 @@ _HEAD = """\
 # A line is a key, then a tab and a remark."""
 
 
-def drop_list(findings: Findings) -> str:
+def drop_list(findings: ReportFindings) -> str:
     sections: dict[str, list[str]] = {
         "Leaks between splits": [],
         "Duplicates within a split": [],
@@ -29,7 +29,7 @@ def drop_list(findings: Findings) -> str:
     return "\n\n".join([_HEAD, *parts]) + "\n"
 
 
-def _findings(findings: Findings) -> Iterator[tuple[str, Example, str]]:
+def _findings(findings: ReportFindings) -> Iterator[tuple[str, Example, str]]:
     for example in findings.flat_examples:
         yield "Flat images", example, "nearly one colour"
     for group in findings.duplicates.groups:

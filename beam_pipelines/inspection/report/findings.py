@@ -128,7 +128,7 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class Findings:
+class ReportFindings:
     dataset: str
     layout: str
     recipe: str

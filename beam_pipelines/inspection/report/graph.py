@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from beam_pipelines import storage
 from beam_pipelines.errors import JobError, UsageError
 from beam_pipelines.inspection.report.conclude import conclude
-from beam_pipelines.inspection.report.findings import Findings
+from beam_pipelines.inspection.report.findings import ReportFindings
 from beam_pipelines.inspection.report.measure import cut_tasks, measure
 from beam_pipelines.inspection.targets import is_within
 from beam_pipelines.pipeline.launch import launch
@@ -26,7 +26,7 @@ class Asked(NamedTuple):
     group_column: str | None
 
 
-def run_report(records: Records, work_dir: str, asked: Asked, beam_args: Sequence[str]) -> Findings:
+def run_report(records: Records, work_dir: str, asked: Asked, beam_args: Sequence[str]) -> ReportFindings:
     """Works in a folder of its own inside `work_dir`, which every worker must reach, and removes it."""
     if is_within(work_dir, records.root):
         raise UsageError(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from beam_pipelines.inspection.overlay import annotated
 from beam_pipelines.inspection.pictures import decoded
-from beam_pipelines.inspection.report.findings import Example, Findings, Group
+from beam_pipelines.inspection.report.findings import Example, Group, ReportFindings
 from beam_pipelines.inspection.report.markup import TABLE_ROWS, Markup, bar, heading, table, tag, tally
 from beam_pipelines.inspection.report.page_objects import group_leaks, objects
 from beam_pipelines.inspection.report.style import SPLIT_COLOURS, STYLE
@@ -28,7 +28,7 @@ class Verdict(NamedTuple):
     severity: str
 
 
-def verdicts(findings: Findings) -> list[Verdict]:
+def verdicts(findings: ReportFindings) -> list[Verdict]:
     """The counts that should be zero."""
     duplicates, groups = findings.duplicates, findings.group_leaks
     within = "duplicates" if any(len(group.splits) == 1 for group in duplicates.groups) else "leaks"
@@ -43,7 +43,7 @@ def verdicts(findings: Findings) -> list[Verdict]:
     ]
 
 
-def render(findings: Findings, records: Records) -> str:
+def render(findings: ReportFindings, records: Records) -> str:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -57,7 +57,7 @@ def render(findings: Findings, records: Records) -> str:
 
 
 class _Page:
-    def __init__(self, findings: Findings, records: Records) -> None:
+    def __init__(self, findings: ReportFindings, records: Records) -> None:
         self.findings = findings
         self.colours = dict(zip(findings.splits, itertools.cycle(SPLIT_COLOURS)))
         groups = sorted(findings.duplicates.groups, key=lambda group: not group.labels_differ)
@@ -214,7 +214,7 @@ class _Page:
         return [tag("i.dot", style=f"background:{self.colours[name]}"), name]
 
 
-def _left_out(found: Findings) -> Iterator[Markup]:
+def _left_out(found: ReportFindings) -> Iterator[Markup]:
     if found.rejects.count or found.filtered_by:
         text = (
             f"{found.rejects.count:,} rejected, and {sum(found.filtered_by.values()):,} filtered by a rule."

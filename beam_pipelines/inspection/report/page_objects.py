@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from beam_pipelines.inspection.report.findings import Findings
+from beam_pipelines.inspection.report.findings import ReportFindings
 from beam_pipelines.inspection.report.markup import TABLE_ROWS, Markup, heading, table, tag, tally
 from beam_pipelines.wording import counted
 
 
-def objects(findings: Findings) -> Iterator[Markup]:
+def objects(findings: ReportFindings) -> Iterator[Markup]:
     if classes := sorted(findings.objects, key=lambda each: -sum(each.objects.values())):
         total = sum(sum(each.objects.values()) for each in classes)
         text = (
@@ -35,7 +35,7 @@ def objects(findings: Findings) -> Iterator[Markup]:
         yield tag("div.card.words", table(["First repairs", ""], (each.values() for each in repairs.first)))
 
 
-def group_leaks(findings: Findings) -> Iterator[Markup]:
+def group_leaks(findings: ReportFindings) -> Iterator[Markup]:
     if (found := findings.group_leaks) and found.leaks:
         text = (
             f"{len(found.leaks):,} of the {found.groups:,} values of {found.column} are in several splits. "

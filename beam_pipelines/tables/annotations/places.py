@@ -30,7 +30,7 @@ _MOST_FOLDERS = 48
 _FEW = 8
 
 
-class Listing(NamedTuple):
+class FolderListing(NamedTuple):
     """Full paths."""
 
     files: list[str]
@@ -48,7 +48,7 @@ class Listing(NamedTuple):
 
 class Places:
     def __init__(self, tree: Tree) -> None:
-        self.tree, self._listings = tree, dict[str, Listing]()
+        self.tree, self._listings = tree, dict[str, FolderListing]()
 
     def search(self) -> list[Found]:
         """All annotations whose images are in the tree too."""
@@ -64,7 +64,7 @@ class Places:
                 found += self._for_many_images(path, folders)
         return list(dict.fromkeys(found))
 
-    def listing(self, folder: str) -> Listing:
+    def listing(self, folder: str) -> FolderListing:
         if folder not in self._listings:
             try:
                 nodes = self.tree.children(self._below_root(folder), _LISTED)
@@ -74,7 +74,9 @@ class Places:
             if len(nodes) == _LISTED and not self.tree.pattern:
                 likely = filter(storage.exists, (storage.join(folder, name) for name in _LIKELY))
                 kinds |= {path: storage.is_dir(path) for path in likely}
-            self._listings[folder] = Listing(*([p for p in kinds if kinds[p] == is_dir] for is_dir in (0, 1)))
+            self._listings[folder] = FolderListing(
+                *([p for p in kinds if kinds[p] == is_dir] for is_dir in (0, 1))
+            )
         return self._listings[folder]
 
     def for_each_image(self, notes: str, images: str | None) -> Iterator[Found]:
@@ -112,7 +114,7 @@ class Places:
             folders += below[: _MOST_FOLDERS - len(folders)]
         return folders
 
-    def _some_files(self, folder: str, deep: bool = True) -> Listing:
+    def _some_files(self, folder: str, deep: bool = True) -> FolderListing:
         """Those of the first folder that has any."""
         here = self.listing(folder)
         while deep and here.folders and len(here.files) <= 2 and not here.ending(".xml"):

@@ -149,7 +149,7 @@ def source(fields):
 
 
 def test_a_sources_own_fields_are_a_table(planned):
-    found = planned("x.jpg", sources=source(FIELDS), keep_columns="id,box,meta")
+    found = planned("x.jpg", sources=source(FIELDS), keep_columns="id,box,meta", split_names="blank=train")
     assert list(found.of("text").values()) == ["one", None, "three"]
     assert found.schema == {"id": "int64", "box": "float[n]", "meta": "text"}
     assert (found.column("id"), found.column("meta")[0]) == ([2**60 + 1, None, 7], '{"a": 1}')

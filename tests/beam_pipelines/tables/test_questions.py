@@ -47,6 +47,8 @@ def sizes(dataset):
         ({"labels": ["['cat', 'dog']", "['cat']", "['dog']"]}, "--label_separator ,"),
         ({"tags": ["clear primary", "haze primary", "cloudy"]}, "--label_separator  "),
         ({"split": ["train", "test", ""]}, "--split_names blank=train"),
+        ({"label": [1.5, *range(COUNT)]}, "--stored_labels attributes"),
+        ({"Id": ["w_1", "w_2"]}, "--label_column Id"),
         ({"split": [1, 2]}, "--split_names 1=train,2=test"),
         ({"target": range(18, 90, 3)}, "--label_column none"),
         ({"label_source": ["expert", "crowd"], "diagnosis": "abc"}, "--label_column diagnosis"),
