@@ -132,6 +132,6 @@ def test_an_update_keeps_no_record_with_metadata_or_damage(tmp_path, monkeypatch
         earlier_release.setattr(steps, "kept", lambda data, *_: data)
         convert(input, tmp_path / "out", check="structure")
     assert has_secret(tmp_path / "out")
-    result = convert(input, tmp_path / "out", update=True, max_rejects=1)
+    result = convert(input, tmp_path / "out", update=True, check="decode", max_rejects=1)
     assert "changed 1, removed 1, and kept the images of 1" in result.notices[0]
     assert [record.image for record in open_dataset(tmp_path / "out")] == [CLEAN] * 2
