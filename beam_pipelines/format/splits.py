@@ -34,8 +34,8 @@ def split_of_cell(cell: str) -> str | None:
 
 
 def words(name: str) -> list[str]:
-    """The words of a name, however they are joined: `X_train`, `trainImages`, `train2017/data`."""
-    return re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+    """The words of a name, however they are joined: `X_train`, `trainImages`, `xtest`, `val2017/data`."""
+    return re.findall(r"\b[xyXY](?=train|test|val)|[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
 
 
 def split_in(name: str) -> str | None:

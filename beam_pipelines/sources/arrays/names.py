@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.splits import split_in, without_split
+from beam_pipelines.format.splits import same_split, split_in, without_split
 from beam_pipelines.meaning.titles import mentions
 from beam_pipelines.options.labels import NONE
 from beam_pipelines.options.source import SourceOptions
@@ -61,7 +61,18 @@ def pair_arrays(
                 [choice("--label_dataset", NONE)],
             )
         pairings.append(Pairing(split, images, axes, fields))
-    return pairings, notices
+    return _with_one_label_title(pairings), notices
+
+
+def _with_one_label_title(pairings: list[Pairing]) -> list[Pairing]:
+    """`y_train` and `test_labels` are one column, if each split has no other that may be its labels."""
+    own = [[title for title in pairing.fields if mentions(title, "label")] for pairing in pairings]
+    if max(map(len, own)) == 1:
+        first = next(titles[0] for titles in own if titles)
+        for pairing, titles in zip(pairings, own, strict=True):
+            if titles and titles != [first]:
+                pairing.fields[first] = pairing.fields.pop(titles[0])
+    return pairings
 
 
 def _images_by_split(
@@ -124,7 +135,8 @@ def _beside(
     }
     found: dict[str, ArrayInfo] = {}
     for array in sorted(others, key=lambda array: array.group != images.group):
-        if split_in(array.name) == split_in(images.name) and array.group not in rivals - {images.group}:
+        is_of_split = same_split(split_in(array.name) or "", split_in(images.name) or "")
+        if is_of_split and array.group not in rivals - {images.group}:
             title = field_name(
                 _TITLES.get(array.name) or without_split(array.name.removeprefix(f"{images.group}/"))
             )

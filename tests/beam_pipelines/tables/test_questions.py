@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from beam_pipelines import UsageError, open_dataset
@@ -145,3 +146,21 @@ def test_a_table_that_misses_an_image_is_offered_but_no_sample_submission(tmp_pa
     tables = dict.fromkeys(["a_submission.csv", "labels.csv"], csv(label="ab").encode())
     [unused] = convert(write_files(tmp_path / "in", files | tables), tmp_path / "out").unused
     assert unused.remedy.endswith("labels.csv") and "submission" not in unused.remedy
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "x_train y_train x_test test_labels",
+        "X_train Y_train X_test y_test",
+        "X_train y_train X_val y_valid",
+        "xtrain ytrain xtest ytest",
+    ],
+)
+def test_each_split_of_arrays_has_its_labels_however_they_are_spelled(tmp_path, names):
+    images = np.random.default_rng(0).integers(0, 256, (6, 8, 8, 3), np.uint8)
+    arrays = images[:4], [0, 1, 0, 1], images[4:], [1, 0]
+    np.savez(tmp_path / "a.npz", **dict(zip(names.split(), arrays, strict=True)))
+    splits = convert(tmp_path / "a.npz", tmp_path / "out", order="source").splits
+    labels = [[record.label for record in open_dataset(tmp_path / "out", split=name)] for name in splits]
+    assert labels == [[0, 1, 0, 1], [1, 0]]
