@@ -45,7 +45,7 @@ class FileStart:
         if not self.head.startswith(b"PK\x03\x04") or b".npy" not in self.head:
             return []
 
-        from beam_pipelines.sources.archives.zip_members import list_zip
+        from beam_pipelines.sources.zip_members import list_zip
 
         with contextlib.suppress(BrokenStreamError), storage.open_read(self.path) as file:
             names = [info.filename for info in list_zip(file)]

@@ -19,7 +19,8 @@ from typing import IO, NoReturn
 
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
-from beam_pipelines.sources.archives import tar_members, zip_members
+from beam_pipelines.sources import zip_members
+from beam_pipelines.sources.archives import tar_members
 from beam_pipelines.sources.archives.members import SCHEME, top_of
 from beam_pipelines.sources.base import MAX_SAMPLE_BYTES
 from beam_pipelines.sources.formats import FileStart, format_of

@@ -13,17 +13,17 @@ from beam_pipelines.format.text import unknown_code_page
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.sources.account import Account
 from beam_pipelines.sources.archives.members import find_contents, no_images, top_of
-from beam_pipelines.sources.archives.zip_members import (
-    ZipMember,
-    list_members,
-    read_member,
-    unicode_name,
-)
 from beam_pipelines.sources.base import Entry, TreeParts
 from beam_pipelines.sources.streams import BrokenStreamError, check_expansion, refusing_damage
 from beam_pipelines.sources.trees import folder_rules, sidecars
 from beam_pipelines.sources.trees.contents import Contents, TreeSource
 from beam_pipelines.sources.trees.stylegan_labels import DATASET_JSON, stylegan_labels
+from beam_pipelines.sources.zip_members import (
+    ZipMember,
+    list_members,
+    read_member,
+    unicode_name,
+)
 from transforms.headers import sniff
 from transforms.sample import Origin, Sample
 

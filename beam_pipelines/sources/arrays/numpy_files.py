@@ -13,11 +13,11 @@ from typing import IO
 from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.options.source import SourceOptions
-from beam_pipelines.sources.archives.zip_members import list_zip, seek_member, why_unreadable
 from beam_pipelines.sources.arrays.stored import StoredArray, StoredSource, read_npy_header, unpacker
 from beam_pipelines.sources.base import NoImagesError, Source
 from beam_pipelines.sources.fields import left_out
 from beam_pipelines.sources.streams import open_unpacked, refusing_damage
+from beam_pipelines.sources.zip_members import list_zip, seek_member, why_unreadable
 
 _COUNTERPARTS = {
     "x": ("y", "Y"),
