@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import argparse
+import io
 from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
+import simplejpeg
+from PIL import Image
 
 from benchmarks.data import faces, find_photos, write_folder
 from benchmarks.race import Command, Contestant, convert, flag_parser, race, run_benchmark, table
 
+_SIDE = 64
 _FLAGS = ("--split", "validation=0.1")
 _BLIND = "benchmarks.baselines.without_families"
 
 
 def report(flags: argparse.Namespace, scratch: Path) -> str:
-    """Nearly every file shares its size with another, which is the costliest case."""
-    images = faces(find_photos(flags.folder))
-    # The last coded bytes of each file differ, as those of different photos do.
-    distinct = [images[n % len(images)][:-2] + b"%07d\xff\xd9" % n for n in range(flags.count)]
+    """The files are small, and nearly each shares its size with another. That is the costliest case."""
+    photos = [Image.open(io.BytesIO(face)) for face in faces(find_photos(flags.folder), _SIDE)]
+    distinct = [_numbered(np.array(photos[n % len(photos)]), n) for n in range(flags.count)]
     data = write_folder(distinct, flags.count, scratch / "files")
 
     def without_looking(output: Path) -> Command:
@@ -30,6 +35,12 @@ def report(flags: argparse.Namespace, scratch: Path) -> str:
         "beam-pipelines": lambda output: convert(data, output, *_FLAGS),
     }
     return table(race(jobs, scratch / "out", flags.count, flags.rounds, data))
+
+
+def _numbered(pixels: np.ndarray, number: int) -> bytes:
+    """A JPEG whose first row spells `number` in black and white."""
+    pixels[0, :32] = 255 * (number >> np.arange(32) & 1)[:, None]
+    return simplejpeg.encode_jpeg(pixels, 90)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
