@@ -38,17 +38,23 @@ def join_families(count: int, ties: Iterable[np.ndarray]) -> np.ndarray:
     return firsts
 
 
+def as_tie(places: np.ndarray) -> np.ndarray:
+    """Numbers from 0 as a tie, in which a number that occurs only once is 0."""
+    return (places.astype(np.uint32) + 1) * (np.bincount(places) > 1)[places]
+
+
 def roboflow_photo(key: str) -> str:
     """Roboflow names each augmented copy of a photo NAME.rf.HASH. This gives the NAME, or an empty text."""
     found = _ROBOFLOW_COPY.match(key.rpartition("/")[2]) if ROBOFLOW_MARK in key else None
     return found[1] if found else ""
 
 
-def members_of(keys: np.ndarray, families: np.ndarray) -> np.ndarray:
-    """The rows of the file, from a key hash and a family for each sample. The least key names a family."""
-    keys, firsts = np.unique(keys, return_index=True)
+def members_of(keys: np.ndarray, families: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The file's content for `rows`, from each row's key hash and family. The least key names a family."""
+    rows = rows[as_tie(families)[rows] != 0]
+    keys, firsts = np.unique(keys[rows], return_index=True)
     _, least, codes, sizes = np.unique(
-        families[firsts], return_index=True, return_inverse=True, return_counts=True
+        families[rows[firsts]], return_index=True, return_inverse=True, return_counts=True
     )
     members = np.zeros(len(keys), MEMBER)
     members["key"], members["family"] = keys, keys[least][codes]

@@ -151,8 +151,8 @@ class Records:
     def families(self) -> np.ndarray:
         """For each record, the index of the first of its family. The same pass gives the `membership`.
 
-        A job that dealt nothing out did not look for copies, and release 0.2.0 stored no families. So the
-        records' own images, names and groups join those that are stored.
+        Release 0.2.0 stored no families, and none are stored across datasets. So the records' own images,
+        names and groups join those that are stored.
         """
         found, records = [], iter(self)
         for number, part in enumerate(self.parts()):
@@ -166,9 +166,9 @@ class Records:
             finally:
                 self.refuse_if_replaced()
             ties[:, -1] = stored.view(np.int64) * (2 * number + 1)
-        labels, *ties = np.concatenate(found).T
-        self.membership = Membership(labels.copy(), ties[0].copy())
-        return join_families(len(self), [*ties, *[np.arange(len(self)) // 2 + 1] * self.paired])
+        labels, images, *others = np.concatenate(found).T
+        self.membership = Membership(labels.copy(), images.copy())
+        return join_families(len(self), [images, *others, *[np.arange(len(self)) // 2 + 1] * self.paired])
 
     def parts(self) -> Sequence[Records]:
         """The datasets whose records these are, in order."""

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from beam_pipelines import storage
+from beam_pipelines.format.families import FAMILIES, join_families, members_of
 from beam_pipelines.format.manifest import FileInfo
 from beam_pipelines.job.job import Job
 from beam_pipelines.stages.pages import UNREAD, content_of
@@ -24,7 +25,7 @@ from beam_pipelines.stages.plan.reusable import reusable_path
 from beam_pipelines.stages.plan.samples import look_up
 from beam_pipelines.stages.planning import Plan, decisions_path
 from beam_pipelines.stages.read import read_chosen
-from beam_pipelines.stages.runs import MADE, list_runs, read_tables
+from beam_pipelines.stages.runs import MADE, contents_of, list_runs, read_tables
 from beam_pipelines.stages.source_sizes import write_source_sizes
 from beam_pipelines.wording import counted, first_of, printable
 from beam_pipelines.work.folder import load
@@ -46,7 +47,11 @@ def write_origins(job: Job, plan: Plan, made: np.ndarray, written: np.ndarray) -
                 origins["fingerprint"] = made["fingerprint"][positions, :3] * wanted
                 file.write(origins.tobytes())
     sizes = write_source_sizes(job, known["key"][plan.rows[written]], made[written])
-    return [*sizes, job.work.staging.write(DECISIONS, known.to_bytes().to_pybytes()), file.info()]
+    # A job that dealt nothing out learns of its copies only now.
+    ties = [plan.families, known["content"][: len(plan.families)]]
+    members = members_of(known["key"], join_families(len(plan.families), ties), plan.rows[written])
+    families = [job.work.staging.write(FAMILIES, members.tobytes())] if len(members) else []
+    return [*sizes, *families, job.work.staging.write(DECISIONS, known.to_bytes().to_pybytes()), file.info()]
 
 
 def _completed(job: Job, plan: Plan, made: np.ndarray, written: np.ndarray) -> Decisions:
@@ -55,8 +60,7 @@ def _completed(job: Job, plan: Plan, made: np.ndarray, written: np.ndarray) -> D
     states, contents = decisions["state"].copy(), decisions["content"].copy()
     states[plan.rows[written]] = WRITTEN
     if "content" not in decisions.columns:
-        halves = made["fingerprint"]
-        contents[plan.rows] = halves[:, 3].astype(np.uint64) << np.uint64(32) | halves[:, 0]
+        contents[plan.rows] = contents_of(made)
         # A drop follows its image, and those have not been read.
         rows = np.flatnonzero(states == DROPPED)
         for row, sample in zip(rows, read_chosen(job, plan.tasks, rows), strict=True):

@@ -13,7 +13,7 @@ from beam_pipelines import storage
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.arrow import to_list
 from beam_pipelines.format.column import Column, ObjectNames
-from beam_pipelines.format.families import members_of
+from beam_pipelines.format.families import as_tie
 from beam_pipelines.format.forecast import Role
 from beam_pipelines.format.manifest import Unused
 from beam_pipelines.format.schema import merge_schemas
@@ -60,7 +60,7 @@ class Plan:
     roles: list[Role]
     object_names: ObjectNames | None
     families: np.ndarray
-    """The rows of the dataset's list of families."""
+    """For each row, a number that it shares with the rest of its family, or 0 if it has none."""
     listing: str = ""
 
     def missing_files(self) -> Iterator[tuple[str, str]]:
@@ -143,7 +143,7 @@ def write_plan(samples: Samples, order: Order, covered: np.ndarray, job: Job) ->
         unused=list(dict.fromkeys(findings.unused)),
         roles=list(dict.fromkeys(findings.roles)),
         object_names=findings.object_names,
-        families=members_of(samples["key_hash"][samples.remaining], findings.families[samples.remaining]),
+        families=as_tie(findings.families),
     )
 
 

@@ -186,3 +186,8 @@ def covered_positions(work: Work, count: int) -> np.ndarray:
 
 def run_paths(work: Work, runs: Sequence[storage.Stat]) -> list[str]:
     return [storage.join(work.runs, run.name) for run in runs]
+
+
+def contents_of(made: np.ndarray) -> np.ndarray:
+    """The hash of the image that each of these MADE came from."""
+    return made["fingerprint"][:, 3].astype(np.uint64) << np.uint64(32) | made["fingerprint"][:, 0]

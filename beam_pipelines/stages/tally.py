@@ -16,7 +16,6 @@ from beam_pipelines import storage
 from beam_pipelines.errors import JobError, UsageError
 from beam_pipelines.format import tfrecord
 from beam_pipelines.format.column import Column, ObjectNames
-from beam_pipelines.format.families import FAMILIES
 from beam_pipelines.format.manifest import (
     FORMAT_VERSION,
     REJECTS,
@@ -90,7 +89,6 @@ def tally(job: Job) -> Iterator[Assembly]:
     rejects_file = write_list(job, REJECTS, listed)
     written = outcomes.numbers == NO_DROP
     repairs, repairs_files = write_repairs(job, plan, outcomes.repairs, written, outcomes.made["kept"])
-    families = [job.work.staging.write(FAMILIES, plan.families.tobytes())] if len(plan.families) else []
     objects = plan.object_names or ObjectNames({})
     rejects += (sys.intern(reason) for _, reason in plan.missing_files())
     filtered_by = Counter(plan.filtered_by) + Counter(drop.reason for drop in drops if not drop.rejected)
@@ -129,12 +127,12 @@ def tally(job: Job) -> Iterator[Assembly]:
             *update_notices(job, plan, outcomes.made, written),
             *plan.notices,
             *look_at_files(job, plan, plan.rows[written]),
-            *shared_images(job, plan, outcomes.made["fingerprint"][:, 0], written),
+            *shared_images(plan, outcomes.made, written),
             *_uneven_features(outcomes.extras),
             *(lost if left_out else ()),
         ],
         splits={},
-        files=[rejects_file, *repairs_files, *families, *write_origins(job, plan, outcomes.made, written)],
+        files=[rejects_file, *repairs_files, *write_origins(job, plan, outcomes.made, written)],
         job=dataclasses.replace(job.work.identity, listing=plan.listing),
         num_classes=plan.num_classes,
         classes=plan.classes,

@@ -8,7 +8,13 @@ import numpy as np
 import pyarrow.compute as pc
 
 from beam_pipelines.format.digests import hash_texts
-from beam_pipelines.format.families import ROBOFLOW_MARK, join_families, roboflow_photo, stored_families
+from beam_pipelines.format.families import (
+    ROBOFLOW_MARK,
+    as_tie,
+    join_families,
+    roboflow_photo,
+    stored_families,
+)
 from beam_pipelines.format.splits import is_training
 from beam_pipelines.job.job import Job
 from beam_pipelines.options.labels import NONE
@@ -63,8 +69,7 @@ def roboflow_photos(samples: Samples) -> Iterator[np.ndarray]:
 def _ties(samples: Samples, job: Job) -> Iterator[np.ndarray]:
     """Samples with an equal value other than 0 belong together. So do those that a filtered one links."""
     yield from (samples[name] for name in ("content", "copy") if name in samples)
-    for name in (name for name in ("leader", "entry", "group") if name in samples):
-        yield (samples[name] + 1) * (np.bincount(samples[name])[samples[name]] > 1)
+    yield from (as_tie(samples[name]) for name in ("leader", "entry", "group") if name in samples)
     yield from roboflow_photos(samples)
     for number, found in enumerate(job.inputs):
         if isinstance(source := found.source, DatasetSource):

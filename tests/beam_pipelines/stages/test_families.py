@@ -58,6 +58,13 @@ def assert_whole_in_folds(dataset, family=photo_of):
     assert sum(map(len, families)) == len(set().union(*families))
 
 
+def forget_families(folder):
+    """Release 0.2.0 stored none."""
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["files"] = [file for file in manifest["files"] if file["file"] != FAMILIES]
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"checksum": ""}))
+
+
 def copies(photos=12, each=3):
     return {f"{'ab'[n % 2]}/{n}_{copy}.jpg": image_bytes(n) for n in range(photos) for copy in range(each)}
 
@@ -145,8 +152,9 @@ def test_copies_names_and_groups_join_through_each_other_and_through_dropped_sam
     assert not straddlers(tmp_path / "out")
 
 
-def test_copies_that_were_augmented_apart_stay_together_later(tmp_path):
-    flags = {"ops": "random_resized_crop(8)", "views": 2, "split": "test=3"}
+@pytest.mark.parametrize("splitting", [{}, {"split": "test=3"}])
+def test_copies_that_were_augmented_apart_stay_together_later(splitting, tmp_path):
+    flags = {"ops": "random_resized_crop(8)", "views": 2} | splitting
     convert(write_files(tmp_path / "in", copies()), first := tmp_path / "first", **flags)
     assert len({record.image for record in open_dataset(first)}) > 60
     convert(first, merged := tmp_path / "merged")
@@ -159,11 +167,12 @@ def test_copies_that_were_augmented_apart_stay_together_later(tmp_path):
         fold_members(open_dataset(first))
 
 
-def test_a_loader_finds_the_copies_that_its_job_did_not_look_for(tmp_path):
+def test_a_loader_finds_the_copies_of_a_dataset_without_stored_families(tmp_path):
     named = {
         f"a/{n}_jpg.rf.{copy:032x}.jpg": image_bytes(9 * n + copy) for n in range(20, 26) for copy in range(3)
     }
     convert(write_files(tmp_path / "in", copies() | named), tmp_path / "out")
+    forget_families(tmp_path / "out")
     assert_whole_in_folds(dataset := open_dataset(tmp_path / "out"))
     assert list(map(len, fold_members(dataset))) == [18] * 3
 
@@ -172,9 +181,7 @@ def test_the_groups_of_datasets_without_stored_families_hold_across_a_merge(tmp_
     parts = [tmp_path / "one", tmp_path / "two"]
     for number, part in enumerate(parts):
         convert(output=part, group_column="patient", **patients(tmp_path / str(number), first=100 * number))
-        manifest = json.loads((part / "manifest.json").read_text())
-        manifest["files"] = [file for file in manifest["files"] if file["file"] != FAMILIES]
-        (part / "manifest.json").write_text(json.dumps(manifest | {"checksum": ""}))
+        forget_families(part)
     assert convert(parts, tmp_path / "out", folds=3).group_column == "patient"
     assert not straddlers(tmp_path / "out")
     assert_whole_in_folds(open_dataset(parts), lambda key: photo_of(key[2:]))
@@ -231,12 +238,6 @@ def test_published_splits_keep_their_copies_and_the_summary_counts_them(flags, t
     assert sizes == ({"train": 5, "validation": 1, "test": 4} if flags else {"train": 6, "test": 4})
     notices = " ".join(manifest.notices)
     assert "share images: 2 copies" in notices and "copies of 1 photo are" in notices
-
-
-def test_equal_checksums_of_different_images_are_not_counted_as_copies(tmp_path, monkeypatch):
-    monkeypatch.setattr("beam_pipelines.stages.reuse.crc32c", lambda *_: 7)
-    class_folders(tmp_path / "in", {"train/a": 3, "test/a": 2})
-    assert "share images" not in " ".join(convert(tmp_path / "in", tmp_path / "out").notices)
 
 
 def test_no_filter_empties_training_unasked(tmp_path):
