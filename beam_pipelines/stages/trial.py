@@ -18,6 +18,7 @@ from beam_pipelines.format.manifest import Unused
 from beam_pipelines.format.shuffling import spaced
 from beam_pipelines.job.inputs import open_inputs
 from beam_pipelines.job.job import Job, make_job
+from beam_pipelines.job.updating import earlier_manifest
 from beam_pipelines.options import Options
 from beam_pipelines.options.command_line import with_arguments
 from beam_pipelines.questions import Choice, question, remedies, split_question, split_remedies
@@ -88,7 +89,9 @@ def trying_choices(options: Options, steps: Sequence[Any] | None) -> Iterator[No
             one = waiting.pop(0)
             try:
                 outcome = _outcome(make_job(with_arguments(options, one.flags), steps))
-                working.append(Choice(one.flags, "; ".join(filter(None, [one.gives, str(outcome)]))))
+                # A trial starts afresh, so its counts are not those of an update.
+                counts = "" if earlier_manifest(options) else str(outcome)
+                working.append(Choice(one.flags, "; ".join(filter(None, [one.gives, counts]))))
             except _FAILURES as failure:
                 cause, more = split_question(str(failure))
                 more = [
