@@ -60,7 +60,8 @@ def test_a_merge_with_views_gives_every_record_a_view(tmp_path):
     (notice,) = convert([tmp_path / "views", tmp_path / "in"], tmp_path / "mixed").notices
     assert "have 2 views and others 1" in notice
     assert Counter(record.view for record in open_dataset(tmp_path / "mixed")) == {0: 6, 1: 3}
-    assert not convert({"train": tmp_path / "views", "val": tmp_path / "in"}, tmp_path / "apart").notices
+    [notice] = convert({"train": tmp_path / "views", "val": tmp_path / "in"}, tmp_path / "apart").notices
+    assert "share images: 3 copies" in notice
     assert [record.view for record in open_dataset(tmp_path / "apart", "val")] == [0, 0, 0]
 
 
