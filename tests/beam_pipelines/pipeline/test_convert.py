@@ -150,7 +150,7 @@ def test_shards_are_the_same_bytes_with_one_worker_or_two_and_without_pointers(t
         assert run_command("convert", *arguments, "--direct_num_workers", *flags).returncode == 0
         results.append(contents(tmp_path / name))
     assert results[0] == results[1] == results[2]
-    assert len(results[0]) == 15
+    assert len(results[0]) == 16
 
 
 def test_splits_share_one_class_list_and_a_split_without_labels_gets_minus_one(tf, tmp_path, out):
