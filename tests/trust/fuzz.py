@@ -40,6 +40,7 @@ from beam_pipelines.tables.opening import read_sheet
 from beam_pipelines.tables.sheet import Reading
 from benchmarks.data import write_recordio
 from tests.beam_pipelines.sources.reading import pixels, read_all, source_at
+from tests.beam_pipelines.stages import by_hand
 from tests.beam_pipelines.stages.by_hand import job_for, run_stages
 from tests.beam_pipelines.tables.annotations import scenes
 from tests.inputs import class_folders, image_bytes
@@ -243,6 +244,7 @@ def too_slow(*_):
 
 
 def main(rounds, seed=0):
+    by_hand.asking = contextlib.nullcontext  # Following each choice would take most of the time.
     signal.signal(signal.SIGPROF, too_slow)
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
