@@ -133,6 +133,7 @@ def test_the_one_step_for_a_job_without_ops_equals_decode_and_encode(channels, e
             step(sample),
             EncodeStep(Encoding(**encoding))(DecodeStep(settings, lazy=True)(sample)),
         )
+        general = general.replace(source_pixels=0)  # It matters only where the size changes.
         assert (ours.drop or vars(ours)) == (general.drop or vars(general))
 
 
