@@ -23,7 +23,11 @@ def photos(tmp_path):
         (update, [], ["The update", "The whole job"]),
         (splitting, [], ["Without looking for copies", "beam-pipelines"]),
         (captions, ["--only=csv"], ["Captions in CSV"]),
-        (detection, ["--planned=9"], ["beam-pipelines", "The usual script"]),
+        (
+            detection,
+            ["--planned=9"],
+            ["beam-pipelines", "The usual script", "Planning 9 images, 0 MB", "Boxes", "Polygons too"],
+        ),
         pytest.param(torch_loader, [], ["torch_dataset", "ImageFolder"], marks=pytest.mark.frameworks),
     ],
 )
