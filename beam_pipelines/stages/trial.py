@@ -106,7 +106,7 @@ def trying_choices(options: Options, steps: Sequence[Any] | None) -> Iterator[No
 
 
 def try_remedies(job: Job, unused: Sequence[Unused]) -> list[Unused]:
-    """The same lines, with only the remedies that use what they name and lose nothing else."""
+    """The same lines, each with the first of its remedies that `gains_on` the job as it is."""
     trials, baseline = iter(range(_MOST_REMEDY_TRIALS)), list[Outcome]()
 
     def works(line: Unused, flags: Sequence[str]) -> bool:
