@@ -37,7 +37,7 @@ from beam_pipelines.stages.freeing import Needed, require_unfreed, runs_needed
 from beam_pipelines.stages.lists import whereabouts, write_list, write_repairs
 from beam_pipelines.stages.origins import update_notices, write_origins
 from beam_pipelines.stages.outcomes import Outcomes, collect
-from beam_pipelines.stages.pieces import collect_pieces, has_pieces
+from beam_pipelines.stages.piece_positions import collect_pieces, has_pieces
 from beam_pipelines.stages.plan.selection import WITHOUT_TRAINING
 from beam_pipelines.stages.planning import Plan, load_plan
 from beam_pipelines.stages.read import remote_rows
