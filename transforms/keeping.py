@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from transforms.annotations import MASK, OBJECT_MASKS
@@ -11,6 +13,8 @@ from transforms.decoding import Decoding, FilePicture, read_header
 from transforms.encoding import Encoding
 from transforms.formats import jpeg, png
 from transforms.formats.header import Header
+from transforms.paired import PairedImage
+from transforms.sample import Sample
 
 _ANY_SIZE = Decoding(max_pixels=sys.maxsize)
 
@@ -27,6 +31,46 @@ def kept(data: bytes, header: Header, encoding: Encoding) -> bytes:
     if must_decode and not (header.format == "jpeg" and jpeg.decodes_quietly(result)):
         FilePicture(result, _ANY_SIZE).pixels()
     return result
+
+
+def keep_plain_jpegs(
+    samples: list[Sample], decoding: Decoding, encoding: Encoding, in_turn: Iterable[Sample] | None = None
+) -> list[bool]:
+    """Finishes in place those that are sound JPEGs to be stored as they are, and gives a mask of them.
+
+    EncodeStep would give the same, but takes several times as long over a small file. Decoding takes the
+    samples from `in_turn`, so that a caller can tell which one is in hand.
+    """
+    if encoding.format != "auto" or encoding.copies_records or decoding.bands or decoding.dtype:
+        return [False] * len(samples)
+    files = [
+        each.data
+        if type(each.data) is bytes
+        and each.format not in RAW_TYPES
+        and not (each.drop or (each.columns and _has_images(each)))
+        else b""
+        for each in samples
+    ]
+    shapes = jpeg.plain_shapes(files)
+    fit = {s for s in set(shapes) if s and 0 < s[0] * s[1] <= decoding.max_pixels and decoding.can_keep(s[2])}
+    are_plain = list(map(fit.__contains__, shapes))
+    if encoding.check == "decode":
+        turns = zip(in_turn or samples, files, are_plain, strict=True)
+        are_plain = [is_plain and jpeg.decodes_quietly(file) for _, file, is_plain in turns]
+    for sample, shape in itertools.compress(zip(samples, shapes, strict=True), are_plain):
+        sample.format, sample.picture = "jpeg", None
+        sample.height, sample.width, sample.channels = shape  # type: ignore[misc]
+    return are_plain
+
+
+def _has_images(sample: Sample) -> bool:
+    """Whether it has masks or paired images, which have to be made fit to store too."""
+    columns = sample.columns
+    return (
+        MASK in columns
+        or OBJECT_MASKS in columns
+        or any(isinstance(v, PairedImage) for v in columns.values())
+    )
 
 
 def copied(data: bytes, format: str, encoding: Encoding) -> bytes:

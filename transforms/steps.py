@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from transforms.annotations import has_annotations
-from transforms.bands import RAW_TYPES, SHAPE, BandPicture
+from transforms.bands import SHAPE, BandPicture
 from transforms.channels import with_channels
 from transforms.checks import check_integer
 from transforms.decoding import (
@@ -24,7 +24,6 @@ from transforms.dice import Dice
 from transforms.encoding import Encoding, encode
 from transforms.errors import BadImage, SetupError
 from transforms.following import Following
-from transforms.formats import jpeg
 from transforms.formats.levels import Levels
 from transforms.keeping import copied, kept, without_metadata
 from transforms.ops.base import Op, SizedOp, refuse_colour_ops
@@ -259,8 +258,6 @@ class EncodeStep(Step):
             sample = sample if columns is sample.columns else sample.replace(columns=columns)
         if encoding.copies_records and sample.picture is None and sample.format and sample.data:
             return sample.replace(data=copied(sample.data, sample.format, encoding))
-        if self.decoding and (plain := _plain_jpeg(sample, self.decoding, encoding)):
-            return plain
         picture, may_keep = self._picture(sample)
         if may_keep and encoding.format == "auto" and isinstance(picture, FilePicture):
             format, channels = picture.header.format, picture.header.ordinary_channels
@@ -284,24 +281,6 @@ class EncodeStep(Step):
         return picture, isinstance(picture, FilePicture) and decoding.can_keep(
             picture.header.ordinary_channels
         )
-
-
-def _plain_jpeg(sample: Sample, decoding: Decoding, encoding: Encoding) -> Sample | None:
-    """The result for the commonest sample, a sound JPEG that is stored as it is, and None for any other.
-
-    The general way gives the same, but takes twice as long over a small file.
-    """
-    data = sample.data
-    if encoding.format != "auto" or decoding.bands or decoding.dtype or sample.format in RAW_TYPES:
-        return None
-    if type(data) is not bytes or not (shape := jpeg.plain_shape(data)):
-        return None
-    height, width, channels = shape
-    if not (0 < width * height <= decoding.max_pixels and decoding.can_keep(channels)):
-        return None
-    if encoding.check == "decode" and not jpeg.decodes_quietly(data):
-        return None
-    return sample.replace(picture=None, format="jpeg", height=height, width=width, channels=channels)
 
 
 def _stays_numbers(sample: Sample, decoding: Decoding) -> bool:

@@ -16,7 +16,7 @@ import pickle
 import re
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from google_crc32c import extend as crc32c
@@ -79,6 +79,11 @@ def hash_content(image: bytes, size: tuple[int, int] | None) -> int:
     """
     low = crc32c(0, image)
     return crc32(image) << 32 | (int(crc32c(low, b"%d %d" % size) if size else low) or 1)
+
+
+def hash_files(files: Sequence[bytes]) -> list[int]:
+    """What `hash_content` gives for each."""
+    return [crc32(file) << 32 | (crc32c(0, file) or 1) for file in files]
 
 
 def hash_blocks(blocks: Iterable[bytes]) -> int:

@@ -7,7 +7,9 @@ put the image last, so that a run can point at it. Reading is protobuf's.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,11 @@ Integers { repeated int64 value = 1; }"""
 
 def bytes_feature(name: str, value: bytes) -> bytes:
     return _feature_head(name, _BYTES_LIST, len(value)) + value
+
+
+def bytes_features(name: str, values: Sequence[bytes]) -> Iterator[bytes]:
+    """A feature for each value."""
+    return map(operator.add, map(_heads(name), map(len, values)), values)
 
 
 def text_feature(name: str, value: str) -> bytes:
@@ -84,6 +91,14 @@ def example_before(features: Sequence[bytes], name: str, image: bytes) -> bytes:
     return b"\x0a" + _varint(len(head) + len(image)) + head
 
 
+def examples_before(features: Iterable[Iterable[bytes]], name: str, images: Sequence[bytes]) -> list[bytes]:
+    """The same for many. Each of `features` has one for each image."""
+    sizes = list(map(len, images))
+    heads = list(map(b"".join, zip(*features, map(_heads(name), sizes), strict=True)))
+    lengths = map(_varint, map(operator.add, map(len, heads), sizes))
+    return list(map(b"".join, zip(itertools.repeat(b"\x0a"), lengths, heads)))
+
+
 def with_features(payload: bytes | memoryview, *features: bytes) -> bytes:
     """An Example made by `example`, with more features."""
     end_of_size = 1
@@ -102,6 +117,14 @@ def parse_example(payload: bytes) -> dict[str, Sequence[Any]]:
         entry.key: getattr(entry.value, entry.value.WhichOneof("kind") or "bytes_list").value
         for entry in features
     }
+
+
+@functools.cache
+def _heads(name: str) -> Callable[[int], bytes]:
+    """`_feature_head` for bytes under one name. A cache is fastest with a lone integer for its key."""
+    return functools.lru_cache(maxsize=1 << 14)(
+        functools.partial(_feature_head.__wrapped__, name, _BYTES_LIST)
+    )
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -61,6 +61,13 @@ class Placed(NamedTuple):
 
     record: Record
     offset: int | None = None
+
+
+class Payloads(NamedTuple):
+    """Each in two parts, so that the image is not copied. One that ends otherwise is all head."""
+
+    heads: list[bytes]
+    images: list[bytes]
 
 
 class ShardReader(abc.ABC):
@@ -181,6 +188,16 @@ class Layout(abc.ABC):
 
         May raise UnfitImage. A payload that ends with the image's bytes need not be copied into a run.
         """
+
+    def pack_all(self, samples: Iterable[Sample]) -> Payloads:
+        """`pack` for each. A layout overrides it where one pass over many is faster."""
+        payloads = Payloads([], [])
+        for sample in samples:
+            payload = self.pack(sample)
+            image = sample.data if sample.data and payload.endswith(sample.data) else b""
+            payloads.heads.append(payload[: len(payload) - len(image)])
+            payloads.images.append(image)
+        return payloads
 
     @abc.abstractmethod
     def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:

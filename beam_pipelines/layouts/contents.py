@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import operator
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +13,12 @@ import numpy as np
 from beam_pipelines.format.column import IMAGE
 from beam_pipelines.format.example import (
     bytes_feature,
-    example_before,
+    bytes_features,
+    examples_before,
     float_feature,
     int_feature,
     text_feature,
+    utf8,
 )
 from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.format.record import FIELDS, Record
@@ -29,6 +32,7 @@ from beam_pipelines.format.schema import (
     to_plain,
     value_of,
 )
+from beam_pipelines.layouts.base import Payloads
 
 if TYPE_CHECKING:
     from transforms.sample import Sample
@@ -41,6 +45,7 @@ _FURTHER: list[tuple[str, Callable[[str, Any], bytes]]] = [
     ("text", text_feature),
     ("attributes", float_feature),
 ]
+_USUAL = operator.attrgetter("key", "format", "height", "width", "channels", "label", "view", "data")
 _SCALARS = [(field.name, KINDS[field.kind].from_feature) for field in FIELDS if not field.shape]
 _VECTORS = [field for field in FIELDS if field.shape]
 # A user's step may leave NumPy's integers in a sample.
@@ -48,19 +53,38 @@ _ENCODER = json.JSONEncoder(separators=(",", ":"), default=int, check_circular=F
 
 
 def default_example(sample: Sample) -> bytes:
+    [head], [image] = default_examples([sample])
+    return head + image
+
+
+def default_examples(samples: Sequence[Sample]) -> Payloads:
     """Everything, with the image last."""
-    assert sample.data is not None
-    shape = _shape_features(sample.format, sample.height, sample.width, sample.channels)
-    features = [text_feature("key", sample.key), shape]
-    if sample.label is not None:
-        features.append(int_feature("label", sample.label))
-    if sample.view is not None:
-        features.append(int_feature("view", sample.view))
-    if sample.columns or sample.text is not None or sample.attributes is not None:
-        features.append(further_features(sample))
-    if sample.embedding is not None:
-        features.append(bytes_feature("embedding", sample.embedding.tobytes()))
-    return example_before(features, "image", sample.data) + sample.data
+    if not samples:
+        return Payloads([], [])
+    keys, formats, heights, widths, channels, labels, views, images = zip(*map(_USUAL, samples), strict=True)
+    features = (
+        bytes_features("key", list(map(utf8, keys))),
+        map(_shape_features, formats, heights, widths, channels),
+        map(_numbers, labels, views),
+        [
+            b""
+            if each.text is each.attributes is each.embedding is None and not each.columns
+            else _rest(each)
+            for each in samples
+        ],
+    )
+    return Payloads(examples_before(features, "image", images), list(images))
+
+
+def _rest(sample: Sample) -> bytes:
+    embedding = b"" if sample.embedding is None else bytes_feature("embedding", sample.embedding.tobytes())
+    return further_features(sample) + embedding
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _numbers(label: int | None, view: int | None) -> bytes:
+    feature = b"" if label is None else int_feature("label", label)
+    return feature if view is None else feature + int_feature("view", view)
 
 
 def further_features(sample: Sample, taken: Container[str] = ()) -> bytes:
@@ -79,7 +103,7 @@ def _shape_features(format: str, height: int, width: int, channels: int) -> byte
 
 
 def record_of_example(features: Features, manifest: Manifest) -> Record:
-    """The reverse of `default_example`. Raises LookupError or TypeError if a feature is missing."""
+    """The reverse of `default_examples`. Raises LookupError or TypeError if a feature is missing."""
     fields = {name: read(features[name][0]) for name, read in _SCALARS if name in features}
     for field in _VECTORS:
         if field.name in features:

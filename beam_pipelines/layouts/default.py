@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from beam_pipelines.errors import DamageError
@@ -17,8 +17,8 @@ from beam_pipelines.format.example import (
 from beam_pipelines.format.manifest import FORMAT_VERSION, Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging
-from beam_pipelines.layouts.base import Layout, Shard, ShardReader
-from beam_pipelines.layouts.contents import Features, default_example, record_of_example
+from beam_pipelines.layouts.base import Layout, Payloads, Shard, ShardReader
+from beam_pipelines.layouts.contents import Features, default_example, default_examples, record_of_example
 from beam_pipelines.layouts.gzipped import GzippedReader, write_gzipped
 from beam_pipelines.layouts.indexed import IndexedReader, write_indexed
 from beam_pipelines.layouts.rules import Rules
@@ -39,6 +39,9 @@ class DefaultLayout(Layout):
 
     def pack(self, sample: Sample) -> bytes:
         return default_example(sample)
+
+    def pack_all(self, samples: Iterable[Sample]) -> Payloads:
+        return default_examples(list(samples))
 
     def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
         if shard.header == "first":

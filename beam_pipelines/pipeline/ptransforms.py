@@ -28,7 +28,7 @@ from beam_pipelines.stages.runs import RunWriter
 from beam_pipelines.stages.scan import list_parts, scan_part
 from beam_pipelines.stages.tally import tally
 from beam_pipelines.stages.trial import try_remedies
-from beam_pipelines.stages.write import KINDS, write_outcome, writer_for
+from beam_pipelines.stages.write import KINDS, write_outcomes, writer_for
 from beam_pipelines.work.crashes import IN_TEACHER, crash_mark
 from beam_pipelines.work.progress import count_progress
 from transforms.dofns import Apply
@@ -246,17 +246,19 @@ class _WriteRuns(beam.DoFn):
         self._counts = dict.fromkeys(KINDS, 0)
 
     def process(self, sample: Sample) -> Iterable[None]:
-        if not self._job:
-            return ()
-        kind, count = write_outcome(sample, self._writer, self._job)
-        self._counts[kind] += count
-        if self._counts[kind] >= self._REPORT_EVERY:
-            self._report()
+        if self._job:
+            self._count(write_outcomes([sample], self._writer, self._job))
         return ()
 
     def finish_bundle(self) -> None:
         self._writer.flush()
         self._report()
+
+    def _count(self, counts: dict[str, int]) -> None:
+        for kind, count in counts.items():
+            self._counts[kind] += count
+        if sum(self._counts.values()) >= self._REPORT_EVERY:
+            self._report()
 
     def _progress(self) -> int:
         return sum(self._counts.values())
@@ -292,11 +294,9 @@ class _WritePieces(_WriteRuns):
                 "`replace`, and leave their `split`. For samples of your own, give open_job the input None."
             )
         if self._job:
-            kind, count, positions = self._writer.write(sample)
-            self._counts[kind] += count
+            counts, positions = self._writer.write(sample)
             self._positions += positions
-            if self._counts[kind] >= self._REPORT_EVERY:
-                self._report()
+            self._count(counts)
         return ()
 
     def finish_bundle(self) -> Iterable[Any]:  # type: ignore[override]
@@ -313,9 +313,6 @@ class _ConvertTasks(_WriteRuns):
     def process(self, task: Any) -> Iterable[None]:
         if job := self._job:
             for counts in convert_task(task, self._writer, job):
-                for kind, count in counts.items():
-                    self._counts[kind] += count
-                if self._counts["records"] >= self._REPORT_EVERY:
-                    self._report()
+                self._count(counts)
             self._report()
         return ()

@@ -71,10 +71,11 @@ def _slices(blocks: list[bytes], starts: np.ndarray, stops: np.ndarray) -> Itera
 
 def _pointed(paths: list[bytes], offsets: np.ndarray, sizes: np.ndarray) -> Iterator[bytes]:
     """The bytes that each entry points at. There are none from a broken pointer on."""
-    places = zip(paths, offsets.tolist(), sizes.tolist(), strict=True)
-    found = storage.stream_ranges([(_decoded(path), offset, size) for path, offset, size in places if path])
+    names = {path: _decoded(path) for path in set(paths)}
+    places = zip(map(names.__getitem__, paths), offsets.tolist(), sizes.tolist(), strict=True)
+    found = storage.stream_ranges(list(itertools.compress(places, paths)))
     with contextlib.suppress(FileNotFoundError, NotADirectoryError, OverflowError, ValueError):
-        yield from (next(found) if path else b"" for path in paths)
+        yield from found if all(paths) else (next(found) if path else b"" for path in paths)
     yield from itertools.repeat(b"")
 
 

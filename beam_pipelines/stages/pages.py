@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import pickle
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from beam_pipelines.format.arrow import texts, to_list
-from beam_pipelines.format.digests import hash_blocks, hash_content, hash_texts
+from beam_pipelines.format.digests import hash_blocks, hash_content, hash_files, hash_texts
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.tables.sheet import batch_of
 from transforms.bands import RAW_TYPES
@@ -94,6 +95,14 @@ def hash_contents(source: Source, partition: Any, entries: Sequence[Entry]) -> n
         if sample.drop is None and (sample.data or sample.picture):
             hashes[at] = content_of(sample)
     return hashes
+
+
+def contents_of_samples(samples: Sequence[Sample]) -> list[int]:
+    """`content_of` for each."""
+    files = list(map(attrgetter("data"), samples))
+    if set(map(type, files)) == {bytes} and RAW_TYPES.keys().isdisjoint(map(attrgetter("format"), samples)):
+        return hash_files(files)
+    return list(map(content_of, samples))
 
 
 def content_of(sample: Sample) -> int:

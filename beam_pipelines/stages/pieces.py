@@ -28,7 +28,7 @@ from beam_pipelines.stages.runs import (
     RunTable,
     RunWriter,
 )
-from beam_pipelines.stages.write import write_outcome
+from beam_pipelines.stages.write import write_outcomes
 from beam_pipelines.work.folder import load, save
 from transforms.sample import Drop, Sample
 
@@ -66,8 +66,8 @@ class PieceWriter(RunWriter):
         self._names: set[tuple[str, int | None]] = set()
         self._pieces, self._notes, self._outcomes = bytearray(), list[list[str]](), 0
 
-    def write(self, sample: Sample) -> tuple[str, int, int]:
-        """What `write_outcome` returns, and how many of the sample's positions no other piece has had."""
+    def write(self, sample: Sample) -> tuple[dict[str, int], int]:
+        """What `write_outcomes` returns, and how many of the sample's positions no other piece has had."""
         is_next = sample.source_key != self._source
         if is_next:
             self._end_attempt()
@@ -83,9 +83,9 @@ class PieceWriter(RunWriter):
             if not self._job.only_flags:
                 _check_label(sample, _outline(self._job).num_classes)
         self._sample, before = sample, len(self._at)
-        return *write_outcome(sample, self, self._job), len(self._at) - before
+        return write_outcomes([sample], self, self._job), len(self._at) - before
 
-    def turn_to(self, position: int) -> None:
+    def turn_to(self, first: int, last: int) -> None:
         """`write` has done that, where it does not part the pieces of a source without need."""
 
     def finish(self) -> Bundle:
@@ -104,8 +104,9 @@ class PieceWriter(RunWriter):
         self._attempt += 1
         self._at, self._names = Counter(), set()
 
-    def _add(self, position: int, row: bytes, entry: bytes) -> None:
-        super()._add(position, row, entry)
+    def _add(self, position: int, rows: bytes, entries: list[bytes]) -> None:
+        """Pieces come one at a time."""
+        super()._add(position, rows, entries)
         sample, number = self._sample, self._at[position]
         if number == 1:
             self._job.refuse_pieces()

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
+from operator import attrgetter, not_
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from beam_pipelines.job.shared_paths import require_visible
 from beam_pipelines.meaning.classes import NO_LABEL
 from beam_pipelines.sources.base import Entry, Source
 from beam_pipelines.sources.large_files import with_file_as_needed
+from beam_pipelines.stages.batches import Mark, batches, in_turn, marked, no_mark
 from beam_pipelines.stages.pages import entries_of, keys_of
 from beam_pipelines.stages.paired import with_paired_images
 from beam_pipelines.stages.plan.stretches import Stretch
@@ -38,35 +41,30 @@ def pending_rows(task: Task) -> np.ndarray:
     return np.flatnonzero(first_positions(task.rows()) != NOWHERE)
 
 
-def read_samples(
+def read_batches(
     task: Task | Stretch, job: Job, places: np.ndarray | None = None, unread: Any = None
-) -> Iterator[Sample]:
-    """Those at `places` in the task, or all that are pending. Those marked `unread` get no image."""
+) -> Iterator[list[Sample]]:
+    """The samples at `places` in the task, or all that are pending. Those marked `unread` get no image."""
     if not job.work.is_open():
         return
     require_visible(job)
     if isinstance(task, Stretch):
         parts = list(task.parts())
     else:
-        parts = [(task, task.rows().take(pending_rows(task) if places is None else places))]
-    readers = [
-        _read_rows(own, job, rows, [False] * len(rows) if unread is None else unread.tolist())
-        for own, rows in parts
-    ]
-    turns = [
-        zip(first_positions(rows).tolist(), itertools.repeat(reader))
-        for (_, rows), reader in zip(parts, readers, strict=True)
-    ]
+        rows, places = task.rows(), pending_rows(task) if places is None else places
+        parts = [(task, rows if len(places) == len(rows) else rows.take(places))]
     with crash_mark(job.work) as mark:
-        for position, reader in heapq.merge(*turns):  # The inputs of a stretch take turns.
-            mark(position)
-            yield next(reader)
+        readers = [_read_rows(own, job, rows, mark, unread) for own, rows in parts]
+        if len(readers) == 1:
+            yield from readers[0]
+        else:  # The inputs of a stretch take turns.
+            yield from batches(heapq.merge(*map(chain.from_iterable, readers), key=attrgetter("positions")))
 
 
 def read_chosen(job: Job, tasks: Sequence[Task], rows: np.ndarray) -> Iterator[Sample]:
     """A few samples of a saved plan, by their ascending `rows`."""
     for task, places in tasks_with(tasks, rows):
-        yield from _read_rows(task, job, task.rows().take(places), [False] * len(places))
+        yield from chain.from_iterable(_read_rows(task, job, task.rows().take(places), no_mark))
 
 
 def remote_rows(job: Job, tasks: Sequence[Task], rows: np.ndarray) -> np.ndarray:
@@ -75,55 +73,88 @@ def remote_rows(job: Job, tasks: Sequence[Task], rows: np.ndarray) -> np.ndarray
     return is_remote[np.searchsorted([task.stop for task in tasks], rows, "right")]
 
 
-def _read_rows(task: Task, job: Job, rows: pa.Table, skipped: list[bool]) -> Iterator[Sample]:
-    entries, found, all_positions = entries_of(rows), job.inputs[task.input], to_numpy(rows["positions"])
-    for at in np.flatnonzero(np.isin(all_positions[:, 0], list(job.fatal))).tolist():
-        entries[at] = entries[at]._replace(fault=FATAL)
-    readable = [
-        entry for entry, skip in zip(entries, skipped, strict=True) if entry.fault is None and not skip
-    ]
-    samples = watched(lambda: _fetch(found.source, task, readable) if readable else (), found, job)
-    # Beside an input with views, every record has one, so that one feature spec reads them all.
-    only_view = 0 if max(inherited_views(job.inputs)) > 1 else None
-    # Our own sources make a new sample for each entry, which can be finished in place.
-    is_shared = found.from_python or task.has_faces
-    own_images = [column.name for column in found.source.schema if column.kind == IMAGE]
-    by_region = job.reads_regions
+def _read_rows(
+    task: Task, job: Job, rows: pa.Table, mark: Mark, unread: Any = None
+) -> Iterator[list[Sample]]:
+    source, positions = job.inputs[task.input].source, to_numpy(rows["positions"])
+    entries, firsts = entries_of(rows), positions[:, 0].tolist()
+    skipped = [False] * len(rows) if unread is None else unread.tolist()
+    if job.fatal:
+        entries = [
+            e._replace(fault=FATAL) if at in job.fatal else e for e, at in zip(entries, firsts, strict=True)
+        ]
     is_renamed = not rows["final_key"].equals(rows["key"])
-    keys = keys_of(rows["final_key"]) if is_renamed else [entry.key for entry in entries]
-    planned = keys, to_list(rows["class"]), to_list(rows["training"]), all_positions.tolist()
-    for entry, skip, given, key, label, training, positions in zip(
-        entries, skipped, _given(rows), *planned, strict=True
-    ):
-        if entry.fault is None:
-            sample = Sample(key) if skip else next(samples)
+    keys = keys_of(rows["final_key"]) if is_renamed else list(map(attrgetter("key"), entries))
+    classes, given = to_numpy(rows["class"]), _given(rows)
+    labels = np.where(classes == NO_LABEL, None, classes).tolist()  # type: ignore[call-overload]
+    if positions.shape[1] == 1:
+        views: Iterable[tuple[int, ...]] = zip(firsts)
+    else:
+        views = (tuple(row if row[-1] != NOWHERE else row[:1]) for row in positions.tolist())
+    planned = zip(keys, labels, to_list(rows["training"]), views, strict=True)
+    # Beside an input with views, every record has one, so that one feature spec reads them all.
+    has_views = max(inherited_views(job.inputs)) > 1
+    has_strays = task.has_classes and bool((classes == NO_LABEL).any())
+    changes_all = given or has_views or has_strays or task.sides or job.reads_regions
+    changes_all = changes_all or task.renumbering.attribute_ids is not None
+
+    def finished(sample: Sample, skip: bool, values: dict[str, Any] | None) -> Sample:
+        sample = _finished(sample, task, job, values, is_read=not skip)
+        if sample.view is None and has_views:
+            sample.view = 0
+        return sample.rejected(_STRAY) if has_strays and sample.label is None and not sample.drop else sample
+
+    samples, stop = in_turn(firsts, _samples(task, job, entries, skipped), mark), 0
+    # What has been fetched must not wait unsaved for a slow host.
+    for batch in batches(samples, singly=source.is_remote):
+        for sample, its in zip(batch, planned, strict=False):
+            sample.key, sample.label, sample.training, sample.positions = its
+        at = slice(stop, stop := stop + len(batch))
+        has_large = LargeTiff in map(type, map(attrgetter("data"), batch))
+        if changes_all or has_large or any(map(attrgetter("columns"), batch)):
+            yield from batches(map(finished, marked(batch, mark), skipped[at], given[at] or repeat(None)))
         else:
-            sample = Sample(key).rejected(entry.fault, may_pass=entry.fault == FATAL)
-        if by_region or type(sample.data) is LargeTiff:
-            sample = with_file_as_needed(sample, by_region=by_region)
-        if is_shared:
-            sample = sample.replace()
-        sample = task.renumbering.of_source(sample)
-        if task.sides and not skip:
-            sample = with_sides(sample, task.sides)
-        if given:
-            _fill(sample, given)
-        if sample.columns:
-            sample = with_paired_images(sample, own_images, job)
-        if sample.columns and (
-            has_annotations(sample.columns) or any(name[0] == "_" for name in sample.columns)
-        ):
-            sample = sample.replace(keypoint_flips=task.keypoint_flips, mask_fill=task.mask_fill)
-            sample = task.renumbering.finished(checked(sample, task.legends.get(task.input)))
-        if label == NO_LABEL:
-            label = None
-            if task.has_classes and sample.drop is None:
-                sample = sample.rejected(_STRAY)
-        if sample.view is None:
-            sample.view = only_view
-        sample.key, sample.label, sample.training = key, label, training
-        sample.positions = tuple(positions if positions[-1] != NOWHERE else positions[:1])
-        yield sample
+            yield batch
+
+
+def _samples(task: Task, job: Job, entries: list[Entry], skipped: list[bool]) -> Iterator[Sample]:
+    """A new one for each entry, which can be finished in place."""
+    found, faults = job.inputs[task.input], list(map(attrgetter("fault"), entries))
+    is_whole = faults.count(None) == len(faults) and not any(skipped)
+    left_out = (
+        () if is_whole else [fault is not None or skip for fault, skip in zip(faults, skipped, strict=True)]
+    )
+    readable = entries if is_whole else list(itertools.compress(entries, map(not_, left_out)))
+    samples = watched(lambda: _fetch(found.source, task, readable) if readable else (), found, job)
+    if found.from_python or task.has_faces:
+        samples = map(Sample.replace, samples)
+
+    def unread(fault: str | None) -> Sample:
+        return Sample("") if fault is None else Sample("").rejected(fault, may_pass=fault == FATAL)
+
+    if is_whole:
+        return samples
+    return (
+        unread(fault) if is_out else next(samples) for fault, is_out in zip(faults, left_out, strict=True)
+    )
+
+
+def _finished(sample: Sample, task: Task, job: Job, given: dict[str, Any] | None, *, is_read: bool) -> Sample:
+    """With what tables give it, its paired images, and its annotations checked."""
+    if job.reads_regions or type(sample.data) is LargeTiff:
+        sample = with_file_as_needed(sample, by_region=job.reads_regions)
+    sample = task.renumbering.of_source(sample)
+    if task.sides and is_read:
+        sample = with_sides(sample, task.sides)
+    if given:
+        _fill(sample, given)
+    if sample.columns:
+        own = [column.name for column in job.inputs[task.input].source.schema if column.kind == IMAGE]
+        sample = with_paired_images(sample, own, job)
+    if sample.columns and (has_annotations(sample.columns) or any(name[0] == "_" for name in sample.columns)):
+        sample.keypoint_flips, sample.mask_fill = task.keypoint_flips, task.mask_fill
+        sample = task.renumbering.finished(checked(sample, task.legends.get(task.input)))
+    return sample
 
 
 def _fetch(source: Source, task: Task, entries: list[Entry]) -> Iterator[Sample]:
@@ -135,13 +166,11 @@ def _fetch(source: Source, task: Task, entries: list[Entry]) -> Iterator[Sample]
     return (sample for faces, sample in zip(photos, samples, strict=True) for _ in faces)
 
 
-def _given(rows: pa.Table) -> list[dict[str, Any] | None]:
-    """For each row, what tables give its sample."""
+def _given(rows: pa.Table) -> list[dict[str, Any]]:
+    """For each row, what tables give its sample. Empty if they give nothing."""
     values = {name[len(VALUE) :]: to_list(rows[name]) for name in rows.column_names if name.startswith(VALUE)}
     if "attributes" in rows.column_names:
         values["_attributes"] = list(to_numpy(rows["attributes"]).copy())
-    if not values:
-        return [None] * len(rows)
     return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
 
 

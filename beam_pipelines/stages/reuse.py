@@ -1,5 +1,5 @@
-"""Between Read and the transforms: samples get their fingerprints, and in an update those that have not
-changed go straight to a run, with their stored images.
+"""Between Read and the transforms: in an update, the samples whose fingerprints have not changed go
+straight to a run, with their stored images.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from google_crc32c import extend as crc32c
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
@@ -21,17 +20,19 @@ from beam_pipelines.format.column import IMAGE
 from beam_pipelines.format.record import Record
 from beam_pipelines.job.job import Job
 from beam_pipelines.reading.records import Records
-from beam_pipelines.stages.pages import content_of
+from beam_pipelines.stages.batches import batches, marked
+from beam_pipelines.stages.fingerprints import Fingerprints
 from beam_pipelines.stages.pieces import PieceWriter
 from beam_pipelines.stages.plan.reusable import NO_RECORD, Reusable, reusable_path
 from beam_pipelines.stages.plan.stretches import Stretch
 from beam_pipelines.stages.plan.tasks import Task
-from beam_pipelines.stages.read import pending_rows, read_samples
+from beam_pipelines.stages.read import pending_rows, read_batches
 from beam_pipelines.stages.runs import RunWriter
-from beam_pipelines.stages.write import write_outcome
+from beam_pipelines.stages.write import write_outcomes
+from beam_pipelines.work.crashes import crash_mark
 from beam_pipelines.work.folder import load
 from beam_pipelines.work.progress import count_progress
-from transforms.annotations import MASK, is_annotation
+from transforms.annotations import is_annotation
 from transforms.errors import BadImage
 from transforms.keeping import copied, without_metadata
 from transforms.paired import PairedImage, with_stored_images
@@ -42,11 +43,22 @@ Fetch = Callable[[Any], list[Record | None]]
 
 
 def samples_to_convert(task: Task | Stretch, job: Job) -> Iterator[Sample]:
+    with crash_mark(job.work) as mark:
+        for batch in batches_to_convert(task, job):
+            yield from marked(batch, mark)
+
+
+def batches_to_convert(task: Task | Stretch, job: Job) -> Iterator[list[Sample]]:
     if not job.work.is_open():
         return
     if isinstance(task, Stretch) or not (update := _open_update(job)):
-        yield from map(Fingerprints(job).mark, read_samples(task, job))
-        return
+        yield from map(Fingerprints(job).mark, read_batches(task, job))
+    else:
+        yield from batches(_changed(task, update, job), singly=job.inputs[task.input].source.is_remote)
+
+
+def _changed(task: Task, update: _Update, job: Job) -> Iterator[Sample]:
+    """Writes the others."""
     writer = PieceWriter(job, kept=True) if job.may_multiply else RunWriter(job.work, kept=True)
     count = 0
     for sample, records in update.sort_out(task, fetching=True):
@@ -56,7 +68,7 @@ def samples_to_convert(task: Task | Stretch, job: Job) -> Iterator[Sample]:
         for number, record in enumerate(records):
             view = number if isinstance(records, list) else (record.view or 0) % len(sample.positions)
             kept = update.restored(sample, record, sample.positions[view])
-            writer.write(kept) if isinstance(writer, PieceWriter) else write_outcome(kept, writer, job)
+            writer.write(kept) if isinstance(writer, PieceWriter) else write_outcomes([kept], writer, job)
         count += len(sample.positions)
     writer.finish() if isinstance(writer, PieceWriter) else writer.flush()
     count_progress(job.work, "Converting", count)
@@ -67,49 +79,10 @@ def foresee(task: Task, job: Job) -> None:
     if update := _open_update(job):
         writers = [RunWriter(job.work), RunWriter(job.work, kept=True)]
         for sample, records in update.sort_out(task, fetching=False):
-            for position in sample.positions:
-                writers[records is not None].add_record(
-                    position, b"", None, (0, "", 0, False), sample.fingerprint
-                )
+            views = [sample.replace(positions=(position,)) for position in sample.positions]
+            writers[records is not None].add_records(views, [b""] * len(views), [b""] * len(views))
         for writer in writers:
             writer.flush()
-
-
-class Fingerprints:
-    """Four checksums of a sample as it is read: of its image, of all else that decides what the transforms
-    make of it, of what they pass on untouched, and of its image again. The first is never 0.
-    """
-
-    def __init__(self, job: Job) -> None:
-        ops = job.recipe.ops
-        self.is_opaque = not job.only_flags
-        """The user's own code may read and change anything."""
-        self.changes_pixels = not all(op.only_filters for op in ops)
-        self._augments = self.is_opaque or job.options.views.views > 1 or any(op.is_random for op in ops)
-
-    def mark(self, sample: Sample, image: int = 0) -> Sample:
-        """Sets them. `image` is the first, for a sample that was not read."""
-        sample.source_key = sample.key
-        if sample.drop is not None:
-            return sample
-        more, image = divmod(image or content_of(sample), 2**32)
-        shaping = 2 * (-1 if sample.view is None else sample.view) + 2 + (self._augments and sample.training)
-        details = 0
-        if sample.text is not None or sample.attributes is not None or sample.embedding is not None:
-            details = _checksum(0, [sample.text, sample.attributes, sample.embedding])
-        for name, value in sorted(sample.columns.items()) if sample.columns else ():
-            if isinstance(value, PairedImage) or (self.changes_pixels and is_annotation(name, value)):
-                shaping = _checksum(shaping, [name, value, sample.keypoint_flips])
-                shaping ^= (sample.mask_fill ^ 255) * (name == MASK)
-            else:
-                details = _checksum(details, [name, value])
-        if sample.landmarks is not None and (self.changes_pixels or self.is_opaque):
-            shaping = _checksum(shaping, sample.landmarks)
-        if self.is_opaque:
-            shaping = _checksum(shaping, [details, sample.label])
-        # Changing the sample in place is safe, because it is not shared yet.
-        sample.fingerprint = (image, shaping, details, more)
-        return sample
 
 
 class _Update:
@@ -127,22 +100,20 @@ class _Update:
         unread = lines["untouched"] | only_looks
         fetch: Fetch = self._fetch if fetching else lambda _: []
         fetched = storage.concurrently(fetch, lines, at=self._stored.root)
-        for at, (sample, records) in enumerate(
-            zip(read_samples(task, self._job, pending, unread), fetched, strict=True)
-        ):
+        for at, (sample, records) in enumerate(zip(self._read(task, pending, unread), fetched, strict=True)):
             line = lines[at]
             if task.sides and unread[at]:
                 stored = next((each.columns for each in records or self._fetch(line) if each), {})
                 if all(side in stored for side in task.sides):
                     sample = sample.with_columns(**{side: stored[side] for side in task.sides})
                 elif not only_looks:
-                    [sample], unread[at] = read_samples(task, self._job, pending[at : at + 1]), False
-            sample = self._prints.mark(sample, int(line["fingerprints"][0, 0]) if line["untouched"] else 0)
+                    [sample], unread[at] = self._read(task, pending[at : at + 1]), False
+            self._prints.mark([sample], [int(line["fingerprints"][0, 0])] if line["untouched"] else None)
             kept = (
                 self._pieces(sample, line, fetch) if line["pieces"][1] else self._kept(sample, line, records)
             )
             if kept is None and unread[at] and not only_looks:
-                [sample] = map(self._prints.mark, read_samples(task, self._job, pending[at : at + 1]))
+                [sample] = self._prints.mark(list(self._read(task, pending[at : at + 1])))
             yield sample, kept
 
     def restored(self, sample: Sample, record: Record, position: int) -> Sample:
@@ -169,6 +140,11 @@ class _Update:
             positions=(position,),
             **{name: getattr(record, name) for name in names},
         )
+
+    def _read(self, task: Task, places: np.ndarray, unread: Any = None) -> Iterator[Sample]:
+        with crash_mark(self._job.work) as mark:
+            for batch in read_batches(task, self._job, places, unread):
+                yield from marked(batch, mark)
 
     def _paired_images(self, record: Record) -> dict[str, Any]:
         names = [column.name for column in self.reusable.manifest.schema if column.kind == IMAGE]
@@ -231,19 +207,3 @@ def _open_earlier(path: str, root: str) -> tuple[Reusable, Records] | None:
         return None
     reusable: Reusable = load(path)
     return reusable, Records(root, reusable.manifest, reusable.manifest.splits)
-
-
-def _checksum(crc: int, value: Any) -> int:
-    """Datasets store it, so it must never change. An array counts as the list of its shape and its bytes."""
-    if isinstance(value, np.ndarray):
-        if not value.dtype.hasobject:
-            return int(crc32c(crc, _array_head(value.shape) + value.tobytes()))
-        return _checksum(crc, value.tolist())
-    if isinstance(value, (list, tuple)):
-        return functools.reduce(_checksum, value, crc32c(crc, b"%d" % len(value)))
-    return int(crc32c(crc, bytes(value) if isinstance(value, bytes) else ascii(value).encode()))
-
-
-@functools.lru_cache(maxsize=1024)
-def _array_head(shape: tuple[int, ...]) -> bytes:
-    return b"".join(b"%d" % number for number in (2, len(shape), *shape))

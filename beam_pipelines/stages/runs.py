@@ -15,15 +15,17 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, field
+from itertools import repeat
 
 import numpy as np
+from google_crc32c import extend as extend_crc32c
 from google_crc32c import value as crc32c
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
 from beam_pipelines.format.column import Column
 from beam_pipelines.work.folder import Work
-from transforms.sample import Drop, Origin
+from transforms.sample import Drop, Origin, Sample
 
 NO_DROP = -1
 MADE = np.dtype([("fingerprint", "<u4", (4,)), ("source_pixels", "<u4"), ("kept", "?")])
@@ -90,45 +92,54 @@ class RunWriter:
         self._started = time.monotonic()
         self._due = self._started + 1
 
-    def turn_to(self, position: int) -> None:
-        """Comes before all that is added for a sample, and publishes a run if one is due."""
+    def turn_to(self, first: int, last: int) -> None:
+        """Comes before all that is added for the batch at these positions. Publishes a run if one is due."""
         self._flush_if_due()
 
-    def add_record(
+    def add_records(
         self,
-        position: int,
-        payload: bytes,
-        origin: Origin | None,
-        extras: Extras,
-        fingerprint: Sequence[int],
-        source_pixels: int = 0,
+        samples: Sequence[Sample],
+        heads: Sequence[bytes],
+        tails: Sequence[bytes],
+        origins: Iterable[Origin | None] | None = None,
     ) -> None:
-        """With an `origin`, the payload must end with its bytes."""
-        self._extras.add(extras)
-        if origin is None:
-            entry = ENTRY_HEAD.pack(crc32c(payload), 0, 0) + payload
-        else:
-            path = origin.path.encode("utf-8", "surrogateescape")
-            head = ENTRY_HEAD.pack(crc32c(payload), origin.offset, len(path))
-            entry = head + path + payload[: len(payload) - len(origin.data)]
-        image, shaping, details, more = fingerprint
-        pixels = source_pixels if source_pixels < 2**32 else 2**32 - 1
-        row = _ROW.pack(
-            position, len(payload), len(entry), NO_DROP, image, shaping, details, more, pixels, self._kept
-        )
-        self._add(position, row, entry)
+        """Each payload is a head and a tail. A tail that has an origin is only pointed at."""
+        pack_head, pack_row, kept, entries, rows = ENTRY_HEAD.pack, _ROW.pack, self._kept, [], []
+        crcs = map(extend_crc32c, map(crc32c, heads), tails)
+        for sample, head, tail, crc, origin in zip(
+            samples, heads, tails, crcs, origins or repeat(None), strict=False
+        ):
+            if origin is None:
+                entry = b"".join((pack_head(crc, 0, 0), head, tail))
+            else:
+                path = origin.path.encode("utf-8", "surrogateescape")
+                entry = b"".join((pack_head(crc, origin.offset, len(path)), path, head))
+            if pixels := sample.source_pixels:
+                pixels = 0 if pixels == sample.width * sample.height else min(pixels, 2**32 - 1)
+            size, (first, second, third, last) = len(head) + len(tail), sample.fingerprint
+            entries.append(entry)
+            rows.append(
+                pack_row(
+                    sample.positions[0], size, len(entry), NO_DROP, first, second, third, last, pixels, kept
+                )
+            )
+        self._add(samples[0].positions[0], b"".join(rows), entries)
+
+    def add_extras(self, extras: Iterable[Extras]) -> None:
+        """Those of the next records."""
+        self._extras.update(extras)
 
     def add_columns(self, columns: Iterable[Column]) -> None:
-        """Those of the next record."""
+        """Those of the next records."""
         self._columns.update(columns)
 
     def add_repairs(self, position: int, reasons: Iterable[str]) -> None:
-        """Those of the next record."""
+        """Those of one of the next records."""
         self._repairs[position] = list(reasons)
 
     def add_drop(self, position: int, drop: Drop) -> None:
         number = self._drops.setdefault(drop, len(self._drops))
-        self._add(position, _ROW.pack(position, 0, 0, number, 0, 0, 0, 0, 0, self._kept), b"")
+        self._add(position, _ROW.pack(position, 0, 0, number, 0, 0, 0, 0, 0, self._kept), [b""])
 
     def flush(self) -> None:
         if self._entries and self._work.is_open():
@@ -145,10 +156,11 @@ class RunWriter:
         if self._bytes >= (most_bytes or _MOST_BYTES) or (by_time and time.monotonic() >= self._due):
             self.flush()
 
-    def _add(self, position: int, row: bytes, entry: bytes) -> None:
-        self._entries.append(entry)
-        self._rows += row
-        self._bytes += len(entry) + _OUTCOME_BYTES
+    def _add(self, position: int, rows: bytes, entries: list[bytes]) -> None:
+        """`position` is that of the first."""
+        self._entries += entries
+        self._rows += rows
+        self._bytes += sum(map(len, entries)) + _OUTCOME_BYTES * len(entries)
 
     def _table(self) -> tuple[RunTable, np.ndarray]:
         """Also the order of its rows among those that were added."""
@@ -163,9 +175,9 @@ class StretchWriter(RunWriter):
     _most_seconds = _MOST_SECONDS_IN_ORDER
     _next = 0
 
-    def turn_to(self, position: int) -> None:
-        self._flush_if_due(None if position == self._next else _LEAST_BYTES_IN_ORDER)
-        self._next = position + 1
+    def turn_to(self, first: int, last: int) -> None:
+        self._flush_if_due(None if first == self._next else _LEAST_BYTES_IN_ORDER)
+        self._next = last + 1
 
 
 def write_run(path: str, table: RunTable, entries: Iterable[bytes]) -> None:

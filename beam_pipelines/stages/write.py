@@ -1,8 +1,10 @@
-"""Write: turn a sample into the outcomes of its positions."""
+"""Write: turn samples into the outcomes of their positions."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
+from operator import attrgetter
 
 import numpy as np
 
@@ -12,11 +14,13 @@ from beam_pipelines.format.schema import cells_of
 from beam_pipelines.job.history import datasets
 from beam_pipelines.job.job import Job
 from beam_pipelines.layouts.base import UnfitImage
+from beam_pipelines.stages.batches import Mark, marked, no_mark
 from beam_pipelines.stages.runs import Extras, RunWriter, StretchWriter
 from transforms.annotations import annotation_fault
-from transforms.sample import Sample
+from transforms.sample import Origin, Sample
 
 KINDS = ("records", "rejected", "filtered")
+_NO_EXTRAS = (0, "", 0, False)
 _is_cheap = functools.lru_cache(maxsize=16)(storage.has_cheap_requests)
 
 
@@ -24,20 +28,43 @@ def writer_for(job: Job) -> RunWriter:
     return StretchWriter(job.work) if job.reads_by_position else RunWriter(job.work)
 
 
-def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int]:
-    """Returns what became of the sample (one of KINDS) and at how many positions."""
-    shape: tuple[int, ...] = ()
-    writer.turn_to(sample.positions[0])
-    sample = job.input_outputs.without_stale(sample)
-    if sample.drop is None and sample.embedding is not None:
-        shape = _kept_shape(sample.embedding, job)
-        sample = _with_stored_embedding(
-            sample, np.ravel(sample.embedding), job.options.teacher.embedding_dtype
+def write_outcomes(
+    samples: Sequence[Sample], writer: RunWriter, job: Job, mark: Mark = no_mark
+) -> dict[str, int]:
+    """Returns at how many positions each of the KINDS of outcome was written."""
+    writer.turn_to(samples[0].positions[0], samples[-1].positions[0])
+    if job.input_outputs.stale:
+        samples = list(map(job.input_outputs.without_stale, samples))
+    shapes: dict[Sample, tuple[int, ...]] = {}
+    fitted = [sample if sample.drop else _fitted(sample, job, shapes) for sample in samples]
+    records = [sample for sample in fitted if sample.drop is None]
+    try:
+        payloads = job.layout.pack_all(marked(records, mark))
+    except UnfitImage as error:
+        singly = samples if len(samples) > 1 else [samples[0].rejected(str(error))]
+        counts = [write_outcomes([sample], writer, job, mark) for sample in singly]
+        return {kind: sum(each[kind] for each in counts) for kind in KINDS}
+    written = {"records": len(records), "rejected": 0, "filtered": 0}
+    for sample in fitted if len(records) < len(fitted) else ():
+        if drop := sample.drop:
+            for position in sample.positions:
+                writer.add_drop(position, drop)
+            written["rejected" if drop.rejected else "filtered"] += len(sample.positions)
+    if records:
+        _describe(records, shapes, writer)
+        writer.add_records(
+            records, *payloads, None if job.options.run.no_pointers else _pointers(records, payloads.images)
         )
-    if sample.drop is not None:
-        for position in sample.positions:
-            writer.add_drop(position, sample.drop)
-        return "rejected" if sample.drop.rejected else "filtered", len(sample.positions)
+    return written
+
+
+def _fitted(sample: Sample, job: Job, shapes: dict[Sample, tuple[int, ...]]) -> Sample:
+    """The sample as it is stored, or a reject. `shapes` gets that of its embedding, which is now flat."""
+    if (embedding := sample.embedding) is not None:
+        sample = _with_stored_embedding(sample, np.ravel(embedding), job.options.teacher.embedding_dtype)
+        if sample.drop:
+            return sample
+        shapes[sample] = _kept_shape(embedding, job)
     if sample.data is None or sample.format is None:
         raise UsageError(f"The sample {sample.key!r} is not encoded: put Encode before WriteShards.")
     if (
@@ -52,20 +79,31 @@ def write_outcome(sample: Sample, writer: RunWriter, job: Job) -> tuple[str, int
         raise UsageError(f"In the sample {sample.key!r}, {fault}. Correct the step that changes it.")
     try:
         job.layout.check(sample)
-        payload, origin = job.layout.pack(sample), sample.origin
     except UnfitImage as error:
-        return write_outcome(sample.rejected(str(error)), writer, job)
-    can_point = origin and payload.endswith(origin.data) and _is_cheap(origin.path)
-    pointer = origin if can_point and not job.options.run.no_pointers else None
-    if sample.columns:
-        writer.add_columns(column for column, _ in cells_of(sample.columns))
-    if sample.repairs:
-        writer.add_repairs(sample.positions[0], sample.repairs)
-    source = 0 if sample.source_pixels == sample.width * sample.height else sample.source_pixels
-    writer.add_record(
-        sample.positions[0], payload, pointer, _extras(sample, shape), sample.fingerprint, source
+        return sample.rejected(str(error))
+    return sample
+
+
+def _describe(records: list[Sample], shapes: dict[Sample, tuple[int, ...]], writer: RunWriter) -> None:
+    """Tells the writer what they have beside their images."""
+    writer.add_extras(
+        _NO_EXTRAS
+        if each.embedding is None and each.attributes is None and each.text is None
+        else _extras(each, shapes.get(each, ()))
+        for each in records
     )
-    return "records", 1
+    for columns in filter(None, map(attrgetter("columns"), records)):
+        writer.add_columns(column for column, _ in cells_of(columns))
+    for sample in filter(attrgetter("repairs"), records):
+        writer.add_repairs(sample.positions[0], sample.repairs)
+
+
+def _pointers(records: list[Sample], images: list[bytes]) -> list[Origin | None]:
+    """The origin of each, if its payload ends with those bytes and they are cheap to read again."""
+    return [
+        origin if origin and image and origin.data == image and _is_cheap(origin.path) else None
+        for origin, image in zip(map(attrgetter("origin"), records), images, strict=True)
+    ]
 
 
 def _with_stored_embedding(sample: Sample, embedding: np.ndarray, dtype: str | None) -> Sample:

@@ -10,8 +10,9 @@ from tests.transforms.images import convert, exif, opened, photo, saved, segment
 from transforms.decoding import Decoding
 from transforms.encoding import Encoding
 from transforms.formats import jpeg
+from transforms.keeping import keep_plain_jpegs
 from transforms.sample import Sample
-from transforms.steps import DecodeStep, EncodeStep
+from transforms.steps import EncodeStep
 
 SECRET = b"SECRET"
 JPEG, PNG = saved(photo()), saved(photo(), "PNG")
@@ -104,14 +105,26 @@ def test_a_bad_table_makes_a_reject():
 @pytest.mark.parametrize("check", ["decode", "structure"])
 def test_the_short_cut_for_plain_jpegs_agrees_with_the_general_way_whichever_byte_is_wrong(mode, check):
     data = saved(photo(24, 16, mode=mode), optimize=True)
-    assert jpeg.plain_shape(data) == (16, 24, len(mode))
     decoding, encoding = Decoding(max_pixels=10_000), Encoding(check=check)
-    for at in range(len(data)):
-        for wrong in (b"", b"\0", b"\xff", bytes([data[at] ^ 2])):
-            sample = Sample("key", data[:at] + wrong + data[at + 1 :])
-            ours = EncodeStep(encoding, decoding)(sample)
-            general = EncodeStep(encoding)(DecodeStep(decoding, lazy=True)(sample)).replace(source_pixels=0)
-            assert (ours.drop or vars(ours)) == (general.drop or vars(general)), (at, wrong)
+    wrongs = [
+        (at, wrong) for at in range(len(data)) for wrong in (b"", b"\0", b"\xff", bytes([data[at] ^ 2]))
+    ]
+    files = [data, *(data[:at] + wrong + data[at + 1 :] for at, wrong in wrongs)]
+    samples = [Sample("key", file) for file in files]
+    are_kept = keep_plain_jpegs(samples, decoding, encoding)
+    assert are_kept[0]
+    for file, sample, is_kept in zip(files, samples, are_kept, strict=True):
+        given = Sample("key", file)
+        assert vars(sample) == vars(EncodeStep(encoding, decoding)(given) if is_kept else given)
+
+
+@pytest.mark.parametrize("stretch", [100, 1 << 17])
+def test_the_short_cut_takes_restarts_and_leaves_what_follows_an_image(stretch, monkeypatch):
+    monkeypatch.setattr(jpeg, "_STRETCH", stretch)
+    plain, restarting = saved(photo(24, 16)), saved(photo(64, 48), restart_marker_rows=1)
+    restarting = restarting.replace(restarting[restarting.index(b"\xff\xdd") :][:6], b"")
+    files = [plain, b"", plain + SECRET + plain, restarting, plain[:-2], plain[:-2] + b"\xff", plain]
+    assert jpeg.plain_shapes(files) == [(16, 24, 3), None, None, (48, 64, 3), None, None, (16, 24, 3)]
 
 
 @pytest.mark.parametrize("settings", [{}, {"progressive": True}, {"restart_marker_rows": 1}])

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import simplejpeg
@@ -51,16 +52,22 @@ _COLOURSPACES = {1: "GRAY", 4: "CMYK"}
 _TRUNCATED = "truncated JPEG"
 
 
-def plain_shape(data: bytes) -> tuple[int, int, int] | None:
-    """The height, width and channels of a file as libjpeg writes it, with one whole scan and nothing else.
+def plain_shapes(files: Sequence[bytes]) -> list[tuple[int, int, int] | None]:
+    """The height, width and channels of each file as libjpeg writes it, with one whole scan and nothing else.
 
     It is a short cut: `read_header` would call such a file ordinary, and `stripped` would return it as it is.
     """
-    header = _PLAIN_HEADER.match(data)
-    found = header and _end_of_scan(data, header.end())
-    if header and found and found.end() == len(data) and data[-1] == 0xD9:
-        return _SHAPE.unpack_from(header[1])
-    return None
+    headers = list(map(_PLAIN_HEADER.match, files))
+    short = [file if len(file) <= _STRETCH else b"" for file in files]
+    suspects = _unstuffed(np.frombuffer(b"".join(short), np.uint8))  # Where to look in all those files.
+    shapes: list[tuple[int, int, int] | None] = [None] * len(files)
+    starts = itertools.accumulate(map(len, short), initial=0)
+    for at, (file, header, start) in enumerate(zip(files, headers, starts, strict=False)):
+        if header and file.endswith(_END):
+            first = suspects.find(1, start + header.end()) - start if short[at] else header.end()
+            if first == len(file) - 2 or ((found := _end_of_scan(file, first)) and found.end() == len(file)):
+                shapes[at] = _SHAPE.unpack_from(header[1])
+    return shapes
 
 
 def read_header(data: bytes) -> Header:
@@ -136,13 +143,19 @@ def stripped(data: bytes, header: Header) -> tuple[bytes, bool]:
 def _end_of_scan(data: bytes, start: int) -> re.Match[bytes] | None:
     """The first marker from `start` on. In a long scan, NumPy finds where to look in a third of the time."""
     while len(data) - start > _SHORT_SCAN:
-        stretch = np.frombuffer(data, np.uint8, min(len(data) - start, _STRETCH + 1), start)
-        unstuffed = np.logical_and((stretch[:-1] == 0xFF).view(np.uint8), stretch[1:])
-        first = int(unstuffed.argmax())
-        if unstuffed[first]:
+        suspects = _unstuffed(np.frombuffer(data, np.uint8, min(len(data) - start, _STRETCH + 1), start))
+        if (first := suspects.find(1)) >= 0:
             return _MARKER.search(data, start + first)
-        start += len(unstuffed)
+        start += len(suspects)
     return _MARKER.search(data, start)
+
+
+def _unstuffed(values: np.ndarray) -> bytearray:
+    """For each byte but the last, 1 if it is 0xFF and no 0 follows."""
+    found = bytearray(len(before := values[:-1]))
+    mask = np.equal(before, 0xFF, out=np.frombuffer(found, bool))
+    np.logical_and(mask.view(np.uint8), values[1:], out=mask)
+    return found
 
 
 def _needed(segment: bytes) -> bytes:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import re
 import sys
 from collections.abc import Iterator
+from operator import itemgetter
 
 from beam_pipelines import storage
 
-_LINE = re.compile(rb"^([^\t\n]+)\t(\d{1,19})\r?$", re.MULTILINE)
+_LINE = re.compile(r"^([^\t\n]+)\t([0-9]{1,19})\r?$", re.MULTILINE)
 _BLOCK = 1 << 16
 
 
@@ -24,19 +26,21 @@ class Index:
         """The offset and key of each record from `offset` on."""
         blocks = range(-(-self.size // _BLOCK))
         after = bisect.bisect_left(blocks, offset, key=self._first_offset)
-        for block in blocks[max(after - 1, 0) :]:
-            yield from (line for line in self._lines(block, _BLOCK) if line[0] >= offset)
+        lines = itertools.chain.from_iterable(
+            self._lines(block, _BLOCK) for block in blocks[max(after - 1, 0) :]
+        )
+        return itertools.dropwhile(lambda line: line[0] < offset, lines)
 
     def _first_offset(self, block: int) -> int:
-        lines = self._lines(block, 256)
-        return lines[0][0] if lines else sys.maxsize
+        return next(self._lines(block, 256), (sys.maxsize,))[0]
 
-    def _lines(self, block: int, size: int) -> list[tuple[int, str]]:
+    def _lines(self, block: int, size: int) -> Iterator[tuple[int, str]]:
         """The lines that start in the first `size` bytes of a block."""
         if block:
             text = storage.read_range(self.path, block * _BLOCK - 1, size + 256)
         else:
             text = b"\n" + storage.read_range(self.path, 0, size + 256)
         end = text.find(b"\n", size)
-        lines = _LINE.findall(text, text.find(b"\n") + 1, end if end >= 0 else len(text))
-        return [(int(offset), key.decode(errors="surrogateescape")) for key, offset in lines]
+        text = text[text.find(b"\n") + 1 : end if end >= 0 else None]
+        lines = _LINE.findall(text.decode(errors="surrogateescape"))
+        return zip(map(int, map(itemgetter(1), lines)), map(itemgetter(0), lines), strict=True)

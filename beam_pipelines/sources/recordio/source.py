@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import struct
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -18,13 +19,15 @@ from beam_pipelines.sources.base import Entry, NoImagesError, Source
 from beam_pipelines.sources.recordio import framing
 from beam_pipelines.sources.recordio.framing import DAMAGED, Record
 from beam_pipelines.sources.recordio.index import Index
-from beam_pipelines.sources.spans import read_entries
+from beam_pipelines.sources.spans import read_blocks
 from transforms.headers import sniff
 from transforms.sample import Origin, Sample
 
 PARTITION_BYTES = 32 << 20
 _PROBES = 8
 _PROBE_BYTES = 128 << 10
+_LENGTHS = struct.Struct("<II")
+"""Of a record that is one chunk, and of its label vector."""
 _END_OF_INDEX = (math.inf, "")
 
 
@@ -101,30 +104,32 @@ class RecordIOSource(Source):
                 elif label is None and self.has_classes:
                     yield Entry(key, offset=offset, fault=NOT_A_CLASS)
                 else:
-                    yield Entry(key, label, None, offset, size)
+                    yield tuple.__new__(Entry, (key, label, None, offset, size, "", None, None, None))
         if self.index and end + -end % 4 >= self.size:
             fault = f"{storage.basename(self.path)} is cut short: it ends before this record"
             yield from (Entry(key, offset=offset, fault=fault) for offset, key in self.index.since(self.size))
 
     def read(self, partition: int, entries: Sequence[Entry]) -> Iterator[Sample]:
         path, has_classes = self.path, self.has_classes
-        for entry, record in read_entries(path, entries):
-            start = FRAME.size
-            whole = len(record) == entry.size and FRAME.unpack_from(record)[1] == entry.size - start
-            if not whole:
-                record, start = join(record)[0], 0
-            vector = HEADER.unpack_from(record, start)[0] if len(record) - start >= HEADER.size else 0
-            payload = start + HEADER.size + 4 * vector
-            if payload >= len(record):
-                yield Sample(entry.key).rejected(f"the record at byte {entry.offset} is damaged")
-                continue
-            sample = Sample(entry.key, data := record[payload:])
-            if vector or not has_classes:
-                labels = record[payload - 4 * vector : payload] or record[start + 4 : start + 8]
-                sample.attributes = np.frombuffer(labels, "<f4")
-            if whole:
-                sample.origin = Origin(path, entry.offset + payload, data)
-            yield sample
+        for some, block, base in read_blocks(path, entries):
+            for key, _, _, offset, size, _, _, _, _ in some:
+                record, start, stop = block, offset - base + FRAME.size, offset - base + size
+                whole = start + HEADER.size <= stop <= len(block)
+                if whole:
+                    length, vector = _LENGTHS.unpack_from(block, start - 4)
+                if not (whole := whole and length == stop - start):
+                    record = join(block[offset - base : stop])[0]
+                    start, stop, vector = 0, len(record), int.from_bytes(record[:4], "little")
+                if (payload := start + HEADER.size + 4 * vector) >= stop:
+                    yield Sample(key).rejected(f"the record at byte {offset} is damaged")
+                    continue
+                sample = Sample(key, data := record[payload:stop])
+                if vector or not has_classes:
+                    labels = record[payload - 4 * vector : payload] or record[start + 4 : start + 8]
+                    sample.attributes = np.frombuffer(labels, "<f4")
+                if whole:
+                    sample.origin = tuple.__new__(Origin, (path, base + payload, data))  # As Origin._make.
+                yield sample
 
     def _records(self, start: int, size: int) -> Iterator[Record]:
         return framing.records(self.path, start, start + size, self.size)

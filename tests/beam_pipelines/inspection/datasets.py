@@ -3,7 +3,7 @@
 from beam_pipelines import cli
 from beam_pipelines.stages.commit import commit
 from beam_pipelines.stages.runs import RunWriter
-from beam_pipelines.stages.write import write_outcome
+from beam_pipelines.stages.write import write_outcomes
 from tests.beam_pipelines.stages.by_hand import job_for, planned_samples, staged_receipts
 from transforms.steps import image_steps, run_steps
 
@@ -16,7 +16,7 @@ def make_dataset(input, output, change=lambda sample: sample, **flags):
     writer = RunWriter(job.work)
     for sample in planned_samples(job):
         for result in run_steps(steps, sample):
-            write_outcome(change(result), writer, job)
+            write_outcomes([change(result)], writer, job)
     writer.flush()
     commit(staged_receipts(job), job)
     return output

@@ -10,7 +10,7 @@ from beam_pipelines import LocalRunner, ReadSamples, UsageError, WriteShards, op
 from beam_pipelines.pipeline.launch import worker_errors
 from beam_pipelines.sources.python import from_arrays
 from beam_pipelines.stages.planning import plan_tasks
-from beam_pipelines.stages.read import read_samples
+from beam_pipelines.stages.read import read_batches
 from beam_pipelines.stages.scan import list_parts, scan_part
 from tests.inputs import class_folders
 from transforms import Decode, Encode
@@ -55,7 +55,7 @@ def test_an_empty_mount_point_fails_any_stage_instead_of_making_rejects(stage, p
         stages = {
             "list": lambda: list(list_parts(job)),
             "scan": lambda: scan_part(parts[0], job),
-            "read": lambda: list(read_samples(tasks[0], job)),
+            "read": lambda: list(read_batches(tasks[0], job)),
         }
         with pytest.raises(UsageError, match=f"cannot see --input {photos}.*{REMEDY}"):
             stages[stage]()

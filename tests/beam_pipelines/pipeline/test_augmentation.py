@@ -11,7 +11,7 @@ from PIL import Image
 from beam_pipelines import JobError, cli, convert_dataset
 from beam_pipelines.pipeline.output_claim import claim_output
 from beam_pipelines.stages.runs import RunWriter
-from beam_pipelines.stages.write import write_outcome
+from beam_pipelines.stages.write import write_outcomes
 from tests.beam_pipelines.stages.by_hand import job_for, planned_samples
 from tests.inputs import class_folders, write_files
 from tests.outputs import ONE_PROCESS, contents, convert, rejects, run_command, tf_records
@@ -110,7 +110,7 @@ def test_the_bytes_depend_on_the_seed_but_not_on_workers_or_resuming(photos, tmp
     with claim_output(job):
         views = [view for sample in planned_samples(job) for view in run_steps(steps, sample)]
         for view in views[:31]:  # Ten samples, and one view of the next.
-            write_outcome(view, writer, job)
+            write_outcomes([view], writer, job)
         writer.flush()
         assert len(planned_samples(job)) == 10
     convert(photos, tmp_path / "resumed", **FLAGS)

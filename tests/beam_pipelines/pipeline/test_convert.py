@@ -109,7 +109,7 @@ def test_too_many_rejects_fail_the_job_and_a_higher_limit_finishes_it_from_the_r
     with pytest.raises(JobError, match="11 of 34 samples were rejected(?s:.*)--max_rejects 11"):
         convert(photos, out)
     assert not (out / "manifest.json").exists()
-    monkeypatch.setattr("beam_pipelines.stages.reuse.read_samples", None)
+    monkeypatch.setattr("beam_pipelines.stages.reuse.read_batches", None)
     assert convert(photos, out, max_rejects="33%").rejected == 11
 
 

@@ -15,7 +15,7 @@ from beam_pipelines.stages.reuse import samples_to_convert
 from beam_pipelines.stages.scan import list_parts, scan_part
 from beam_pipelines.stages.tally import tally
 from beam_pipelines.stages.trial import trying_choices
-from beam_pipelines.stages.write import write_outcome, writer_for
+from beam_pipelines.stages.write import write_outcomes, writer_for
 from tests.suggestions import following_choices
 from transforms.steps import image_steps
 
@@ -49,7 +49,7 @@ def write_runs(job, samples, run_size=1000):
     for number, sample in enumerate(samples, start=1):
         for _, step in steps:
             sample = step(sample)
-        write_outcome(sample, writer, job)
+        write_outcomes([sample], writer, job)
         if number % run_size == 0:
             writer.flush()
     writer.flush()

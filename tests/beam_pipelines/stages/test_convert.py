@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from beam_pipelines.sources.trees import folder
-from beam_pipelines.stages import convert, runs
+from beam_pipelines.stages import runs
 from beam_pipelines.stages.convert import convert_task
 from beam_pipelines.stages.planning import plan_tasks
 from beam_pipelines.stages.scan import list_parts, scan_part
@@ -50,7 +50,7 @@ def test_small_files_do_not_bring_many_large_images_into_memory(tmp_path, monkey
 
 def test_a_crash_in_a_batch_is_blamed_on_the_sample_in_hand(tmp_path, monkeypatch):
     class_folders(tmp_path / "in", {"a": COUNT})
-    (job := job_for(tmp_path / "in", tmp_path / "out", steps=(), size=8)).work.claim()
+    (job := job_for(tmp_path / "in", tmp_path / "out", steps=(), size=8, layout="webdataset")).work.claim()
     blamed = defaultdict(list)
 
     def watch(owner, name):
@@ -62,7 +62,7 @@ def test_a_crash_in_a_batch_is_blamed_on_the_sample_in_hand(tmp_path, monkeypatc
         monkeypatch.setattr(owner, name, watched)
 
     tasks = list(plan_tasks([scan_part(part, job) for part in list_parts(job)], job))
-    for owner, name in ((folder, "read_file"), (EncodeStep, "run"), (convert, "write_outcome")):
+    for owner, name in ((folder, "read_file"), (EncodeStep, "run"), (type(job.layout), "pack")):
         watch(owner, name)
     for task in tasks:
         list(convert_task(task, writer_for(job), job))

@@ -18,7 +18,7 @@ from beam_pipelines.options.inheritance import job_options
 from beam_pipelines.pipeline.output_claim import claim_output
 from beam_pipelines.stages.commit import commit
 from beam_pipelines.stages.runs import RunWriter
-from beam_pipelines.stages.write import write_outcome
+from beam_pipelines.stages.write import write_outcomes
 from tests.beam_pipelines.stages.by_hand import planned_samples, staged_receipts
 from tests.inputs import class_folders, image_bytes, write_files
 from tests.outputs import ONE_PROCESS, contents, convert
@@ -42,7 +42,7 @@ def run(input, output, **flags):
         for number, sample in enumerate(samples):
             views = run_steps(steps, sample)
             for view in load(job.teacher).embed(views, job.decoding) if job.teacher else views:
-                write_outcome(view, writer, job)
+                write_outcomes([view], writer, job)
             if number % 8 == 0:
                 writer.flush()
         writer.flush()

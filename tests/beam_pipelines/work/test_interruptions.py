@@ -22,8 +22,8 @@ import fnmatch, os, signal, sys, time
 from beam_pipelines import cli
 from beam_pipelines.stages import read
 
-def logged(task, job, read_samples=read.read_samples):
-    for sample in read_samples(task, job):
+def logged(*arguments, samples=read._samples):
+    for sample in samples(*arguments):
         time.sleep(0.05 * os.path.exists("slow"))
         with open("read.log", "a") as log:
             print(sample.key, file=log)
@@ -31,7 +31,7 @@ def logged(task, job, read_samples=read.read_samples):
             os.kill(os.getpid(), signal.SIGSEGV)
         yield sample
 
-read.read_samples = logged
+read._samples = logged
 cli.main(sys.argv[1:])
 """
 
