@@ -178,8 +178,15 @@ def _mask_ids(parts: Sequence[Records], classes: str | None) -> tuple[MaskClasse
 def _joined_manifest(parts: Sequence[Records], classes: list[str], objects: dict[str, str]) -> Manifest:
     manifests = [part.manifest for part in parts]
     posed = [manifest for manifest in manifests if manifest.keypoint_names] or manifests
-    if not (_all_equal(posed, "keypoint_names") and _all_equal(posed, "keypoint_flips")):
-        raise UsageError("The datasets have different keypoints, so they cannot be opened as one.")
+    if not _all_equal(posed, "keypoint_names"):
+        raise UsageError(
+            "The datasets' keypoints differ in their names or order. Merge them with convert, giving each as "
+            "an --input. That matches keypoints by name."
+        )
+    if not _all_equal(posed, "keypoint_flips"):
+        raise UsageError(
+            "A flip swaps other keypoints in each dataset. Convert each with the same --keypoint_twins."
+        )
     if not _all_equal(manifests, "dtype"):
         raise UsageError("The datasets' pixels are of different types. Convert them with one --dtype.")
     splits: dict[str, SplitInfo] = {}

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from beam_pipelines import UsageError, open_dataset
+from beam_pipelines.format.column import ObjectNames
 from tests.beam_pipelines.reading.loaders.data import Scenes, annotated_dataset, pictures, write_dataset
+from tests.outputs import convert
 
 
 def test_classes_are_matched_by_name_across_formats(tf, tmp_path):
@@ -40,6 +42,32 @@ def test_objects_keep_their_names(tmp_path):
     dataset = open_dataset([annotated_dataset(tmp_path / each[0], Scenes(names=each)) for each in names])
     assert dataset.object_classes == {0: "red", 1: "green", 2: "blue"}
     assert [dataset[key].columns["objects/label"].tolist() for key in ("0:2", "1:2")] == [[0, 1], [2, 0]]
+
+
+def posed(root, names=("left", "right"), flips=(1, 0)):
+    (scenes := Scenes()).object_names = ObjectNames({0: "red", 1: "green"}, names, flips)
+    annotated_dataset(root, scenes)
+    return root / "out"
+
+
+def test_other_keypoints_are_refused_and_convert_merges_them(tmp_path):
+    folders = [posed(tmp_path / "a"), posed(tmp_path / "b", ("right", "left"))]
+    with pytest.raises(UsageError, match=r"names or order.*convert"):
+        open_dataset(folders)
+    convert(folders, tmp_path / "both", order="source", overlapping_labels="merge")
+    first, second = (
+        each.columns["objects/keypoints"] for each in list(open_dataset(tmp_path / "both"))[2::6]
+    )
+    assert not np.array_equal(first, second) and np.array_equal(first, second[:, ::-1])
+
+
+@pytest.mark.parametrize("flips", [(), (0, 1)])
+def test_other_twins_are_refused_until_the_flag_makes_them_agree(tmp_path, flips):
+    first, second = posed(tmp_path / "a"), posed(tmp_path / "b", flips=flips)
+    with pytest.raises(UsageError, match="--keypoint_twins"):
+        open_dataset([first, second])
+    convert(second, tmp_path / "again", keypoint_twins="left=right")
+    assert len(open_dataset([first, tmp_path / "again"])) == 12
 
 
 def test_a_key_finds_its_views(tmp_path):
