@@ -56,6 +56,7 @@ class _WithPaired(SourceOptions):
     """`--paired` is about files, and about the columns of a packed input too."""
 
     paired: tuple[tuple[str, str], ...] = ()
+    names_files: bool = False
 
 
 def paired_wishes(options: SourceOptions) -> dict[str, str] | None:
@@ -64,14 +65,20 @@ def paired_wishes(options: SourceOptions) -> dict[str, str] | None:
     return {name: title for name, title in given if name} if given else None
 
 
+def names_files(options: SourceOptions) -> bool:
+    """Whether a flag says what some files are: --annotations, --masks, --paired or --exclude."""
+    return bool(options.exclude) or (isinstance(options, _WithPaired) and options.names_files)
+
+
 def source_options(options: Options) -> SourceOptions:
     """The options for opening an input, in which all the words for a role have its column."""
-    source, labels = options.source, options.labels
+    source, labels, parts = options.source, options.labels, options.annotations
+    are_named = bool({*parts.annotations} - {NONE} or parts.masks or parts.paired)
     image = source.image_feature or source.image_dataset
     label = source.label_feature or source.label_dataset or labels.label_column
     key = source.key_feature or (None if labels.label_file else labels.path_column)
     return replace(
-        _WithPaired(**vars(source), paired=options.annotations.paired),
+        _WithPaired(**vars(source), paired=parts.paired, names_files=are_named),
         image_feature=image,
         image_dataset=image,
         label_feature=label,

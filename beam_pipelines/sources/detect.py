@@ -260,14 +260,15 @@ def _may_be_classes(archives: Sequence[Source]) -> bool:
 def _with_parts(
     members: dict[str, Source], format: str, tree: Tree, options: SourceOptions
 ) -> dict[str, Source]:
-    """For WebDataset shards. In a lone archive that shows its tree, parts are found as in a folder."""
+    """For WebDataset shards."""
     if format != "tar":
         return members
-    from beam_pipelines.sources.archives.webdataset import with_parts
+    from beam_pipelines.sources.archives.webdataset import lone_with_parts, with_parts
 
     is_glob = bool(tree.pattern) and not storage.exists(tree.locate("/".join(tree.pattern)))
-    is_searched = not is_glob and len(members) == 1 and all(one.tree for one in members.values())
-    return members if is_searched else dict(with_parts(members, options))
+    if not is_glob and len(members) == 1 and all(one.tree for one in members.values()):
+        return {name: lone_with_parts(name, tar, options) for name, tar in members.items()}
+    return dict(with_parts(members, options))
 
 
 def _open_file(format: str, path: str, options: SourceOptions) -> Source:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import functools
 import itertools
@@ -15,7 +16,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.column import IMAGE, Column
 from beam_pipelines.format.splits import split_in
 from beam_pipelines.meaning.titles import titled
-from beam_pipelines.meaning.wishes import paired_wishes
+from beam_pipelines.meaning.wishes import names_files, paired_wishes
 from beam_pipelines.options.labels import NONE
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.questions import choice, question
@@ -58,6 +59,20 @@ def with_parts(shards: Mapping[str, Source], options: SourceOptions) -> Mapping[
         )
         for name, tar in tars.items()
     }
+
+
+def lone_with_parts(name: str, tar: Source, options: SourceOptions) -> Source:
+    """A tar that can be searched like a folder goes by the format only for its paired images, about which
+    the search would ask, and only if it holds nothing but samples.
+    """
+    if not names_files(options):
+        with contextlib.suppress(UsageError):  # The search may settle what the format leaves in doubt.
+            shard = with_parts({name: tar}, options)[name]
+            if isinstance(shard, PartsSource) and any(column.kind == IMAGE for column in shard.schema):
+                members = [one for one in list_members(shard.path) if isinstance(one, TarMember)]
+                if {_stem(one) for one in members} == {_stem(one) for one in members if one.is_image}:
+                    return shard
+    return tar
 
 
 class PartsSource(TarSource):

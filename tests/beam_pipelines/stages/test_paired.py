@@ -223,3 +223,33 @@ def test_dots_in_the_names_of_single_images_make_no_pairs(tmp_path):
         )
     manifest = convert(tmp_path / "*.tar", tmp_path / "out")
     assert (manifest.written, manifest.schema) == (8, [])
+
+
+def members_with_depth():
+    made = {"png": lambda low: low, "depth.png": depth_of}
+    return {
+        f"{n}.{end}": file_of(make(low)) for n, low in enumerate(LOW.values()) for end, make in made.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [("in.tar", {}), ("*.tar", {}), (".", {}), ("in.tar", {"label_regex": r"^(\d)"})],
+)
+def test_a_named_member_is_a_paired_image_however_its_one_shard_is_given(tmp_path, name, flags):
+    (tmp_path / "in").mkdir()
+    write_tar(tmp_path / "in/in.tar", members_with_depth() | {f"{n}.txt": b"a scene" for n in range(4)})
+    convert(tmp_path / "in" / name, tmp_path / "out", **flags)
+    dataset = open_dataset(tmp_path / "out")
+    assert sorted(record.key for record in dataset) == ["0.png", "1.png", "2.png", "3.png"]
+    for record in dataset:
+        np.testing.assert_array_equal(record.paired("depth"), depth_of(record.pixels()))
+
+
+def test_a_lone_tar_is_searched_if_it_holds_more_than_samples_or_a_flag_names_its_files(tmp_path):
+    write_tar(tmp_path / "more.tar", members_with_depth() | {"notes.md": b"Some scenes."})
+    with pytest.raises(UsageError, match="several pictures of each sample"):
+        convert(tmp_path / "more.tar", tmp_path / "asked")
+    write_tar(tmp_path / "in.tar", members_with_depth())
+    manifest = convert(tmp_path / "in.tar", tmp_path / "out", exclude="*.depth.png")
+    assert (manifest.written, manifest.schema) == (4, [])
