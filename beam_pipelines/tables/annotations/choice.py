@@ -22,6 +22,7 @@ from beam_pipelines.tables.annotations.declared import declared_by
 from beam_pipelines.tables.annotations.formats import FORMATS, has_objects, recognise
 from beam_pipelines.tables.annotations.places import Places, found_as, head
 from beam_pipelines.tables.annotations.yolo import DESCRIPTIONS
+from beam_pipelines.tables.parts.rivals import which_rival
 from beam_pipelines.wording import first_of
 
 _LESSER = re.compile("(?i)keypoint|stuff|panoptic|image_info")
@@ -60,23 +61,11 @@ def choose(
 
 
 def _ask_about_rival_folders(notes: Sequence[Found], trees: Sequence[Tree]) -> None:
-    """The fuller folder may hold the dataset, or else only drawings of its annotations."""
     for rival, tree in itertools.product((one for one in notes if one.is_rival), trees):
         homes = (one.images for one in notes if one.path == rival.path and one.images)
         names = [home.removeprefix(tree.root).strip("/") for home in homes if is_within(home, tree.root)]
-        if len(names := list(dict.fromkeys(filter(None, names)))) > 1:
-            choices = (
-                choice(
-                    *(word for other in names if other != name for word in ("--exclude", f"./{other}")),
-                    gives=f"only {name}",
-                )
-                for name in reversed(names)
-            )
-            raise question(
-                f"{names[0]} has only some of the images that {shown(rival)} annotates, and {names[-1]} "
-                "has more of them.",
-                choices,
-            )
+        if len(places := {name: [f"./{name}"] for name in names if name}) > 1:
+            raise which_rival(places, shown(rival))
 
 
 def refuse_unread(seen: Sequence[Found], chosen: Sequence[Found]) -> None:

@@ -15,7 +15,8 @@ from beam_pipelines.sources.archives.store import member_url, plain_path
 from beam_pipelines.storage.tree import Patterns, Tree, is_within
 from beam_pipelines.tables.annotations.base import Found
 from beam_pipelines.tables.parts.links import Link, Verdict, find_links, settled
-from beam_pipelines.tables.parts.names import MASK_WORDS, NEARLY_ALL, is_plain_name, words_in
+from beam_pipelines.tables.parts.names import MASK_WORDS, is_plain_name, words_in
+from beam_pipelines.tables.parts.rivals import has_clearly_more, which_rival
 from beam_pipelines.tables.parts.sets import FileSet, Survey, namesakes
 from beam_pipelines.wording import first_of
 
@@ -141,24 +142,19 @@ def _found(format: str, links: Sequence[Link]) -> list[Found]:
 
 def _ask_about_fuller_sets(pairs: Sequence[Link], parts: Sequence[Link]) -> None:
     """The name `images` does not settle the samples if other pictures have more of the parts."""
-    served = {link.one: min(len(link.one.files), len(link.other.files)) for link in parts}
+    served = {link.one: link.other for link in parts}
     uneven = [
         link
         for link in (*pairs, *(link.reversed() for link in pairs))
-        if len(link.one.files) < NEARLY_ALL * served.get(link.other, 0)
-        and not (is_plain_name(link.kind) or link.other.pattern.startswith("*."))
+        if link.other in served and not (is_plain_name(link.kind) or link.other.pattern.startswith("*."))
+        if has_clearly_more(
+            min(map(link.survey.count, (link.other, served[link.other]))), link.survey.count(link.one)
+        )
     ]
     if uneven:
-        few, many = _shown(uneven[0].one), _shown(uneven[0].other)
-        masks = next(link.other for link in parts if link.one is uneven[0].other)
-        raise question(
-            f"{few} in {plain_path(uneven[0].survey.tree.root)} has only some of the images that "
-            f"{_shown(masks)} belongs to, and {many} has more of them.",
-            [
-                _leaving_out([link.reversed() for link in uneven], f"only {many}"),
-                _leaving_out(uneven, f"only {few}"),
-            ],
-        )
+        few, many = uneven[0].one, uneven[0].other
+        places = {_shown(few): _places(link.reversed() for link in uneven), _shown(many): _places(uneven)}
+        raise which_rival(places, _shown(served[many]))
 
 
 def _from_the_images(pairs: Sequence[Link], has_others: bool) -> list[Link]:
@@ -228,9 +224,12 @@ def _rivals(link: Link, masks: Sequence[Link]) -> list[Link]:
     ]
 
 
+def _places(links: Iterable[Link]) -> list[str]:
+    return list(dict.fromkeys(link.other.pattern or f"./{link.home()}" for link in links))
+
+
 def _leaving_out(links: Sequence[Link], gives: str) -> Choice:
-    places = dict.fromkeys(link.other.pattern or f"./{link.home()}" for link in links)
-    return choice(*(word for place in places for word in ("--exclude", place)), gives=gives)
+    return choice(*(word for place in _places(links) for word in ("--exclude", place)), gives=gives)
 
 
 def _shown(files: FileSet) -> str:

@@ -21,7 +21,8 @@ from beam_pipelines.tables.annotations.base import GLANCING, Found, listed_name
 from beam_pipelines.tables.annotations.declared import declared_by
 from beam_pipelines.tables.annotations.formats import FORMATS, has_objects, recognise
 from beam_pipelines.tables.files import read_lines
-from beam_pipelines.tables.parts.names import MASK_WORDS, NEARLY_ALL, words_in
+from beam_pipelines.tables.parts.names import MASK_WORDS, words_in
+from beam_pipelines.tables.parts.rivals import has_clearly_more
 
 _IMAGES = re.compile(r"(?i)(jpeg|png|.+[_ -])?(images?|imgs?)(_dir)?|image_0?2|data")
 _NOTES = re.compile(
@@ -233,7 +234,7 @@ class Places:
                 continue
             paths = self.listing(one.path).ending(one.extension)
             stems = {_stem(paths[at]) for at in spaced(len(paths), 4 * _FEW)}
-            if len(held := self._held(one.images, stems)) >= NEARLY_ALL * len(stems):
+            if not has_clearly_more(len(stems), len(held := self._held(one.images, stems))):
                 continue
             taken = {each.images for each in found}
             for folder in (each for each in folders if each not in taken and self._split(each) == one.split):
@@ -241,7 +242,7 @@ class Places:
                 if _RESULTS.search(name) or words_in(name) & MASK_WORDS:
                     continue
                 more = self._held(folder, stems)
-                if held <= more and len(held) < NEARLY_ALL * len(more) and len(more) * 2 > len(stems):
+                if held <= more and has_clearly_more(len(more), len(held)) and len(more) * 2 > len(stems):
                     yield one._replace(images=folder, is_rival=True)
 
     def _held(self, folder: str, stems: set[str]) -> set[str]:

@@ -25,8 +25,6 @@ ROLE_WORDS = (
     | PAIR_WORDS
     | {"rgb", "noisy", "clean", "rain", "blur", "sharp", "raw", "paired"}
 )
-NEARLY_ALL = 0.9
-"""A folder that is called `images` goes before another only if it has this share of what that one has."""
 
 _ENDING = re.compile(r"[-_. ]+(?=[^-_. ])|(?<=[\d)])[^\W\d_]|x(?=\d+$)")
 _BEGINNING = re.compile(r"[-_. ]+|(?<=[^\W\d_])(?=\d|$)")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import functools
 import itertools
 import os
@@ -26,7 +27,7 @@ from beam_pipelines.tables.parts.names import (
     words_in,
 )
 
-_LISTED = 400
+_LISTED, _COUNTED = 400, 100_000
 _FOLDERS, _MOST_FOLDERS = 64, 160
 _MANY = 12
 """More folders side by side are classes, scenes or patients, and a few stand for all."""
@@ -111,6 +112,14 @@ class Survey:
         """The folders that stand for many beside them."""
         self._entered: set[str] = set()
         self.sets = self._divided(list(self._visit("", _FOLDERS)))
+
+    def count(self, files: FileSet) -> int:
+        """How many files a set has. It lists more of a large folder, so it is for the rare need."""
+        if files.is_whole:
+            return len(files.files)
+        paths = (node.path for node in self.tree.children(files.folder, _COUNTED) if not node.is_dir)
+        names = (storage.basename(path) for path in paths if names_an_image(path) and self._is_wanted(path))
+        return len(fnmatch.filter(names, files.pattern or "*"))
 
     def _visit(self, folder: str, share: int) -> Iterator[tuple[FileSet, list[str]]]:
         prefix = f"{folder}/" if folder else ""

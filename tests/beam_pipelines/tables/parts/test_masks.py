@@ -266,7 +266,9 @@ def test_further_files_of_a_sample_are_not_used_and_said_to_be(tmp_path, image, 
         np.testing.assert_array_equal(pixels_of(record.columns["mask"]), mask(truth[record.key][0]))
 
 
-def test_a_few_copies_do_not_become_the_samples_by_the_name_of_their_folder(tmp_path):
+@pytest.mark.parametrize("listed", [400, 3])
+def test_a_few_copies_do_not_become_the_samples_by_the_name_of_their_folder(tmp_path, monkeypatch, listed):
+    monkeypatch.setattr("beam_pipelines.tables.parts.sets._LISTED", listed)
     truth = write_tree(tmp_path / "in", "pic/{n}.jpg", "masks/{n}.png", [""], 8)
     (tmp_path / "in/img").mkdir()
     for key in list(truth)[:3]:
