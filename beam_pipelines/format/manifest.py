@@ -39,6 +39,9 @@ class FileInfo:
         if {"", ".", ".."} & set(self.file.split("/")):
             raise ValueError(f"{self.file!r} is not a name inside the dataset")
 
+    def as_shard(self, records: int, *companions: FileInfo) -> ShardInfo:
+        return ShardInfo(self.file, self.bytes, self.crc32c, records, list(companions))
+
 
 @dataclass(frozen=True)
 class LooseInfo:

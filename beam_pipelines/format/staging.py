@@ -13,7 +13,7 @@ import google_crc32c
 
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
-from beam_pipelines.format.manifest import FileInfo, LooseInfo, ShardInfo
+from beam_pipelines.format.manifest import FileInfo, LooseInfo, Manifest, ShardInfo
 
 _LOOSE_FILES_AT_ONCE = 256
 _LOOSE_BYTES_AT_ONCE = 16 << 20
@@ -61,6 +61,10 @@ def loose_files(root: str, shard: ShardInfo) -> Iterator[FileInfo]:
         raise
     except (FileNotFoundError, RecursionError, TypeError, ValueError) as error:
         raise DamageError(f"{name}: the listing cannot be read ({error})") from None
+
+
+def loose_names(root: str, manifest: Manifest) -> Iterator[str]:
+    return (file.file for shard in manifest.all_shards() for file in loose_files(root, shard))
 
 
 class StagedFile:

@@ -74,7 +74,7 @@ class ArrayRecordLayout(CataloguedLayout):
                 raise JobError("This version of array-record arranges files in a new way. Install 0.10.")
             with staging.create(f"{shard.stem}.array_record") as file:
                 shutil.copyfileobj(scratch, file, 1 << 20)
-        return ShardInfo(**vars(file.info()), records=shard.records, companions=[catalogue.info()])
+        return file.info().as_shard(shard.records, catalogue.info())
 
     def stored(self, line: Line, fetch: Fetch) -> bytes:
         data = fetch(line["offset"], line["size"])

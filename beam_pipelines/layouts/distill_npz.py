@@ -62,8 +62,7 @@ class DistillNpzLayout(CataloguedLayout):
             _write_paths(archive, paths, as_bytes=shard.embedding is not None)
             with create_member(archive, "image_classes.npy", large=True) as member:
                 member.write(npy_header("<i8", shard.records) + labels.tobytes())
-        info = ShardInfo(**vars(file.info()), records=shard.records, companions=[catalogue.info()])
-        return files.added_to(info)
+        return files.added_to(file.info().as_shard(shard.records, catalogue.info()))
 
     def unpack(self, stored: bytes, record: Record, manifest: Manifest) -> Record:
         return dataclasses.replace(record, embedding=embedding_from(stored, manifest))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 import dataclasses
 from collections.abc import Iterable, Iterator
 
@@ -22,12 +21,14 @@ from beam_pipelines.layouts.indexed import write_indexed
 class ExampleLayout(CataloguedLayout):
     """Each shard has an index and a catalogue. What follows the line in a payload is the Example."""
 
+    image_feature = "image/encoded"
+
     def file_name(self, shard: Shard) -> str:
         return f"{shard.stem}.tfrecord"
 
-    @abc.abstractmethod
     def complete(self, features: Features, record: Record, manifest: Manifest) -> Record:
         """Gives a record of the catalogue the image and embedding that its Example holds."""
+        return dataclasses.replace(record, image=features[self.image_feature][0])
 
     def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
         examples = ((line, bytes(body)) for line, body in map(cut_line, payloads))

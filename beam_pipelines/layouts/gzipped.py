@@ -22,7 +22,7 @@ def write_gzipped(name: str, payloads: Iterable[bytes], records: int, staging: S
     with staging.create(name) as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as packer:
         for payload in payloads:
             packer.write(tfrecord.frame(payload))
-    return ShardInfo(**vars(file.info()), records=records, companions=[])
+    return file.info().as_shard(records)
 
 
 class GzippedReader(ShardReader):

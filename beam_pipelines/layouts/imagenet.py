@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import io
 import json
 from collections.abc import Iterator
@@ -10,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from beam_pipelines.format.example import example_before, int_feature, text_feature, with_features
 from beam_pipelines.format.manifest import FileInfo, Manifest, ShardInfo
-from beam_pipelines.format.record import Record, class_name
+from beam_pipelines.format.record import class_name
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard, UnfitImage, pixels_of
-from beam_pipelines.layouts.contents import Features, cut_line, further_features, with_line
+from beam_pipelines.layouts.contents import cut_line, further_features, with_line
 from beam_pipelines.layouts.examples import ExampleLayout
 from beam_pipelines.layouts.rules import Rules
 
@@ -77,9 +76,6 @@ class ImageNetLayout(ExampleLayout):
         names = (" ".join(name.splitlines()) for name in ("background", *manifest.classes))
         lines = "".join(f"{label}:{name}\n" for label, name in enumerate(names))
         return [staging.write("labels.txt", lines.encode("utf-8", "backslashreplace"))]
-
-    def complete(self, features: Features, record: Record, manifest: Manifest) -> Record:
-        return dataclasses.replace(record, image=features["image/encoded"][0])
 
     def _jpeg(self, sample: Sample) -> bytes:
         from PIL import Image

@@ -33,7 +33,7 @@ def write_indexed(
             places = zip(itertools.accumulate(sizes, initial=offset), sizes, strict=False)
             index_file.write(b"%d %d\n" * len(batch) % tuple(itertools.chain.from_iterable(places)))
             offset += file.write(tfrecord.frames(batch))
-    return ShardInfo(**vars(file.info()), records=records, companions=[index_file.info()])
+    return file.info().as_shard(records, index_file.info())
 
 
 def _batches(payloads: Iterable[bytes]) -> Iterator[list[bytes]]:

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import TYPE_CHECKING
 
 from beam_pipelines.format.example import bytes_feature, example, int_feature
-from beam_pipelines.format.manifest import Manifest
-from beam_pipelines.format.record import Record
-from beam_pipelines.layouts.contents import Features, further_features, with_line
+from beam_pipelines.layouts.contents import further_features, with_line
 from beam_pipelines.layouts.examples import ExampleLayout
 from beam_pipelines.layouts.rules import Rules
 
@@ -18,11 +15,9 @@ if TYPE_CHECKING:
 
 class KaggleLayout(ExampleLayout):
     rules = Rules(needs_labels=True, globs=("{split}-*.tfrecord",))
+    image_feature = "image_raw"
 
     def pack(self, sample: Sample) -> bytes:
         assert sample.data is not None and sample.label is not None
-        label, image = int_feature("label", sample.label), bytes_feature("image_raw", sample.data)
+        label, image = int_feature("label", sample.label), bytes_feature(self.image_feature, sample.data)
         return with_line(sample, example(label, further_features(sample), image))
-
-    def complete(self, features: Features, record: Record, manifest: Manifest) -> Record:
-        return dataclasses.replace(record, image=features["image_raw"][0])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import io
 import json
@@ -25,11 +24,10 @@ from beam_pipelines.format.example import (
     with_features,
 )
 from beam_pipelines.format.manifest import FileInfo, Manifest, ShardInfo
-from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging
 from beam_pipelines.layouts.base import Shard, UnfitImage
 from beam_pipelines.layouts.catalogue import catalogue_of, read_lines
-from beam_pipelines.layouts.contents import Features, Line, cut_line, further_features, with_line
+from beam_pipelines.layouts.contents import Line, cut_line, further_features, with_line
 from beam_pipelines.layouts.examples import ExampleLayout
 from beam_pipelines.layouts.rules import Rules
 
@@ -112,9 +110,6 @@ class ObjectDetectionLayout(ExampleLayout):
             for label in sorted(names)
         )
         return [staging.write("label_map.pbtxt", "".join(items).encode())] if names else []
-
-    def complete(self, features: Features, record: Record, manifest: Manifest) -> Record:
-        return dataclasses.replace(record, image=features["image/encoded"][0])
 
 
 def _labels(line: Line) -> list[int]:

@@ -78,7 +78,7 @@ class ParquetLayout(SpanLayout):
                     buffer.seek(0)
                     buffer.truncate()
             file.write(buffer.getvalue())
-        return ShardInfo(**vars(file.info()), records=shard.records, companions=[catalogue.info()])
+        return file.info().as_shard(shard.records, catalogue.info())
 
 
 def _groups(parts: Iterator[Part]) -> Iterator[list[Part]]:

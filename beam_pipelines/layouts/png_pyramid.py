@@ -44,8 +44,7 @@ class PngPyramidLayout(CataloguedLayout):
                 )
                 catalogue.add(line, image={"file": largest.file, "crc32c": largest.crc32c})
         labels = write_labels(f"{shard.split}/labels.npy", shard, catalogue.info(), staging)
-        info = ShardInfo(**vars(catalogue.info()), records=shard.records, companions=labels)
-        return files.added_to(info)
+        return files.added_to(catalogue.info().as_shard(shard.records, *labels))
 
     def unpack(self, stored: bytes, record: Record, manifest: Manifest) -> Record:
         return record

@@ -53,8 +53,7 @@ class RecordIOLayout(CataloguedLayout):
                 index.write(b"%d\t%d\n" % (number, file.tell()))
                 catalogue.add(line, offset=file.tell(), size=len(stored), crc32c=checksum_of(stored))
                 file.write(stored)
-        companions = [index.info(), catalogue.info()]
-        return ShardInfo(**vars(file.info()), records=shard.records, companions=companions)
+        return file.info().as_shard(shard.records, index.info(), catalogue.info())
 
     def describe(self, manifest: Manifest, staging: Staging) -> list[FileInfo]:
         first = next(read_lines(staging.folder, catalogue_of(next(manifest.all_shards()))))

@@ -52,7 +52,7 @@ class StyleGanLayout(CataloguedLayout):
                 catalogue.add(line, offset=offset, size=files[0].tell() - offset)
         labels = write_labels(f"{stem}-rxx.labels", shard, catalogue.info(), staging)
         companions = [*(file.info() for file in files[1:]), *labels, catalogue.info()]
-        return ShardInfo(**vars(files[0].info()), records=shard.records, companions=companions)
+        return files[0].info().as_shard(shard.records, *companions)
 
     def unpack(self, stored: bytes, record: Record, manifest: Manifest) -> Record:
         features = parse_example(tfrecord.unframe(stored))

@@ -39,7 +39,7 @@ class StyleGanZipLayout(CataloguedLayout):
             # No entry is more than twice as long as its line in the catalogue.
             with create_member(archive, "dataset.json", large=catalogue.info().bytes > 1 << 30) as member:
                 member.writelines(_dataset_json(conditions(catalogue.info(), staging)))
-        return ShardInfo(**vars(file.info()), records=shard.records, companions=[catalogue.info()])
+        return file.info().as_shard(shard.records, catalogue.info())
 
     def unpack(self, stored: bytes, record: Record, manifest: Manifest) -> Record:
         return dataclasses.replace(record, image=stored)

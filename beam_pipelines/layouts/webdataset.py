@@ -53,7 +53,7 @@ class WebDatasetLayout(SpanLayout):
                     _add(file, f"{stem}.{extension}", data)
                 catalogue.add(line)
             file.write(bytes(2 * tarfile.BLOCKSIZE))
-        return ShardInfo(**vars(file.info()), records=shard.records, companions=[catalogue.info()])
+        return file.info().as_shard(shard.records, catalogue.info())
 
     def describe(self, manifest: Manifest, staging: Staging) -> list[FileInfo]:
         return [write_card(manifest, staging)]

@@ -13,7 +13,7 @@ from beam_pipelines.errors import DamageError
 from beam_pipelines.format.column import IMAGE
 from beam_pipelines.format.manifest import MANIFEST, REJECTS, FileInfo, Manifest, ShardInfo, checksum_of
 from beam_pipelines.format.record import Record
-from beam_pipelines.format.staging import file_info, loose_files
+from beam_pipelines.format.staging import file_info, loose_files, loose_names
 from beam_pipelines.layouts import find_layout
 from beam_pipelines.layouts.foreign_files import shared_globs, stray_files
 from beam_pipelines.own_transforms import private_transforms
@@ -125,7 +125,7 @@ def find_strays(root: str, manifest: Manifest) -> str | None:
     """A warning about files that are no damage, but that a reader would take for part of the dataset."""
     ours = {file.file for file in manifest.all_files()}
     try:
-        ours.update(file.file for shard in manifest.all_shards() for file in loose_files(root, shard))
+        ours.update(loose_names(root, manifest))
     except DamageError:
         return None
     return " ".join(filter(None, [*shared_globs(manifest), stray_files(root, manifest, ours)])) or None

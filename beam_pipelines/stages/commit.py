@@ -10,7 +10,7 @@ import dataclasses
 import itertools
 import json
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from beam_pipelines import storage
@@ -18,7 +18,7 @@ from beam_pipelines.errors import DamageError, JobError, UsageError
 from beam_pipelines.format.manifest import JOURNAL, MANIFEST, Manifest, SplitInfo, from_json, to_json
 from beam_pipelines.format.privacy import cleaner, public_manifest
 from beam_pipelines.format.record import Record
-from beam_pipelines.format.staging import loose_files
+from beam_pipelines.format.staging import loose_names
 from beam_pipelines.job.job import Job
 from beam_pipelines.job.protection import earlier_names
 from beam_pipelines.layouts.foreign_files import stray_files
@@ -46,7 +46,7 @@ def commit(receipts: Iterable[Receipt], job: Job) -> None:
         manifest.files.extend(job.layout.describe(manifest, staging))
         manifest.notices.extend(look_at_records(_first_records(staging.folder, manifest), manifest.notices))
         old = earlier_names(output)
-        new = {*(file.file for file in manifest.all_files()), *_loose_names(staging.folder, manifest)}
+        new = {*(file.file for file in manifest.all_files()), *loose_names(staging.folder, manifest)}
         refuse_foreign_files(output, new, ours=old)
         if strays := stray_files(output, manifest, ours=old | new):
             raise UsageError(f"{strays} Then run the same command again, which will finish the job.")
@@ -67,7 +67,7 @@ def roll_forward(output: str) -> None:
         time.sleep(lease_seconds(output))  # Whoever has the old dataset open notices within this time.
     storage.for_each(lambda name: storage.remove(storage.join(output, name)), journal.obsolete, at=output)
     storage.for_each(lambda file: _move_in(output, file.file), journal.manifest.all_files(), at=output)
-    storage.for_each(lambda name: _move_in(output, name), _loose_names(output, journal.manifest), at=output)
+    storage.for_each(lambda name: _move_in(output, name), loose_names(output, journal.manifest), at=output)
     for folder in sorted(_folders(journal.obsolete), reverse=True):
         storage.remove_if_empty(storage.join(output, folder))
     # The moves must outlast a power cut if the manifest does.
@@ -113,10 +113,6 @@ def _first_records(root: str, manifest: Manifest) -> list[Record]:
     with contextlib.suppress(DamageError):  # The layout points at a file of the input that has gone since.
         return list(itertools.islice(Records(root, manifest, list(manifest.splits)[:1]), RECORDS))
     return []
-
-
-def _loose_names(root: str, manifest: Manifest) -> Iterator[str]:
-    return (file.file for shard in manifest.all_shards() for file in loose_files(root, shard))
 
 
 def _folders(names: Iterable[str]) -> set[str]:

@@ -21,7 +21,7 @@ from beam_pipelines.job.job import Job
 from beam_pipelines.job.updating import earlier_manifest
 from beam_pipelines.sources.base import Source
 from beam_pipelines.sources.tfrecords.dataset import DatasetSource
-from beam_pipelines.sources.trees.folder import FolderSource
+from beam_pipelines.sources.trees.folder import NO_FILE, FolderSource
 from beam_pipelines.stages.pages import FETCHED, UNREAD, entries_of, hash_contents, keys_of
 from beam_pipelines.stages.plan.samples import load_pages
 from beam_pipelines.stages.scan import Scan
@@ -93,7 +93,7 @@ def _hash_tails(source: Source, rows: pa.Table) -> np.ndarray:
         key, size = key_and_size
         try:
             tail = storage.read_range(tree.locate(wrapper + key), max(size - _TAIL_BYTES, 0), _TAIL_BYTES)
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
+        except NO_FILE:
             tail = b""  # Read makes it a reject.
         return hashlib.sha1(tail, usedforsecurity=False).digest()[:8]
 

@@ -27,7 +27,7 @@ from transforms.sample import Origin, Sample
 FORBIDDEN = "cannot read the file: permission denied"
 """The one reason for a reject that can go away while the file's size and time stay."""
 
-_NO_FILE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
+NO_FILE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
 _PARTITIONS_WANTED = 64
 _FILES_A_PARTITION = 1024
 _FOLDERS_A_PARTITION = 256
@@ -126,7 +126,7 @@ class FolderSource(TreeSource):
     def _read_sidecars(self, nodes: list[Node]) -> dict[str, bytes | None]:
         files: dict[str, bytes | None] = dict.fromkeys(node.path for node in nodes)
         for node in nodes:
-            with contextlib.suppress(*_NO_FILE):
+            with contextlib.suppress(*NO_FILE):
                 if self._tree.stat(node).size <= sidecars.MOST_BYTES:
                     files[node.path] = storage.read(self._tree.locate(node.path))
         return files
@@ -136,7 +136,7 @@ def describe_file(entry: Entry, stat: Callable[[], storage.Stat]) -> Entry:
     """`entry` with the size and stamp of its file, or with the reason why it cannot be read."""
     try:
         found = stat()
-    except _NO_FILE as error:
+    except NO_FILE as error:
         return entry._replace(fault=_unreadable(error))
     fault = None if entry.key.lower().endswith(TIFF_ENDINGS) else folder_rules.size_fault(found.size)
     return entry._replace(size=found.size, stamp=found.stamp, fault=fault)
@@ -165,7 +165,7 @@ def read_file(key: str, path: str, size: int | None = None) -> Sample:
         data = read_image_file(path, size) if path.lower().endswith(TIFF_ENDINGS) else storage.read(path)
     except BadImage as error:
         return Sample(key).rejected(str(error))
-    except _NO_FILE as error:
+    except NO_FILE as error:
         return Sample(key).rejected(_unreadable(error), may_pass=True)
     return Sample(key, data, origin=Origin(path, 0, data))
 
