@@ -54,6 +54,10 @@ class Input:
     mask_tables: tuple[MaskTable, ...] = ()
     """Those that may name the classes of its masks."""
 
+    @property
+    def is_pattern(self) -> bool:
+        return glob.has_magic(self.path) and not storage.exists(self.path)
+
 
 def open_inputs(options: Options) -> tuple[Input, ...]:
     output = options.run.output
@@ -88,7 +92,7 @@ def open_inputs(options: Options) -> tuple[Input, ...]:
             raise
         own, metadata = _own_label_file(path, source), tuple(source.label_files)
         inputs.append(Input(path, given.split, source, label_file=own, metadata=metadata))
-    searched = [Searched(found.source, found.split, _is_pattern(found)) for found in inputs]
+    searched = [Searched(found.source, found.split, found.is_pattern) for found in inputs]
     inputs = [
         replace(found, source=source, annotations=its)
         for found, (source, its) in zip(
@@ -167,10 +171,6 @@ def annotation_stamps(inputs: Sequence[Input]) -> Iterator[object]:
     """Values that change when one of those files does."""
     yield from (table.rows for found in inputs for table in found.mask_tables)
     yield from (stamp for found in inputs for one in found.annotations for stamp in one.stamps())
-
-
-def _is_pattern(found: Input) -> bool:
-    return glob.has_magic(found.path) and not storage.exists(found.path)
 
 
 def _inputs_within(path: str, given: Sequence[GivenInput]) -> list[str]:

@@ -57,12 +57,23 @@ class _WithPaired(SourceOptions):
 
     paired: tuple[tuple[str, str], ...] = ()
     names_files: bool = False
+    declines_masks: bool = False
 
 
 def paired_wishes(options: SourceOptions) -> dict[str, str] | None:
     """The column that `--paired` gives for each name, or None without that flag."""
     given = options.paired if isinstance(options, _WithPaired) else ()
     return {name: title for name, title in given if name} if given else None
+
+
+def mask_wish(options: Options) -> str | None:
+    """The column of masks that the flags name. `--masks none` is about columns too."""
+    return options.source.mask_feature or (NONE if (None, NONE) in options.annotations.masks else None)
+
+
+def declines_masks(options: SourceOptions) -> bool:
+    """Whether `--masks none` is the only flag about masks, so that their files are samples."""
+    return isinstance(options, _WithPaired) and options.declines_masks
 
 
 def names_files(options: SourceOptions) -> bool:
@@ -79,6 +90,8 @@ def source_options(options: Options) -> SourceOptions:
     key = source.key_feature or (None if labels.label_file else labels.path_column)
     return replace(
         _WithPaired(**vars(source), paired=parts.paired, names_files=are_named),
+        mask_feature=mask_wish(options),
+        declines_masks=mask_wish(options) != source.mask_feature,
         image_feature=image,
         image_dataset=image,
         label_feature=label,

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -164,6 +165,17 @@ class LabelOptions:
         parse=_separator,
         metavar="TEXT|space",
     )
+
+    def pattern_reader(self) -> Callable[[str], str | None]:
+        """From a key to the label that --label_regex finds in it."""
+        regex = re.compile(self.label_regex or "")
+        group = "label" if "label" in regex.groupindex else 1
+
+        def label_of(key: str) -> str | None:
+            found = regex.search(unicodedata.normalize("NFC", key))
+            return (found and found[group]) or None
+
+        return label_of
 
     def class_files(self) -> dict[str, str]:
         """The files about classes that are given, by their flags."""

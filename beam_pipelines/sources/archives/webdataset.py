@@ -16,7 +16,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.column import IMAGE, Column
 from beam_pipelines.format.splits import split_in
 from beam_pipelines.meaning.titles import titled
-from beam_pipelines.meaning.wishes import names_files, paired_wishes
+from beam_pipelines.meaning.wishes import declines_masks, names_files, paired_wishes
 from beam_pipelines.options.labels import NONE
 from beam_pipelines.options.source import SourceOptions
 from beam_pipelines.questions import choice, question
@@ -42,7 +42,8 @@ Group = dict[str, TarMember]
 def with_parts(shards: Mapping[str, Source], options: SourceOptions) -> Mapping[str, Source]:
     """The sources of tar files by their names, changed if their samples have several images."""
     tars = {name: source for name, source in shards.items() if isinstance(source, TarSource)}
-    is_declined = paired_wishes(options) == {} and not (options.image_feature or options.mask_feature)
+    names_members = options.image_feature or (options.mask_feature and not declines_masks(options))
+    is_declined = paired_wishes(options) == {} and not names_members
     if is_declined or len(tars) < len(shards) or not any(tar.has_namesakes for tar in tars.values()):
         return shards
     first = {name: _first_groups(tar.path) for name, tar in tars.items()}
@@ -50,6 +51,18 @@ def with_parts(shards: Mapping[str, Source], options: SourceOptions) -> Mapping[
     if len(names[richest := max(names, key=lambda name: (len(names[name]), len(first[name])))]) < 2:
         return shards
     image, parts = _roles(tars[richest].path, first[richest], names[richest], options)
+    is_unused = len(parts) + 1 < len(names[richest])
+    if is_unused and declines_masks(options) and not (names_members or paired_wishes(options)):
+        if not parts:
+            return shards
+        raise question(
+            f"--masks none makes samples of the masks in {tars[richest].path}, but they would lack the "
+            f"paired image {first_of(list(parts))}.",
+            [
+                choice("--mask_feature", NONE, gives="no masks are used"),
+                choice("--paired", NONE, gives="each file is a sample"),
+            ],
+        )
     in_split: dict[str | None, set[str]] = defaultdict(set)
     for name, groups in first.items():
         in_split[split_in(name)].update(*groups)

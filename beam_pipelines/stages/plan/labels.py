@@ -6,8 +6,6 @@
 from __future__ import annotations
 
 import itertools
-import re
-import unicodedata
 from typing import Any
 
 import numpy as np
@@ -20,6 +18,8 @@ from beam_pipelines.tables.table import FOUND_LABEL, LABEL, OWN_LABEL
 from beam_pipelines.wording import counted
 
 UNLABELLED = -1
+UNLISTED = "unlisted"
+"""The column that is 1 for a sample which no table lists, and --label_regex does not match."""
 
 
 def label_by_own_columns(samples: Samples, job: Job) -> Samples:
@@ -49,13 +49,8 @@ def label_by_own_columns(samples: Samples, job: Job) -> Samples:
 def label_by_pattern(samples: Samples, job: Job) -> Samples:
     if not (pattern := job.options.labels.label_regex):
         return samples
-    search, labels = re.compile(pattern), Vocabulary()
-    group = "label" if "label" in search.groupindex else 1
-    matches = (
-        search.search(unicodedata.normalize("NFC", key))
-        for key in itertools.chain.from_iterable(samples.key_batches())
-    )
-    codes = np.fromiter((labels.code((found and found[group]) or None) for found in matches), np.uint32)
+    keys, labels = itertools.chain.from_iterable(samples.key_batches()), Vocabulary()
+    codes = np.fromiter(map(labels.code, map(job.options.labels.pattern_reader(), keys)), np.uint32)
     if not codes.any():
         raise UsageError(f"--label_regex {pattern} matches no key. The first is {samples.key(0)!r}.")
     samples.findings.required["--label_regex"] = True
@@ -90,13 +85,16 @@ def prefer_listed_labels(samples: Samples, job: Job) -> Samples:
             codes[inside] = np.array([labels.code(_as_listed(own.values[one][1])) for one in used])[places]
             samples.findings.notices.append(f"No table labels the split {name}, so it keeps its own classes.")
     has_classes = bool(known or _labels_among(own, samples.remaining))
+    is_unlisted = np.ones(len(samples), np.uint8)
     for rule, gives_labels in samples.findings.required.items():
         has_row = samples[rule] > 0
+        is_unlisted &= ~has_row
         is_spared = is_free & ~np.isin(given.codes, given.codes[has_row])
         if not gives_labels:
             is_spared &= given.where([has_classes and name in named for name in given.values]) | bool(known)
         samples = samples.without(rule, ~has_row & ~is_spared).with_columns({rule: None})
-    return samples.with_columns({LABEL: Coded(codes, list(labels.codes)) if LABEL in samples else None})
+    label = Coded(codes, list(labels.codes)) if LABEL in samples else None
+    return samples.with_columns({LABEL: label, UNLISTED: is_unlisted})
 
 
 def mark_unlabelled_splits(samples: Samples, job: Job) -> Samples:

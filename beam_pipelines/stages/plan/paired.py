@@ -11,13 +11,17 @@ import pyarrow as pa
 from beam_pipelines import storage
 from beam_pipelines.format.arrow import to_list, to_numpy
 from beam_pipelines.format.column import IMAGE
-from beam_pipelines.format.digests import hash_blocks
+from beam_pipelines.format.digests import hash_blocks, hash_texts
 from beam_pipelines.job.inputs import Input
 from beam_pipelines.job.job import Job
 from beam_pipelines.questions import choice, question
 from beam_pipelines.sources.large_files import read_image_file
 from beam_pipelines.sources.tfrecords.dataset import DatasetSource
+from beam_pipelines.stages.plan.labels import UNLISTED
 from beam_pipelines.stages.plan.samples import Samples
+from beam_pipelines.tables.annotations.partners import ask_about_parts
+from beam_pipelines.tables.annotations.parts import below, wanted_in
+from beam_pipelines.tables.parts.sets import Survey
 from beam_pipelines.tables.sheet import column
 from transforms.errors import BadImage
 from transforms.formats.tiff_regions import LargeTiff
@@ -25,6 +29,28 @@ from transforms.paired import PAIRED_FILE, PairedImage
 
 _TAIL_BYTES = 4096
 _FILES_A_STEP = 4096
+
+
+def ask_about_unlisted_parts(samples: Samples, job: Job) -> Samples:
+    """The search for parts leaves the choice of files to the labels, but a split that they miss is kept."""
+    labels = job.options.labels
+    for input, found in enumerate(job.inputs) if UNLISTED in samples else ():
+        rows = samples.remaining & (samples[UNLISTED] > 0) & (samples["input"] == input)
+        if rows.any() and (labels.label_file or labels.label_regex or found.metadata):
+            _ask_about_parts(np.sort(samples["key_hash"][rows]), found, job)
+    return samples.with_columns({UNLISTED: None})
+
+
+def _ask_about_parts(key_hashes: np.ndarray, found: Input, job: Job) -> None:
+    if found.is_pattern or not (tree := found.source.tree):
+        return
+
+    def is_sample(path: str) -> bool:
+        [wanted] = hash_texts([found.source.key_of(below(tree, path) or "")])
+        return wanted in key_hashes[np.searchsorted(key_hashes, wanted) :][:1]
+
+    survey = Survey(tree, wanted_in(found.source, job.options.source.exclude))
+    ask_about_parts(survey, job.options.annotations, is_sample)
 
 
 def refuse_unpaired_inputs(samples: Samples, job: Job) -> Samples:

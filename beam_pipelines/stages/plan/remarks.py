@@ -22,6 +22,7 @@ from beam_pipelines.stages.plan.order import Order
 from beam_pipelines.stages.plan.samples import Classes, Samples
 from beam_pipelines.tables.table import ID
 from beam_pipelines.wording import counted, printable
+from transforms.annotations import MASK
 
 _KIND_FOLDER = re.compile(
     r"(jpeg|png)?_?(images|imgs?)|annotations|labels|masks|trimaps|segmentation\w*|ground_?truth|gt",
@@ -88,6 +89,9 @@ def _idle_flags(job: Job, has_nested_boxes: bool) -> Iterator[str]:
     has_tables = options.labels.label_file or any(one.metadata or one.annotations for one in job.inputs)
     if options.labels.label_delimiter and not (has_tables or "label_delimiter" in heeded):
         yield "--label_delimiter had no effect: the job reads no table."
+    stores_masks = any(column.name == MASK for source in sources for column in source.schema)
+    if stores_masks and (None, NONE) in options.annotations.masks:
+        yield "--masks none had no effect on the masks that an input stores in its own records."
     if options.labels.label_depth and not any(source.labels_are_folders for source in sources):
         yield "--label_depth had no effect: no input takes its labels from folders."
 

@@ -37,6 +37,7 @@ UNDERSTANDING = (
     labels.label_by_pattern,
     # Labels from a table or a pattern replace the source's. A sample that they do not list is filtered.
     labels.prefer_listed_labels,
+    paired.ask_about_unlisted_parts,
     # A converted input knows its families by its own keys.
     families.find_families,
     # From here on, a key is the one that the record will have.

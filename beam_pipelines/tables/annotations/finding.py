@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from beam_pipelines.options import Options
-from beam_pipelines.options.labels import NONE
+from beam_pipelines.options.labels import NONE, LabelOptions
 from beam_pipelines.sources.base import Source
 from beam_pipelines.storage.tree import Patterns
 from beam_pipelines.tables.annotations.base import Found
 from beam_pipelines.tables.annotations.choice import choose, refuse_unread, voc_lists
 from beam_pipelines.tables.annotations.partners import Partners, choose_partners, named_parts
 from beam_pipelines.tables.annotations.parts import below, look, wanted_in, with_parts
-from beam_pipelines.tables.parts.sets import Survey
+from beam_pipelines.tables.parts.links import Link
+from beam_pipelines.tables.parts.sets import Survey, namesakes
 
 
 class Searched(NamedTuple):
@@ -66,6 +67,7 @@ def _partners(inputs: Sequence[Searched], notes: Sequence[Found], options: Optio
         and not one.is_pattern
         and (wanted.masks or wanted.paired or not (labels.label_file or one.source.label_files))
     ]
+    sources = {tree.root: one.source for one in inputs if (tree := one.source.tree)}
     return choose_partners(
         surveys,
         named_parts(wanted, roots, [column.name for one in inputs for column in one.source.schema]),
@@ -73,8 +75,29 @@ def _partners(inputs: Sequence[Searched], notes: Sequence[Found], options: Optio
         may_be_samples=Patterns([*annotated, *bare]).__contains__,
         # Few of VOC's images have a mask, and the others would be left out.
         wants_masks=NONE not in wanted.annotations and not any(one.format == "voc" for one in notes),
-        wants_pairs=not (labels.label_file or labels.label_regex or labels.label_depth or annotated),
+        wants_pairs=lambda link: (
+            not (
+                labels.label_file
+                or annotated
+                or _are_told_apart(link, sources[link.survey.tree.root], labels)
+            )
+        ),
     )
+
+
+def _are_told_apart(link: Link, source: Source, labels: LabelOptions) -> bool:
+    """Whether --label_regex or --label_depth gives no two namesakes of these sets the same label."""
+
+    def label_of(path: str) -> object:
+        key = source.key_of(below(link.survey.tree, path) or "")
+        if labels.label_regex:
+            return labels.pattern_reader()(key)
+        return key.split("/")[source.has_splits : -1][: labels.label_depth]
+
+    if not (labels.label_regex or labels.label_depth):
+        return False
+    given = (map(label_of, two) for two in namesakes(link.one, link.other))
+    return all(ours is None or ours != theirs for ours, theirs in given)
 
 
 def _home(found: Found, inputs: Sequence[Searched]) -> int:

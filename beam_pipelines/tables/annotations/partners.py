@@ -60,7 +60,7 @@ def choose_partners(
     *,
     may_be_samples: Callable[[str], bool],
     wants_masks: bool,
-    wants_pairs: bool,
+    wants_pairs: Callable[[Link], bool],
 ) -> Partners:
     """The last two say whether such parts are taken, or asked about, without a flag."""
     extracted = [] if options.paired else [one for survey in surveys for one in _extracted(survey)]
@@ -73,8 +73,8 @@ def choose_partners(
         )
 
     links = [link for survey in surveys for link in settled(list(find_links(survey, is_named)))]
-    declined = [Verdict.MASKS, Verdict.LIKE_MASKS] * ((None, NONE) in options.masks)
-    declined += [Verdict.PAIRS, Verdict.LIKE_MASKS] * (("", NONE) in options.paired or not wants_pairs)
+    declined, doubtful = _declined(options), [Verdict.PAIRS, Verdict.LIKE_MASKS]
+    declined += doubtful * (not any(wants_pairs(link) for link in links if link.verdict in doubtful))
     links = [link for link in links if link.verdict not in declined and may_be_samples(link.one.example)]
     # What is a mask in one split is no picture in another.
     of_parts = {link.kind for link in links if link.verdict != Verdict.PAIRS}
@@ -93,6 +93,32 @@ def choose_partners(
     spare = [*_found("masks", [link for link in masks if link not in taken]), *_found("paired", pairs)]
     extracted = [one for one in extracted if any(is_within(link.other.example, one.path) for link in given)]
     return Partners([*named, *extracted, *_found("masks", taken)], spare, [*given, *masks, *pairs], surveys)
+
+
+def ask_about_parts(survey: Survey, options: AnnotationOptions, is_sample: Callable[[str], bool]) -> None:
+    """Asks if an image and its part would both be samples, which `is_sample` tells by their paths."""
+    links = settled(list(find_links(survey, lambda _: False)))
+    links = [link for link in links if link.verdict not in _declined(options)]
+    stored = [
+        link for link in links if any(all(map(is_sample, two)) for two in namesakes(link.one, link.other))
+    ]
+    if masks := [link for link in stored if link.verdict != Verdict.PAIRS]:
+        kinds = _by_kind(link for link in links if link.kind in _by_kind(masks))
+        raise question(
+            f"{plain_path(survey.tree.root)} has files in {_shown(masks[0].other)} that look like masks of "
+            f"{_shown(masks[0].one)}, and would be stored as samples.",
+            [
+                *(choice(*flags_of(_found("masks", its))) for its in kinds.values()),
+                _leaving_out(masks, "no masks are used"),
+                choice("--masks", NONE, gives="each file is a sample"),
+            ],
+        )
+    _from_the_images([link for link in links if link.kind in _by_kind(stored)], has_others=False)
+
+
+def _declined(options: AnnotationOptions) -> list[Verdict]:
+    declined = [Verdict.MASKS, Verdict.LIKE_MASKS] * ((None, NONE) in options.masks)
+    return declined + [Verdict.PAIRS, Verdict.LIKE_MASKS] * (("", NONE) in options.paired)
 
 
 def flags_of(found: Iterable[Found]) -> list[str]:

@@ -17,7 +17,7 @@ from beam_pipelines.meaning.boxes import MASK_FILE, find_box_columns
 from beam_pipelines.meaning.cells import BLANKS, is_address, is_image_name, is_prose
 from beam_pipelines.meaning.roles import find_roles
 from beam_pipelines.meaning.titles import named, titled
-from beam_pipelines.meaning.wishes import Wishes
+from beam_pipelines.meaning.wishes import Wishes, mask_wish
 from beam_pipelines.options import Options
 from beam_pipelines.options.labels import NONE
 from beam_pipelines.questions import choice, question, split_question
@@ -258,7 +258,7 @@ def _is_mask(title: str) -> bool:
 
 def _further_files(sheet: Sheet, cells: dict[str, list[str]], image: str, options: Options) -> dict[str, str]:
     """The columns of masks and paired images, each with its field. Titles tell only the former."""
-    given, paired = options.source.mask_feature, options.annotations.paired
+    given, paired = mask_wish(options), options.annotations.paired
     files = {
         _named(f"--paired {name}:", storage.basename(title), sheet) or "": PAIRED_FILE + name
         for name, title in paired

@@ -3,6 +3,8 @@
 import json
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from beam_pipelines import UsageError, open_dataset
@@ -253,3 +255,36 @@ def test_a_lone_tar_is_searched_if_it_holds_more_than_samples_or_a_flag_names_it
     write_tar(tmp_path / "in.tar", members_with_depth())
     manifest = convert(tmp_path / "in.tar", tmp_path / "out", exclude="*.depth.png")
     assert (manifest.written, manifest.schema) == (4, [])
+
+
+def members_with_masks():
+    return {f"{n}.mask.png": file_of(low[..., :1] // 100) for n, low in enumerate(LOW.values())}
+
+
+@pytest.mark.parametrize("name", ["in.tar", "*.tar"])
+def test_masks_none_keeps_each_member_as_a_sample(tmp_path, name):
+    files = members_with_masks() | {f"{n}.png": file_of(low) for n, low in enumerate(LOW.values())}
+    write_tar(tmp_path / "in.tar", dict(sorted(files.items())))
+    assert not convert(tmp_path / name, tmp_path / "out", masks="none").schema
+    assert sorted(record.key for record in open_dataset(tmp_path / "out")) == sorted(files)
+
+
+def test_masks_none_makes_no_samples_of_paired_members_unasked(tmp_path):
+    write_tar(tmp_path / "in.tar", members_with_depth())
+    assert convert(tmp_path / "*.tar", tmp_path / "plain", masks="none").written == 4
+    write_tar(tmp_path / "in.tar", dict(sorted((members_with_depth() | members_with_masks()).items())))
+    with pytest.raises(UsageError, match=r"(?s)--mask_feature none .*4 images, with depth.*12 images"):
+        convert(tmp_path / "*.tar", tmp_path / "out", masks="none")
+
+
+def test_masks_none_leaves_out_a_column_or_says_that_it_cannot(tmp_path):
+    images, masks = [file_of(low) for low in LOW.values()], members_with_masks()
+    pq.write_table(pa.table({"image": images, "mask": list(masks.values())}), tmp_path / "in.parquet")
+    write_files(tmp_path, masks | {f"{n}.png": image for n, image in enumerate(images)})
+    (tmp_path / "in.csv").write_text("image,mask\n" + "".join(f"{n}.png,{n}.mask.png\n" for n in range(4)))
+    for name in ("parquet", "csv"):
+        manifest = convert(tmp_path / f"in.{name}", tmp_path / name, masks="none")
+        assert (manifest.written, manifest.schema) == (4, [])
+    assert convert(tmp_path / "in.parquet", tmp_path / "masked").schema
+    manifest = convert(tmp_path / "masked", tmp_path / "again", masks="none")
+    assert any("--masks none had no effect" in notice for notice in manifest.notices)

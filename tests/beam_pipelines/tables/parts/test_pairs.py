@@ -1,6 +1,7 @@
 """Several pictures of each sample are asked about. Classes that only number their files alike are not."""
 
 import itertools
+import shutil
 
 import numpy as np
 import pytest
@@ -154,3 +155,50 @@ def test_dark_noisy_photos_are_no_masks(tmp_path):
     write_pairs(tmp_path / "in", "target/{n}.png", "input/{n}.png", night, [""])
     with pytest.raises(UsageError, match="several pictures of each sample"):
         convert(tmp_path / "in", tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("image", "partner", "flags"),
+    [
+        ("{g}_{n}.jpg", "{g}_{n}.depth.png", {"label_regex": "(cat|dog)"}),
+        ("rgb/{g}_{n}.jpg", "depth/{g}_{n}.png", {"label_regex": "(cat|dog)"}),
+        ("{g}/rgb/{n}.jpg", "{g}/depth/{n}.png", {"label_depth": 1}),
+    ],
+)
+def test_pairs_to_which_a_flag_gives_one_label_are_asked_about(tmp_path, image, partner, flags):
+    seeds = write_pairs(tmp_path / "in", image, partner, depths, ["cat", "dog"])
+    with pytest.raises(UsageError, match="several pictures of each sample") as error:
+        convert(tmp_path / "in", tmp_path / "out", **flags)
+    choices = split_question(str(error.value))[1]
+    [paired] = [each.flags[1] for each in choices if each.flags[1].startswith("depth=")]
+    manifest = convert(tmp_path / "in", tmp_path / "out", paired=paired, **flags)
+    assert (manifest.written, manifest.classes) == (10, ["cat", "dog"])
+    for record in open_dataset(tmp_path / "out"):
+        np.testing.assert_array_equal(pixels_of(record.columns["depth"]), depths(seeds[record.key]))
+    assert (
+        convert(tmp_path / "in", tmp_path / "each", paired="none", pixel_range="0,16383", **flags).written
+        == 20
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "written"),
+    [({"label_depth": 1}, 10), ({"label_regex": "(day|night)"}, 10), ({"label_regex": "(day)"}, 5)],
+)
+def test_pairs_that_a_flag_tells_apart_are_samples(tmp_path, flags, written):
+    write_pairs(tmp_path / "in", "day/{n}.png", "night/{n}.png", dark, [""])
+    with pytest.raises(UsageError, match="several pictures of each sample"):
+        convert(tmp_path / "in", tmp_path / "out")
+    manifest = convert(tmp_path / "in", tmp_path / "out", **flags)
+    assert (manifest.written, manifest.schema) == (written, [])
+
+
+@pytest.mark.parametrize(("end", "make"), [("_mask.png", mask), ("_dark.png", dark)])
+def test_parts_are_asked_about_only_in_a_split_that_the_label_file_does_not_reach(tmp_path, end, make):
+    write_pairs(tmp_path / "in", "{g}/{g}{n}.jpg", "{g}/{g}{n}" + end, make, ["train", "test"])
+    rows = [f"train/train{n}{each},{n % 2}\n" for n in range(1, 6) for each in (".jpg", end)]
+    (table := tmp_path / "labels.csv").write_text("".join(["file,label\n", *rows]))
+    with pytest.raises(UsageError, match=rf"(?s)test/\*{end}.*--exclude '\*{end}'"):
+        convert(tmp_path / "in", tmp_path / "out", label_file=table)
+    shutil.rmtree(tmp_path / "in/test")
+    assert convert(tmp_path / "in", tmp_path / "out", label_file=table).written == 10
