@@ -12,7 +12,7 @@ Mark = Callable[[int], object]
 """Takes the position that is to be blamed if the process dies now."""
 
 _MOST_SAMPLES = 128
-_MOST_BYTES = 512 << 10
+_MOST_BYTES = 4 << 20
 
 
 def batches(samples: Iterable[Sample], *, singly: bool = False) -> Iterator[list[Sample]]:

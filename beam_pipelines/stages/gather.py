@@ -80,17 +80,23 @@ def _pointed(paths: list[bytes], offsets: np.ndarray, sizes: np.ndarray) -> Iter
 
 
 def _windows(runs: Sequence[str], slots: np.ndarray) -> Iterator[np.ndarray]:
-    ends, start = np.cumsum(np.maximum(slots["stored"], slots["size"]), dtype=np.int64), 0
+    """What entries point at is read only as it is needed, so it does not count towards a straight window."""
+    held, stored = (
+        np.cumsum(each, dtype=np.int64)
+        for each in (np.maximum(slots["stored"], slots["size"]), slots["stored"])
+    )
+    start = 0
 
-    def window(size: int) -> np.ndarray:
+    def reach(ends: np.ndarray, size: int) -> int:
         stop = int(ends.searchsorted(size + (ends[start - 1] if start else 0), "right"))
-        return slots[start : min(max(stop, start + 1), start + _WINDOW_ENTRIES)]
+        return min(max(stop, start + 1), start + _WINDOW_ENTRIES)
 
     while start < len(slots):
-        some = window(min(_STRAIGHT_BYTES, _WINDOW_BYTES))
+        window = slots[start : reach(held, _WINDOW_BYTES)]
+        some = window[: reach(stored, _STRAIGHT_BYTES) - start]
         is_straight = np.count_nonzero(np.diff(some["run"])) < min(2, len(some) - 1)
-        yield (some := some if is_straight and storage.has_cheap_requests(runs[0]) else window(_WINDOW_BYTES))
-        start += len(some)
+        yield (window := some if is_straight and storage.has_cheap_requests(runs[0]) else window)
+        start += len(window)
 
 
 def _read_entries(runs: Sequence[str], window: np.ndarray) -> tuple[list[bytes], np.ndarray]:

@@ -18,6 +18,7 @@ from beam_pipelines.storage.paths import Stat, basename, is_local, join, parent
 from beam_pipelines.storage.stores import store_of
 
 PARTIAL_SUFFIX = ".partial"
+_BUFFER_BYTES = 256 << 10  # A larger write is not copied into the buffer.
 
 
 def stat(path: str) -> Stat:
@@ -106,7 +107,9 @@ def publish(path: str, *, durable: bool = False, size: int = 0) -> Iterator[IO[b
     make_dir(parent(path), durable=durable)
     partial = join(parent(path), f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
-        with io.BufferedWriter(EagerFile(partial) if durable else io.FileIO(partial, "wb"), 1 << 20) as file:
+        with io.BufferedWriter(
+            EagerFile(partial) if durable else io.FileIO(partial, "wb"), _BUFFER_BYTES
+        ) as file:
             yield file
             if durable:
                 file.flush()

@@ -37,7 +37,7 @@ from beam_pipelines.meaning.boxes import (
 from beam_pipelines.meaning.classes import as_label
 from beam_pipelines.meaning.keypoints import MOST_KEYPOINTS, all_names, mirrored, numbered
 from beam_pipelines.tables.annotations.base import GLANCING, Request, floats
-from beam_pipelines.tables.annotations.json_items import list_items, with_floats
+from beam_pipelines.tables.annotations.json_items import list_items
 from beam_pipelines.tables.annotations.masks import polygon_points, run_lengths
 from beam_pipelines.tables.annotations.shapes import MISTAKES
 from beam_pipelines.tables.files import text_blocks
@@ -108,12 +108,13 @@ def read_captions(request: Request) -> Table:
 
 def read_coco(request: Request) -> Table:
     path, outlined, points, furthest = request.found.path, 0, dict[str, int](), 0.0
+    wants_outlines = request.wants_outlines
 
     def row(note: dict[str, Any]) -> dict[str, Any]:
         nonlocal outlined, furthest
         outlined += bool(note.get("segmentation"))
         try:
-            found = _object(note, request.wants_outlines)
+            found = _object(note, wants_outlines)
             if furthest <= FURTHEST_SHARE and (KEYPOINTS in found or OUTLINES in found):
                 furthest = _furthest(note, found)
         except MISTAKES as error:
@@ -185,21 +186,19 @@ class _File:
     """One pass over the file, which leaves its images and its annotations on disk."""
 
     def __init__(self, request: Request, row: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
-        self._request, self._path = request, request.found.path
+        self._request, self._path, self._row = request, request.found.path, row
         self.categories, self.unused = list[Any](), list[Unused]()
         self.images, self.notes = Spool(request.reading.folder), Spool(request.reading.folder)
         try:
-            lazy = () if request.wants_outlines else ("annotations",)
-            items = list_items(text_blocks(self._path, request.reading), _LISTS, lazy)
-            for name, pairs in itertools.groupby(items, operator.itemgetter(0)):
-                some = (item if isinstance(item, dict) else {} for _, item in pairs)
+            found = list_items(text_blocks(self._path, request.reading), _LISTS)
+            for name, pairs in itertools.groupby(found, operator.itemgetter(0)):
+                some = (item if isinstance(item, dict) else {} for _, items in pairs for item in items)
                 if name == "categories":
                     self.categories += some
                 elif name == "images":
                     self.images = Spool(self.images.folder, batches_of(map(self._image, some)))
                 elif name == "annotations":
-                    rows = (row(note) | {"id": _id(note.get("image_id"))} for note in some)
-                    self.notes = Spool(self.notes.folder, batches_of(rows))
+                    self.notes = Spool(self.notes.folder, batches_of(map(self._note, some)))
         except UsageError:
             raise
         except (ValueError, RecursionError) as error:
@@ -241,6 +240,11 @@ class _File:
         if strays:
             where = f"{example} in {storage.basename(self._path)}"
             self.unused.append(Unused("annotation of an unlisted image", strays, where))
+
+    def _note(self, note: dict[str, Any]) -> dict[str, Any]:
+        row = self._row(note)
+        row["id"] = _id(note.get("image_id"))
+        return row
 
     def _image(self, image: dict[str, Any]) -> dict[str, Any]:
         if "id" not in image or not (name := _name(image)):
@@ -310,7 +314,7 @@ def _object(note: dict[str, Any], outlines: bool) -> dict[str, Any]:
             raise ValueError(f"its bbox has {len(box)} numbers")
         found[BOX] = box
     elif outline and isinstance(outline, dict):
-        found[_AROUND] = box_around(_run_corners(with_floats(outline)))
+        found[_AROUND] = box_around(_run_corners(outline))
     elif outline:
         found[_AROUND] = box_around(np.concatenate(polygon_points(outline)))
     elif KEYPOINTS in found:

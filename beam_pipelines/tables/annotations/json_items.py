@@ -1,60 +1,48 @@
-"""The items of the lists in a JSON object, in one pass and one at a time, however large the file is.
+"""The items of the lists in a JSON object, in one pass and a few at a time, however large the file is.
 
 Streaming parsers give the items of only one list in a pass, or else every number as an event in Python.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections.abc import Container, Iterator
 from typing import Any
 
+import jiter
+
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder()
+_TO_LAST_GAP = re.compile(r".*\}(?=\s*,\s*\{)", re.DOTALL)
 
 
-def list_items(
-    blocks: Iterator[str], keyed: Container[str] = (), lazy: Container[str] = ()
-) -> Iterator[tuple[str, Any]]:
-    """Each item with the name of its list. Raises ValueError.
+def list_items(blocks: Iterator[str], keyed: Container[str] = ()) -> Iterator[tuple[str, list[Any]]]:
+    """Some items at a time, with the name of their list. Raises ValueError.
 
     The lists named in `keyed` may be objects that hold their items, or lists of them, under ids.
-    Within the items of those named in `lazy`, the fractions in lists stay bytes, which `float` and NumPy take
-    as numbers. That halves the time for a file that is mostly outlines which nobody asked for.
     """
     text = _Text(blocks)
     for name in text.names():
-        decoder = _LAZY_DECODER if name in lazy else _DECODER
         if text.peek() == "[":
             for _ in text.members("[", "]"):
-                yield name, text.value(decoder)
+                yield name, text.objects() or [text.value()]
         elif text.peek() == "{" and name in keyed:
             for id in text.names():
-                for item in held if isinstance(held := text.value(decoder), list) else [held]:
-                    yield name, {"id": id} | (item if isinstance(item, dict) else {"name": item})
+                held = items if isinstance(items := text.value(), list) else [items]
+                yield (
+                    name,
+                    [{"id": id} | (item if isinstance(item, dict) else {"name": item}) for item in held],
+                )
         else:
             text.value()
-
-
-def with_floats(value: Any) -> Any:
-    """A part of a lazy item, with all its fractions converted."""
-    return json.loads(json.dumps(value, default=float))
-
-
-def _with_own_floats(members: dict[str, Any]) -> dict[str, Any]:
-    for name, value in members.items():
-        if type(value) is bytes:
-            members[name] = float(value)
-    return members
-
-
-_LAZY_DECODER = json.JSONDecoder(parse_float=str.encode, object_hook=_with_own_floats)
 
 
 class _Text:
     def __init__(self, blocks: Iterator[str]) -> None:
         self._blocks, self._text, self._at = blocks, "", 0
+        self._may_cut = True
 
     def members(self, opening: str, closing: str) -> Iterator[None]:
         """Stops before each member, which the caller reads."""
@@ -75,11 +63,23 @@ class _Text:
             self.peek()
             yield name
 
-    def value(self, decoder: json.JSONDecoder = _DECODER) -> Any:
+    def objects(self) -> list[Any]:
+        """All the next items of a list that end in the text at hand, which is several times as fast.
+
+        It guesses where the last one ends. If that does not parse, it gives none until there is more text.
+        """
+        may_cut, self._may_cut = self._may_cut, False
+        if may_cut and (found := _TO_LAST_GAP.match(self._text, self._at)):
+            with contextlib.suppress(ValueError):
+                items, self._at = jiter.from_json(f"[{found[0]}]".encode()), found.end()
+                return items
+        return []
+
+    def value(self) -> Any:
         """The one before which `members` or `names` has stopped."""
         while True:
             try:
-                value, end = decoder.raw_decode(self._text, self._at)
+                value, end = _DECODER.raw_decode(self._text, self._at)
                 # A number at the end of the text may go on in the next block.
                 if end + 32 < len(self._text) or not self._read_on():
                     self._at = end
@@ -106,5 +106,5 @@ class _Text:
         while len(more) <= wanted and (block := next(self._blocks, None)) is not None:
             more += block
         if more:
-            self._text, self._at = self._text[self._at :] + more, 0
+            self._text, self._at, self._may_cut = self._text[self._at :] + more, 0, True
         return bool(more)
