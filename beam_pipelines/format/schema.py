@@ -77,6 +77,8 @@ KINDS = {
     ),
 }
 KINDS[IMAGE] = KINDS["bytes"]
+_STORED = (np.int64, np.float32)
+"""Arrays of these types need no look at their values."""
 
 
 def items_of(column: Column, value: Any) -> Any:
@@ -173,7 +175,11 @@ def merge_schemas(declared: Iterable[Column], seen: Iterable[Column] = ()) -> li
 def _cells(columns: Mapping[str, Any]) -> Iterator[tuple[str, Column | None, Any]]:
     """The name, column and value of all that is not blank. An empty list has no column."""
     for name in sorted(columns, key=str):
-        if (value := _settled(name, columns[name])) is None:
+        value = columns[name]
+        if type(value) is np.ndarray and value.dtype.type in _STORED and value.ndim and value.size:
+            yield name, _column(name, value.dtype.type, (-1, *value.shape[1:])), value
+            continue
+        if (value := _settled(name, value)) is None:
             continue
         column: Column | None
         if isinstance(value, np.ndarray):

@@ -18,7 +18,7 @@ from beam_pipelines.format.example import parse_example
 from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging, checksum_of
-from beam_pipelines.layouts.base import Shard
+from beam_pipelines.layouts.base import Parts, Shard
 from beam_pipelines.layouts.catalogue import CataloguedLayout, Fetch, create_catalogue
 from beam_pipelines.layouts.contents import Line, default_example, record_of_example, split_line, with_line
 from beam_pipelines.layouts.rules import Rules
@@ -46,8 +46,8 @@ class ArrayRecordLayout(CataloguedLayout):
             )
         return self.rules
 
-    def pack(self, sample: Sample) -> bytes:
-        return with_line(sample, default_example(sample))
+    def pack(self, sample: Sample) -> Parts:
+        return with_line(sample, *default_example(sample))
 
     def write(self, shard: Shard, payloads: Iterator[bytes], staging: Staging) -> ShardInfo:
         from array_record.python.array_record_module import ArrayRecordWriter

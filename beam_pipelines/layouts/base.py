@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 
 _MOST_ONE_HOT = 100_000
 
+Parts = tuple[bytes, ...]
+"""A payload, not yet joined."""
+
 
 class UnfitImage(Exception):
     """An image that a layout cannot hold. It becomes a reject, so the message says the remedy briefly."""
@@ -183,7 +186,7 @@ class Layout(abc.ABC):
         ]
 
     @abc.abstractmethod
-    def pack(self, sample: Sample) -> bytes:
+    def pack(self, sample: Sample) -> Parts:
         """The payload of an encoded sample. It is made before the order is known, so heavy work goes here.
 
         May raise UnfitImage. A payload that ends with the image's bytes need not be copied into a run.
@@ -193,9 +196,11 @@ class Layout(abc.ABC):
         """`pack` for each. A layout overrides it where one pass over many is faster."""
         payloads = Payloads([], [])
         for sample in samples:
-            payload = self.pack(sample)
-            image = sample.data if sample.data and payload.endswith(sample.data) else b""
-            payloads.heads.append(payload[: len(payload) - len(image)])
+            *parts, last = self.pack(sample)
+            image = (
+                sample.data if sample.data and (last is sample.data or last.endswith(sample.data)) else b""
+            )
+            payloads.heads.append(b"".join((*parts, last[: len(last) - len(image)])))
             payloads.images.append(image)
         return payloads
 

@@ -32,7 +32,7 @@ from beam_pipelines.format.schema import (
     to_plain,
     value_of,
 )
-from beam_pipelines.layouts.base import Payloads
+from beam_pipelines.layouts.base import Parts, Payloads
 
 if TYPE_CHECKING:
     from transforms.sample import Sample
@@ -52,9 +52,9 @@ _VECTORS = [field for field in FIELDS if field.shape]
 _ENCODER = json.JSONEncoder(separators=(",", ":"), default=int, check_circular=False)
 
 
-def default_example(sample: Sample) -> bytes:
+def default_example(sample: Sample) -> Parts:
     [head], [image] = default_examples([sample])
-    return head + image
+    return head, image
 
 
 def default_examples(samples: Sequence[Sample]) -> Payloads:
@@ -116,7 +116,7 @@ def record_of_example(features: Features, manifest: Manifest) -> Record:
     )
 
 
-def with_line(sample: Sample, *body: bytes, **more: Any) -> bytes:
+def with_line(sample: Sample, *body: bytes, **more: Any) -> Parts:
     """A payload: the sample's line, then `body`. Paired images are large, so the line has them empty."""
     line = {
         field.name: json_of(field, items_of(field, value)) if field.shape else value
@@ -125,7 +125,7 @@ def with_line(sample: Sample, *body: bytes, **more: Any) -> bytes:
     }
     if sample.columns:
         line["columns"] = to_plain(sample.columns | dict.fromkeys(paired_of(sample), b""))
-    return b"".join((dumped(line | more), *body))
+    return dumped(line | more), *body
 
 
 def paired_of(sample: Sample) -> dict[str, bytes]:

@@ -17,7 +17,7 @@ from beam_pipelines.format.example import (
 from beam_pipelines.format.manifest import FORMAT_VERSION, Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging
-from beam_pipelines.layouts.base import Layout, Payloads, Shard, ShardReader
+from beam_pipelines.layouts.base import Layout, Parts, Payloads, Shard, ShardReader
 from beam_pipelines.layouts.contents import Features, default_example, default_examples, record_of_example
 from beam_pipelines.layouts.gzipped import GzippedReader, write_gzipped
 from beam_pipelines.layouts.indexed import IndexedReader, write_indexed
@@ -37,7 +37,7 @@ class DefaultLayout(Layout):
         globs=("{split}-*.tfrecord", "{split}-*.tfrecord.gz"),
     )
 
-    def pack(self, sample: Sample) -> bytes:
+    def pack(self, sample: Sample) -> Parts:
         return default_example(sample)
 
     def pack_all(self, samples: Iterable[Sample]) -> Payloads:

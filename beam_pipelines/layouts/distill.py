@@ -10,7 +10,7 @@ from beam_pipelines.format.example import bytes_feature, example, int_feature, t
 from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging
-from beam_pipelines.layouts.base import Shard
+from beam_pipelines.layouts.base import Parts, Shard
 from beam_pipelines.layouts.contents import Features, dumped, embedding_from, further_features
 from beam_pipelines.layouts.default import count_features
 from beam_pipelines.layouts.examples import ExampleLayout
@@ -26,7 +26,7 @@ class DistillLayout(ExampleLayout):
         headers=("first",), one_shard=True, needs_labels=True, holds_embeddings=True, needs_embeddings=True
     )
 
-    def pack(self, sample: Sample) -> bytes:
+    def pack(self, sample: Sample) -> Parts:
         return pack_image(sample, further_features(sample))
 
     def notices(self, manifest: Manifest) -> list[str]:

@@ -14,7 +14,7 @@ import numpy as np
 from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging, checksum_of
-from beam_pipelines.layouts.base import Shard
+from beam_pipelines.layouts.base import Parts, Shard
 from beam_pipelines.layouts.catalogue import CataloguedLayout, create_catalogue
 from beam_pipelines.layouts.containers import create_member, create_zip, npy_header
 from beam_pipelines.layouts.contents import embedding_from
@@ -32,7 +32,7 @@ class DistillNpzLayout(CataloguedLayout):
 
     rules = Rules(one_shard=True, needs_labels=True, holds_embeddings=True, holds_columns=False)
 
-    def pack(self, sample: Sample) -> bytes:
+    def pack(self, sample: Sample) -> Parts:
         return pack_image(sample)
 
     def notices(self, manifest: Manifest) -> list[str]:

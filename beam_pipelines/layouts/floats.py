@@ -12,7 +12,7 @@ from beam_pipelines.format.example import bytes_feature, example, float_feature,
 from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.format.record import DTYPES, RAW_TYPES, Record
 from beam_pipelines.format.staging import Staging
-from beam_pipelines.layouts.base import Shard, pixels_of
+from beam_pipelines.layouts.base import Parts, Shard, pixels_of
 from beam_pipelines.layouts.catalogue import of_one_shape
 from beam_pipelines.layouts.contents import Features, dumped, further_features, split_line, with_line
 from beam_pipelines.layouts.examples import ExampleLayout
@@ -35,7 +35,7 @@ class FloatsLayout(ExampleLayout):
             return _NUMBERS
         return _EMBEDDINGS if options.teacher.teacher else _PIXELS
 
-    def pack(self, sample: Sample) -> bytes:
+    def pack(self, sample: Sample) -> Parts:
         label = b"" if sample.label is None else int_feature("label", sample.label)
         further = further_features(sample)
         if sample.format in DTYPES and sample.data is not None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from beam_pipelines import storage
 from beam_pipelines.format.staging import LooseFiles, checksum_of
+from beam_pipelines.layouts.base import Parts
 from beam_pipelines.layouts.contents import Line, split_line, with_line
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class Located(NamedTuple):
     further: bytes
 
 
-def pack_image(sample: Sample, further: bytes = b"") -> bytes:
+def pack_image(sample: Sample, further: bytes = b"") -> Parts:
     """The payload for `locate_image`, which gives `further` back."""
     data, origin = sample.data, sample.origin
     assert data is not None

@@ -11,7 +11,7 @@ from beam_pipelines.format.example import example_before, int_feature, text_feat
 from beam_pipelines.format.manifest import FileInfo, Manifest, ShardInfo
 from beam_pipelines.format.record import class_name
 from beam_pipelines.format.staging import Staging
-from beam_pipelines.layouts.base import Shard, UnfitImage, pixels_of
+from beam_pipelines.layouts.base import Parts, Shard, UnfitImage, pixels_of
 from beam_pipelines.layouts.contents import cut_line, further_features, with_line
 from beam_pipelines.layouts.examples import ExampleLayout
 from beam_pipelines.layouts.rules import Rules
@@ -42,7 +42,7 @@ class ImageNetLayout(ExampleLayout):
         encodings=("auto", "jpeg"), channels=(3,), needs_labels=True, needs_names=True, globs=("{split}-*",)
     )
 
-    def pack(self, sample: Sample) -> bytes:
+    def pack(self, sample: Sample) -> Parts:
         if (sample.format, sample.channels) != ("jpeg", 3):
             sample = sample.replace(data=self._jpeg(sample), format="jpeg", channels=3)
         assert sample.data is not None and sample.label is not None

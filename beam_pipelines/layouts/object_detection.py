@@ -25,7 +25,7 @@ from beam_pipelines.format.example import (
 )
 from beam_pipelines.format.manifest import FileInfo, Manifest, ShardInfo
 from beam_pipelines.format.staging import Staging
-from beam_pipelines.layouts.base import Shard, UnfitImage
+from beam_pipelines.layouts.base import Parts, Shard, UnfitImage
 from beam_pipelines.layouts.catalogue import catalogue_of, read_lines
 from beam_pipelines.layouts.contents import Line, cut_line, further_features, with_line
 from beam_pipelines.layouts.examples import ExampleLayout
@@ -50,7 +50,7 @@ class ObjectDetectionLayout(ExampleLayout):
 
     rules = Rules(needs_names=True, needs_annotations=True, globs=("{split}-*.tfrecord",))
 
-    def pack(self, sample: Sample) -> bytes:
+    def pack(self, sample: Sample) -> Parts:
         assert sample.data is not None and sample.format is not None
         others = {name: value for name, value in sample.columns.items() if name not in _TRANSLATED}
         mask = others.pop("mask") if isinstance(others.get("mask"), bytes) else None  # Else a table's own.
@@ -127,9 +127,8 @@ def _annotations(sample: Sample, mask: bytes | None) -> Iterator[bytes]:
     columns = {name: value for name, value in sample.columns.items() if value is not None}
     size = np.array((sample.width, sample.height) * 2, np.float32)
     # A box that is past the edge by a rounding error would end training with an assertion.
-    corners = (np.asarray(columns.get("objects/box", ())).reshape(-1, 4) / size).clip(0, 1)
-    for place, name in enumerate(_CORNERS):
-        yield float_feature(name, corners[:, place])
+    corners = np.minimum(np.maximum(np.asarray(columns.get("objects/box", ())).reshape(-1, 4) / size, 0), 1)
+    yield from map(float_feature, _CORNERS, corners.T)
     for name, (feature, write) in _LISTS.items():
         if name in columns:
             yield write(feature, columns[name])

@@ -14,7 +14,7 @@ from beam_pipelines.format import tfrecord
 from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging
-from beam_pipelines.layouts.base import Shard, pixels_of
+from beam_pipelines.layouts.base import Parts, Shard, pixels_of
 from beam_pipelines.layouts.catalogue import CataloguedLayout, create_catalogue, of_one_shape
 from beam_pipelines.layouts.contents import split_line, with_line
 from beam_pipelines.layouts.gan import GAN_RULES, pyramid, sides, write_labels
@@ -30,7 +30,7 @@ class PngPyramidLayout(CataloguedLayout):
         GAN_RULES, encodings=("raw", "png"), one_hot=True, globs=("{split}/*/*.png", "{split}/labels.npy")
     )
 
-    def pack(self, sample: Sample) -> bytes:
+    def pack(self, sample: Sample) -> Parts:
         levels = (tfrecord.frame(_png(level)) for level in pyramid(pixels_of(sample)))
         return with_line(sample, b"".join(levels), format="png")
 

@@ -11,7 +11,7 @@ from beam_pipelines.format import recordio
 from beam_pipelines.format.manifest import FileInfo, Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging, checksum_of
-from beam_pipelines.layouts.base import Shard, UnfitImage
+from beam_pipelines.layouts.base import Parts, Shard, UnfitImage
 from beam_pipelines.layouts.catalogue import (
     CataloguedLayout,
     catalogue_of,
@@ -31,7 +31,7 @@ _LAST_EXACT = 1 << 24
 class RecordIOLayout(CataloguedLayout):
     rules = Rules(channels=(3,), one_shard=True, one_size=True, needs_labels=True, holds_columns=False)
 
-    def pack(self, sample: Sample) -> bytes:
+    def pack(self, sample: Sample) -> Parts:
         assert sample.data is not None and sample.label is not None
         if sample.label > _LAST_EXACT:
             raise UsageError(

@@ -12,6 +12,7 @@ from beam_pipelines.format.column import feature_name
 from beam_pipelines.format.manifest import Manifest
 from beam_pipelines.format.record import FIELDS, Record
 from beam_pipelines.format.staging import checksum_of
+from beam_pipelines.layouts.base import Parts
 from beam_pipelines.layouts.catalogue import CataloguedLayout, Fetch
 from beam_pipelines.layouts.contents import Line, embedding_from, paired_of, split_line, with_line
 
@@ -24,7 +25,7 @@ class SpanLayout(CataloguedLayout):
     the offset and size of those.
     """
 
-    def pack(self, sample: Sample) -> bytes:
+    def pack(self, sample: Sample) -> Parts:
         assert sample.data is not None
         body = sample.data if sample.embedding is None else sample.embedding.tobytes() + sample.data
         paired = paired_of(sample)

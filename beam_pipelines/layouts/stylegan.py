@@ -15,7 +15,7 @@ from beam_pipelines.format.example import bytes_feature, example, int_list_featu
 from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging
-from beam_pipelines.layouts.base import Shard, pixels_of
+from beam_pipelines.layouts.base import Parts, Shard, pixels_of
 from beam_pipelines.layouts.catalogue import CataloguedLayout, create_catalogue, of_one_shape
 from beam_pipelines.layouts.contents import split_line, with_line
 from beam_pipelines.layouts.gan import GAN_RULES, pyramid, sides, write_labels
@@ -29,7 +29,7 @@ class StyleGanLayout(CataloguedLayout):
 
     rules = dataclasses.replace(GAN_RULES, one_hot=True, globs=("{split}/*.tfrecords*", "{split}/*.labels"))
 
-    def pack(self, sample: Sample) -> bytes:
+    def pack(self, sample: Sample) -> Parts:
         levels = (level.transpose(2, 0, 1) for level in pyramid(pixels_of(sample)))
         examples = (
             example(int_list_feature("shape", level.shape), bytes_feature("data", level.tobytes()))

@@ -11,7 +11,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.manifest import Manifest, ShardInfo
 from beam_pipelines.format.record import Record
 from beam_pipelines.format.staging import Staging, checksum_of
-from beam_pipelines.layouts.base import Shard
+from beam_pipelines.layouts.base import Parts, Shard
 from beam_pipelines.layouts.catalogue import CataloguedLayout, create_catalogue, of_one_shape
 from beam_pipelines.layouts.containers import create_member, create_zip
 from beam_pipelines.layouts.contents import Line, split_line, with_line
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class StyleGanZipLayout(CataloguedLayout):
     rules = dataclasses.replace(GAN_RULES, encodings=("png", "jpeg"))
 
-    def pack(self, sample: Sample) -> bytes:
+    def pack(self, sample: Sample) -> Parts:
         assert sample.data is not None
         return with_line(sample, sample.data, crc32c=checksum_of(sample.data))
 

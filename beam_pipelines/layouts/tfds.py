@@ -10,7 +10,7 @@ from beam_pipelines.format.manifest import FileInfo, Manifest, to_json
 from beam_pipelines.format.record import FIELDS, Record
 from beam_pipelines.format.schema import KINDS
 from beam_pipelines.format.staging import Staging
-from beam_pipelines.layouts.base import Shard
+from beam_pipelines.layouts.base import Parts, Shard
 from beam_pipelines.layouts.catalogue import catalogue_of, read_lines
 from beam_pipelines.layouts.containers import plain_split_name, require_distinct_splits
 from beam_pipelines.layouts.contents import (
@@ -34,8 +34,8 @@ class TfdsLayout(ExampleLayout):
 
     rules = Rules(holds_embeddings=True, globs=(f"{_NAME}-{{split}}.tfrecord-*",))
 
-    def pack(self, sample: Sample) -> bytes:
-        return with_line(sample, default_example(sample))
+    def pack(self, sample: Sample) -> Parts:
+        return with_line(sample, *default_example(sample))
 
     def file_name(self, shard: Shard) -> str:
         return f"{_NAME}-{plain_split_name(shard.split)}.tfrecord-{shard.number:05d}-of-{shard.count:05d}"

@@ -11,8 +11,9 @@ from transforms.sample import Sample
 Mark = Callable[[int], object]
 """Takes the position that is to be blamed if the process dies now."""
 
-_MOST_SAMPLES = 128
-_MOST_BYTES = 4 << 20
+_MOST_SAMPLES, _MOST_BYTES = 128, 4 << 20
+_ENOUGH_SAMPLES, _ENOUGH_BYTES = 32, 512 << 10
+"""A batch that has both ends early, so that its images stay in the cache too."""
 
 
 def batches(samples: Iterable[Sample], *, singly: bool = False) -> Iterator[list[Sample]]:
@@ -22,7 +23,8 @@ def batches(samples: Iterable[Sample], *, singly: bool = False) -> Iterator[list
         batch.append(sample)
         size += len(sample.data) if sample.data else sample.width * sample.height * sample.channels
         is_paired = sample.columns and PairedImage in map(type, sample.columns.values())
-        if size >= _MOST_BYTES or len(batch) == most or is_paired:
+        is_full = size >= _ENOUGH_BYTES and (len(batch) >= _ENOUGH_SAMPLES or size >= _MOST_BYTES)
+        if is_full or len(batch) == most or is_paired:
             yield batch
             batch, size = [], 0
     if batch:

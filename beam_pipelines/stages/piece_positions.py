@@ -16,7 +16,7 @@ from beam_pipelines.job.job import Job
 from beam_pipelines.sources.arrivals import same_key
 from beam_pipelines.stages.gather import locate
 from beam_pipelines.stages.outcomes import MISSING, Outcomes, require_all
-from beam_pipelines.stages.pieces import has_listed, is_shuffled, piece_ranks
+from beam_pipelines.stages.pieces import LISTED, is_shuffled, piece_ranks
 from beam_pipelines.stages.plan.corrections import of_strays
 from beam_pipelines.stages.plan.tasks import NOWHERE, final_keys
 from beam_pipelines.stages.planning import Plan, decisions_path
@@ -47,7 +47,7 @@ def collect_pieces(job: Job, plan: Plan) -> tuple[Plan, Outcomes]:
     places, pieces, outcomes = _collect(job, plan, keys)
     rows, records = plan.rows[places], np.flatnonzero(outcomes.numbers == NO_DROP)
     _refuse_same_keys(job, plan, rows[records], pieces[records], outcomes.slots[records])
-    if has_listed(outcomes.drops):
+    if LISTED in outcomes.drops:
         listed = list(read_drops(job.options))
         strays = itertools.compress(listed, ~np.isin(hash_texts(listed), np.append(keys, pieces["key"])))
         notices = [notice for notice in plan.notices if not notice.startswith("--drop lists")]

@@ -33,7 +33,7 @@ from beam_pipelines.work.folder import load, save
 from transforms.sample import Drop, Sample
 
 _ROW = struct.Struct("<QQQiII")  # Of PIECE.
-_LISTED = Drop("--drop", rejected=False)
+LISTED = Drop("--drop", rejected=False)
 _outlines: dict[str, _Outline] = {}
 
 
@@ -75,7 +75,7 @@ class PieceWriter(RunWriter):
         self._flush_if_due(by_time=is_next)
         is_listed = self._listed and sample.key != sample.source_key
         if is_listed and str(hash_texts([sample.key])[0]) in self._listed:
-            sample = sample.filtered(_LISTED.reason)
+            sample = sample.filtered(LISTED.reason)
         if sample.drop is None:
             if (name := (sample.key, sample.view)) in self._names:
                 raise same_key(sample.key, [sample.source_key or sample.key])
@@ -163,11 +163,6 @@ def _check_label(sample: Sample, num_classes: int) -> None:
 def note_bundles(bundles: Iterable[Bundle], job: Job) -> None:
     if job.may_multiply and job.work.is_open():
         save(job.work.scratch("bundles"), dict(bundles))
-
-
-def has_listed(drops: Container[Drop]) -> bool:
-    """Whether --drop has named a piece."""
-    return _LISTED in drops
 
 
 def is_shuffled(job: Job) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from operator import attrgetter
+from itertools import chain
+from operator import attrgetter, itemgetter
 
 import numpy as np
 
@@ -92,8 +93,8 @@ def _describe(records: list[Sample], shapes: dict[Sample, tuple[int, ...]], writ
         else _extras(each, shapes.get(each, ()))
         for each in records
     )
-    for columns in filter(None, map(attrgetter("columns"), records)):
-        writer.add_columns(column for column, _ in cells_of(columns))
+    cells = chain.from_iterable(map(cells_of, filter(None, map(attrgetter("columns"), records))))
+    writer.add_columns(map(itemgetter(0), cells))
     for sample in filter(attrgetter("repairs"), records):
         writer.add_repairs(sample.positions[0], sample.repairs)
 

@@ -114,11 +114,12 @@ def _objects(
         columns[AREA] = (np.asarray(columns[AREA]) * np.prod(frame.scale)).astype(np.float32)
 
     placed = boxes if frame.is_upright_image else _placed(boxes, frame)
-    columns[BOX] = clipped = placed.clip(0, size * 2).astype(np.float32)
+    columns[BOX] = clipped = np.minimum(np.maximum(placed, 0), size * 2).astype(np.float32)
     made = list(map(_repair, boxes.tolist(), placed.tolist(), clipped.tolist()))
-    repairs += filter(None, made)
-    if not all(kept := [repair in (None, _CLIPPED) for repair in made]):
-        columns = select_objects(columns, np.array(kept))
+    if any(made):
+        repairs += filter(None, made)
+        if not all(kept := [repair in (None, _CLIPPED) for repair in made]):
+            columns = select_objects(columns, np.array(kept))
     if KEYPOINTS in columns and len(columns[KEYPOINTS]):
         columns[KEYPOINTS] = _keypoints(columns[KEYPOINTS], frame, repairs)
     return columns
