@@ -36,6 +36,7 @@ from transforms.sample import Sample
 from transforms.teachers.dofn import Embed
 
 Stage = Callable[[Any, Job], Iterable[Any] | None]
+_REMEDIES = "remedies"
 
 
 class _OfJob(beam.PTransform):
@@ -77,7 +78,20 @@ class PlanSamples(_OfJob):
                 | "Spread suspects" >> spread()
                 | "Hash" >> beam.ParDo(_Each(sent, lambda scan, job: [hash_suspects(scan, job)]))
             )
-        return scans | "Plan" >> Once(sent, lambda scans, job: plan_tasks(scans, job, try_remedies))
+        return (
+            scans
+            | "Plan" >> Once(sent, lambda scans, job: [_REMEDIES, *plan_tasks(scans, job)])
+            | "Spread tasks" >> spread()
+            | "Try remedies" >> beam.ParDo(_Each(sent, _try_remedies))
+        )
+
+
+def _try_remedies(task: Any, job: Job) -> Iterable[Any]:
+    """That is work like any task, so that the other workers need not wait for it."""
+    if task == _REMEDIES:
+        try_remedies(job)
+    else:
+        yield task
 
 
 class ForeseeSamples(_OfJob):
@@ -87,7 +101,7 @@ class ForeseeSamples(_OfJob):
         tasks = begin | PlanSamples(self._job)
         if not self._job.options.run.update:
             return tasks
-        return tasks | "Spread" >> spread() | beam.ParDo(_Each(SentJob(self._job), foresee))
+        return tasks | beam.ParDo(_Each(SentJob(self._job), foresee))
 
 
 class ReadSamples(_OfJob):
@@ -100,7 +114,6 @@ class ReadSamples(_OfJob):
         return (
             begin
             | PlanSamples(self._job)
-            | "Spread" >> spread()
             | "Fetch" >> beam.ParDo(_Each(SentJob(self._job), samples_to_convert)).with_output_types(Sample)
         )
 
@@ -148,9 +161,6 @@ class WriteOutcomes(_OfJob):
 
 class WriteTasks(WriteOutcomes):
     """Takes the tasks of `PlanSamples` in place of samples, for a job that `converts_whole_tasks`."""
-
-    def expand(self, tasks: beam.PCollection) -> beam.PCollection:
-        return super().expand(tasks | "Spread" >> spread())
 
     def _writer(self, sent: SentJob, samples: beam.PCollection) -> beam.DoFn:
         return _ConvertTasks(sent)

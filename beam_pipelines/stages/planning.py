@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -73,9 +73,7 @@ class Plan:
             yield from (tuple(json.loads(line)) for line in file)
 
 
-def plan_tasks(
-    scans: Iterable[Scan], job: Job, try_remedies: Callable[[Job, list[Unused]], list[Unused]] | None = None
-) -> Iterator[Task | Stretch]:
+def plan_tasks(scans: Iterable[Scan], job: Job) -> Iterator[Task | Stretch]:
     if not job.work.is_open():
         return
     begin_stage(job.work, "Planning")
@@ -89,8 +87,8 @@ def plan_tasks(
         save_reusable(job, samples, plan.schema)
     save(decisions_path(job), (samples.findings.decisions, samples.findings.recall))
     del samples
-    unused = try_remedies(job, plan.unused) if try_remedies else plan.unused
-    save(_plan_path(job.work), replace(plan, listing=listing, unused=unused))
+    save(unused_path(job), plan.unused)
+    save(_plan_path(job.work), replace(plan, listing=listing))
     begin_stage(job.work, "Converting", total=len(covered), done=int(covered.sum()))
     if job.reads_by_position:
         yield from write_stretches(job.work.new_scratch("stretches"), plan.tasks, costs[plan.rows])
@@ -177,7 +175,12 @@ def write_plan(samples: Samples, order: Order, costs: np.ndarray, job: Job) -> P
 
 
 def load_plan(job: Job) -> Plan:
-    return load(_plan_path(job.work))
+    return replace(load(_plan_path(job.work)), unused=load(unused_path(job)))
+
+
+def unused_path(job: Job) -> str:
+    """Where the plan leaves what is not used. Its remedies are tried while the samples are converted."""
+    return job.work.scratch("unused")
 
 
 def decisions_path(job: Job) -> str:

@@ -23,9 +23,10 @@ from beam_pipelines.options import Options
 from beam_pipelines.options.command_line import with_arguments
 from beam_pipelines.questions import Choice, question, remedies, split_question, split_remedies
 from beam_pipelines.stages.estimate import converted_samples
-from beam_pipelines.stages.planning import Plan, decide, write_plan
+from beam_pipelines.stages.planning import Plan, decide, unused_path, write_plan
 from beam_pipelines.stages.scan import list_parts, scan_part
 from beam_pipelines.wording import counted, first_of
+from beam_pipelines.work.folder import load, save
 
 _PARTS, _ENTRIES, _LEAST_ENTRIES = 128, 10_000, 32
 _CONVERTED = 8
@@ -108,8 +109,10 @@ def trying_choices(options: Options, steps: Sequence[Any] | None) -> Iterator[No
         raise question("\n".join([problem, *([] if working else failures[:1])]), working) from None
 
 
-def try_remedies(job: Job, unused: Sequence[Unused]) -> list[Unused]:
-    """The same lines, each with the first of its remedies that `gains_on` the job as it is."""
+def try_remedies(job: Job) -> None:
+    """Leaves each line of what is unused with the first of its remedies that `gains_on` the job as it is."""
+    if not job.work.is_open():
+        return
     trials, baseline = iter(range(_MOST_REMEDY_TRIALS)), list[Outcome]()
 
     def works(line: Unused, flags: Sequence[str]) -> bool:
@@ -125,7 +128,7 @@ def try_remedies(job: Job, unused: Sequence[Unused]) -> list[Unused]:
         first = next((each.flags for each in split_remedies(line.remedy) if works(line, each.flags)), None)
         return replace(line, remedy=remedies([first] if first else []))
 
-    return list(map(tried, unused))
+    save(unused_path(job), list(map(tried, load(unused_path(job)))))
 
 
 @usage_errors()
