@@ -10,6 +10,7 @@ import numpy as np
 from beam_pipelines import storage
 from beam_pipelines.errors import DamageError
 from beam_pipelines.format.manifest import Manifest
+from beam_pipelines.format.shuffling import first_equal, stable_order
 from beam_pipelines.format.staging import checksum_of
 
 FAMILIES = "index/families.bin"
@@ -27,12 +28,11 @@ def join_families(count: int, ties: Iterable[np.ndarray]) -> np.ndarray:
     links = [np.zeros((2, 0), np.int64)]
     for tie in ties:
         rows = np.flatnonzero(tie)
-        rows = rows[np.argsort(tie[rows])]
-        same = np.flatnonzero(tie[rows[1:]] == tie[rows[:-1]])
-        links.append(np.stack([rows[same], rows[same + 1]]))
+        heads = rows[first_equal(tie[rows])]
+        links.append(np.stack([heads, rows]).compress(heads != rows, axis=1))
     firsts, ends = np.arange(count), np.hstack(links)
-    while (ends := ends[:, firsts[ends[0]] != firsts[ends[1]]]).size:
-        np.minimum.at(firsts, firsts[ends].max(axis=0), firsts[ends].min(axis=0))
+    while (ends := (roots := firsts[ends]).compress(roots[0] != roots[1], axis=1)).size:
+        np.minimum.at(firsts, np.maximum(*ends), np.minimum(*ends))
         while not np.array_equal(firsts, further := firsts[firsts]):
             firsts = further
     return firsts
@@ -52,13 +52,13 @@ def roboflow_photo(key: str) -> str:
 def members_of(keys: np.ndarray, families: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The file's content for `rows`, from each row's key hash and family. The least key names a family."""
     rows = rows[as_tie(families)[rows] != 0]
-    keys, firsts = np.unique(keys[rows], return_index=True)
-    _, least, codes, sizes = np.unique(
-        families[rows[firsts]], return_index=True, return_inverse=True, return_counts=True
-    )
-    members = np.zeros(len(keys), MEMBER)
-    members["key"], members["family"] = keys, keys[least][codes]
-    return members[sizes[codes] > 1]
+    rows = rows[stable_order(keys[rows])]
+    keys = keys[rows]
+    is_first = np.append(len(keys) > 0, keys[1:] != keys[:-1])[: len(keys)]
+    keys, families = keys[is_first], families[rows[is_first]]
+    sizes = np.bincount(families)
+    np.minimum.at(least := np.full(len(sizes), 2**64 - 1, np.uint64), families, keys)
+    return np.stack([keys, least[families]], axis=1).compress(sizes[families] > 1, axis=0).view(MEMBER)[:, 0]
 
 
 def stored_families(root: str, manifest: Manifest, keys: np.ndarray) -> np.ndarray:

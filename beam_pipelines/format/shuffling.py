@@ -30,6 +30,22 @@ def spaced(total: int, count: int) -> list[int]:
     return [(2 * step + 1) * total // (2 * count) for step in range(count)]
 
 
+def stable_order(hashes: np.ndarray) -> np.ndarray:
+    """A stable argsort. NumPy's other one is several times as fast, and the same where no two are equal."""
+    order = np.argsort(hashes)
+    ordered = hashes[order]
+    return np.argsort(hashes, kind="stable") if (ordered[1:] == ordered[:-1]).any() else order
+
+
+def first_equal(values: np.ndarray) -> np.ndarray:
+    """For each value, the place of the first that equals it."""
+    order, firsts = np.argsort(values), np.empty(len(values), np.intp)
+    ordered = values[order]
+    starts = np.flatnonzero(np.append(len(values) > 0, ordered[1:] != ordered[:-1]))
+    firsts[order] = np.minimum.reduceat(order, starts).repeat(np.diff(starts, append=len(values)))
+    return firsts
+
+
 def rank_in_groups(groups: np.ndarray) -> np.ndarray:
     """For each element, how many equal ones come before it."""
     order = np.argsort(groups, kind="stable")

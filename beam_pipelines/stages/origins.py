@@ -46,12 +46,12 @@ def write_origins(job: Job, plan: Plan, outcomes: Outcomes, written: np.ndarray)
                 origins["key"], origins["label"] = (
                     known[name][plan.rows[positions]] for name in ("key", "class")
                 )
-                origins["fingerprint"] = made["fingerprint"][positions, :3] * wanted
+                origins["fingerprint"] = made.take(positions)["fingerprint"][:, :3] * wanted
                 origins["is_piece"] = 0 if outcomes.is_cut is None else outcomes.is_cut[positions]
                 file.write(origins.tobytes())
     rows = plan.rows[written]
     keys = known["key"][rows] if outcomes.keys is None else outcomes.keys[written]
-    sizes = write_source_sizes(job, keys, made[written])
+    sizes = write_source_sizes(job, keys, made.compress(written))
     # A job that dealt nothing out learns of its copies only now.
     ties = [plan.families, known["content"][: len(plan.families)]]
     members = members_of(keys, join_families(len(plan.families), ties)[rows], np.arange(len(rows)))

@@ -14,7 +14,7 @@ from beam_pipelines.format.column import Column
 from beam_pipelines.stages.gather import SLOT, locate
 from beam_pipelines.stages.plan.tasks import final_keys
 from beam_pipelines.stages.planning import Plan
-from beam_pipelines.stages.runs import MADE, Extras, list_runs, read_tables, run_paths
+from beam_pipelines.stages.runs import MADE, Extras, as_blocks, list_runs, read_tables, run_paths
 from beam_pipelines.work.folder import Work
 from transforms.sample import Drop
 
@@ -74,10 +74,13 @@ def collect(work: Work, plan: Plan) -> Outcomes:
         found.columns.update(table.columns)
         found.repairs.update(table.repairs)
         wins = table.final() | (found.numbers[positions] == MISSING)
-        found.slots[positions[wins]], found.numbers[positions[wins]] = (
-            each[wins] for each in locate(table, number, drops)
-        )
-        found.made[positions[wins]] = table.rows["made"][wins]
+        at = positions[wins]
+        for whole, own in zip(
+            (found.slots, found.numbers, found.made),
+            (*locate(table, number, drops), table.rows["made"]),
+            strict=True,
+        ):
+            as_blocks(whole)[at] = as_blocks(own)[wins]
     require_all(plan, np.flatnonzero(found.numbers == MISSING))
     return dataclasses.replace(found, drops=list(drops))
 

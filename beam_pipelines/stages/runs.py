@@ -166,7 +166,9 @@ class RunWriter:
         """Also the order of its rows among those that were added."""
         rows = np.frombuffer(self._rows, TABLE)
         order = np.argsort(rows["position"], kind="stable")
-        return RunTable(rows[order], list(self._drops), self._extras, self._columns, self._repairs), order
+        return RunTable(
+            rows.take(order), list(self._drops), self._extras, self._columns, self._repairs
+        ), order
 
 
 class StretchWriter(RunWriter):
@@ -257,6 +259,11 @@ def whole_attempts(pieces: np.ndarray, final: np.ndarray) -> tuple[np.ndarray, n
 
 def run_paths(work: Work, runs: Sequence[storage.Stat]) -> list[str]:
     return [storage.join(work.runs, run.name) for run in runs]
+
+
+def as_blocks(rows: np.ndarray) -> np.ndarray:
+    """A view without fields, which NumPy would otherwise copy one by one."""
+    return rows.view(f"V{rows.itemsize}")
 
 
 def contents_of(made: np.ndarray) -> np.ndarray:

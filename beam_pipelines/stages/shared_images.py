@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from beam_pipelines.format.shuffling import first_equal
 from beam_pipelines.stages.plan.remarks import DEAL_ANEW
-from beam_pipelines.stages.plan.samples import first_equal
 from beam_pipelines.stages.plan.tasks import final_keys
 from beam_pipelines.stages.planning import Plan
 from beam_pipelines.stages.runs import contents_of

@@ -314,5 +314,5 @@ def _write_slots(work: Work, outcomes: Outcomes) -> str:
     with storage.publish(path := work.new_scratch("slots")) as file:
         for start in range(0, len(outcomes.slots), _SLOTS_A_WRITE):
             part = slice(start, start + _SLOTS_A_WRITE)
-            file.write(outcomes.slots[part][outcomes.numbers[part] == NO_DROP].tobytes())
+            file.write(outcomes.slots[part].compress(outcomes.numbers[part] == NO_DROP).tobytes())
     return path

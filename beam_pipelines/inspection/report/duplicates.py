@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from beam_pipelines.format.shuffling import first_equal
 from beam_pipelines.inspection.report.findings import Duplicates, Example, Group, Leak
 from beam_pipelines.inspection.report.likeness import group_similar, is_flat, join
 
@@ -25,12 +26,12 @@ class Looks(NamedTuple):
 
 def compare_pixels(rows: np.ndarray, least: float, has_views: bool) -> Looks:
     flat = is_flat(rows["signature"])
-    exact = _first_alike(rows["pixels"])
+    exact = first_equal(rows["pixels"])
     if has_views:  # Crops of two different pictures can both be plain background.
         exact[flat] = np.flatnonzero(flat)
     everyone = np.arange(len(rows))
     similar = group_similar(rows["signature"], np.flatnonzero((exact == everyone) & ~flat), least)[exact]
-    samples = _first_alike(rows["sample"])
+    samples = first_equal(rows["sample"])
     is_match = np.isin(similar, similar[samples != samples[similar]])
     return Looks(join(samples, everyone, exact), join(samples, everyone, similar), is_match)
 
@@ -69,15 +70,10 @@ def find_duplicates(
     return Duplicates(least, *counts, leaked, _leaks(found), found)
 
 
-def _first_alike(values: np.ndarray) -> np.ndarray:
-    _, first, which = np.unique(values, return_index=True, return_inverse=True)
-    return first[which]
-
-
 def _group(placed: list[tuple[int, Example]], looks: Looks) -> Group:
     placed.sort(key=lambda pair: (pair[1].split != "train", pair[1].split, pair[1].key))
     places, members = [place for place, _ in placed], [member for _, member in placed]
-    near = np.unique(_first_alike(looks.near[places]), return_inverse=True)[1]
+    near = np.unique(first_equal(looks.near[places]), return_inverse=True)[1]
     kind = "embedding" if near.any() else "near" if np.ptp(looks.exact[places]) else "exact"
     splits = list(dict.fromkeys(member.split for member in members))
     labels = {member.label for member in members} - {None}

@@ -15,6 +15,7 @@ from beam_pipelines.format.families import (
     roboflow_photo,
     stored_families,
 )
+from beam_pipelines.format.shuffling import first_equal
 from beam_pipelines.format.splits import is_training
 from beam_pipelines.job.job import Job
 from beam_pipelines.options.labels import NONE
@@ -22,7 +23,7 @@ from beam_pipelines.questions import choice, question
 from beam_pipelines.sources.arrivals import Arrivals
 from beam_pipelines.sources.tfrecords.dataset import DatasetSource
 from beam_pipelines.stages.plan.paired import shared_partners
-from beam_pipelines.stages.plan.samples import Samples, first_equal
+from beam_pipelines.stages.plan.samples import Samples
 from beam_pipelines.tables.table import ID
 from beam_pipelines.wording import first_of, printable
 

@@ -15,7 +15,7 @@ from beam_pipelines.errors import UsageError
 from beam_pipelines.format.arrow import described, lengths_of, lists, texts, to_list, to_numpy
 from beam_pipelines.format.column import Column
 from beam_pipelines.format.manifest import Unused
-from beam_pipelines.format.shuffling import rank_in_groups
+from beam_pipelines.format.shuffling import first_equal, rank_in_groups
 from beam_pipelines.job.job import Job
 from beam_pipelines.meaning.boxes import INSTANCES_FILE, MASK_FILE, OUTLINES, find_box_columns
 from beam_pipelines.meaning.classes import as_label, as_name
@@ -25,7 +25,7 @@ from beam_pipelines.stages.plan.gather import ORDER, SAMPLE, Disagreement, gathe
 from beam_pipelines.stages.plan.object_columns import meet_keypoints, settle_object_masks
 from beam_pipelines.stages.plan.reach import out_of_reach
 from beam_pipelines.stages.plan.row_samples import finder_for, keys_with_roots
-from beam_pipelines.stages.plan.samples import Coded, Samples, Vocabulary, first_equal
+from beam_pipelines.stages.plan.samples import Coded, Samples, Vocabulary
 from beam_pipelines.stages.plan.splits import with_listed_splits
 from beam_pipelines.stages.plan.tables import read_tables
 from beam_pipelines.stages.plan.unannotated import Unlisted, has_boxes, sort_out

@@ -8,6 +8,7 @@ import numpy as np
 
 from beam_pipelines.errors import UsageError
 from beam_pipelines.format.batching import partial_fc_batches, pk_batches
+from beam_pipelines.format.shuffling import stable_order
 from beam_pipelines.format.splits import is_training
 from beam_pipelines.job.job import Job
 from beam_pipelines.options.shards import BATCH_ORDERS, ShardOptions
@@ -43,9 +44,7 @@ def arrange(samples: Samples, job: Job) -> tuple[Samples, Order]:
             samples, batches = _form_batches(samples, rows, name, options.shards)
             rows, batch_size = batches.ravel(), batches.shape[1]
         elif order != "source":
-            rows = rows[
-                np.argsort(draw(samples["id"][samples["leader"][rows]], samples.seed, "order"), kind="stable")
-            ]
+            rows = rows[stable_order(draw(samples["id"][samples["leader"][rows]], samples.seed, "order"))]
         count = options.views.views if is_training(name) else 1
         apart = options.views.view_order == "apart" and order in ("shuffle", "pk")
         ordered.append(_with_views(samples, rows, count, apart=apart))

@@ -18,7 +18,7 @@ from beam_pipelines.format.column import Column, MaskClasses, ObjectNames
 from beam_pipelines.format.digests import hash_texts
 from beam_pipelines.format.forecast import Role
 from beam_pipelines.format.manifest import Unused
-from beam_pipelines.format.shuffling import mix
+from beam_pipelines.format.shuffling import first_equal, mix
 from beam_pipelines.stages.pages import FIELD, keys_of
 from beam_pipelines.tables.annotations.legend import Legend
 from beam_pipelines.tables.class_map import ClassMap
@@ -286,12 +286,6 @@ def _leaders(count: int, groups: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.
         rows, hashes = map(np.concatenate, zip(*groups, strict=True))
         leaders[rows] = rows[first_equal(hashes)]
     return leaders
-
-
-def first_equal(values: np.ndarray) -> np.ndarray:
-    """For each value, the place of the first that equals it."""
-    _, firsts, codes = np.unique(values, return_index=True, return_inverse=True)
-    return firsts[codes]
 
 
 def look_up(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from beam_pipelines.errors import UsageError
-from beam_pipelines.format.shuffling import mix, rank_in_groups
+from beam_pipelines.format.shuffling import first_equal, mix, rank_in_groups
 from beam_pipelines.format.splits import is_training
 from beam_pipelines.job.job import Job
 from beam_pipelines.meaning.classes import NO_LABEL
 from beam_pipelines.stages.pages import UNREAD
 from beam_pipelines.stages.plan.quotas import apportion, stratified
-from beam_pipelines.stages.plan.samples import Samples, draw, first_equal
+from beam_pipelines.stages.plan.samples import Samples, draw
 
 _EXAMPLES = 3
 WITHOUT_TRAINING = "Filter less, or give only the other splits as --input SPLIT=PATH."
