@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import math
 import re
 import sys
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from operator import itemgetter
 from beam_pipelines import storage
 
 _LINE = re.compile(r"^([^\t\n]+)\t([0-9]{1,19})\r?$", re.MULTILINE)
-_BLOCK = 1 << 16
+_BLOCK = 1 << 14
 
 
 class Index:
@@ -22,14 +23,14 @@ class Index:
         self.path = path
         self.size = storage.stat(path).size
 
-    def since(self, offset: int) -> Iterator[tuple[int, str]]:
-        """The offset and key of each record from `offset` on."""
+    def since(self, start: int, stop: float = math.inf) -> Iterator[tuple[int, str]]:
+        """The offset and key of each record from the offset `start` on, and before `stop`."""
         blocks = range(-(-self.size // _BLOCK))
-        after = bisect.bisect_left(blocks, offset, key=self._first_offset)
+        after = bisect.bisect_left(blocks, start, key=self._first_offset)
         lines = itertools.chain.from_iterable(
             self._lines(block, _BLOCK) for block in blocks[max(after - 1, 0) :]
         )
-        return itertools.dropwhile(lambda line: line[0] < offset, lines)
+        return itertools.takewhile((stop,).__gt__, filter((start,).__lt__, lines))
 
     def _first_offset(self, block: int) -> int:
         return next(self._lines(block, 256), (sys.maxsize,))[0]

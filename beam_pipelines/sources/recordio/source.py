@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 import os
 import struct
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 
 import numpy as np
 
@@ -81,33 +83,46 @@ class RecordIOSource(Source):
         return range(0, self.size, PARTITION_BYTES)
 
     def scan(self, partition: int) -> Iterator[Entry]:
-        lines = self.index.since(partition) if self.index else iter(())
-        listed, listed_key = next(lines, _END_OF_INDEX)
-        end = -1
-        for offset, size, payload, vector, number, id in self._records(partition, PARTITION_BYTES):
-            while listed < offset:
-                listed, listed_key = next(lines, _END_OF_INDEX)
-            end = offset + size
-            if payload == DAMAGED:
-                how = "is cut short or damaged" if end == self.size else "is damaged"
-                fault = f"{storage.basename(self.path)} {how}: no record in bytes {offset} to {end}"
-                if listed >= end:
-                    yield Entry(f"@{offset}", offset=offset, fault=fault)
-                while listed < end:
-                    yield Entry(listed_key, offset=int(listed), fault=fault)
-                    listed, listed_key = next(lines, _END_OF_INDEX)
-            elif payload or not vector:
-                key = listed_key if listed == offset else str(id) if self.has_ids else f"@{offset}"
-                label = as_class(number) if self.has_classes else None
-                if not payload:
-                    yield Entry(key, label, offset=offset, fault="the record is empty")
-                elif label is None and self.has_classes:
-                    yield Entry(key, offset=offset, fault=NOT_A_CLASS)
-                else:
-                    yield tuple.__new__(Entry, (key, label, None, offset, size, "", None, None, None))
+        found = framing.records(self.path, partition, partition + PARTITION_BYTES, self.size)
+        end = int(found["offset"][-1] + found["size"][-1]) if len(found) else -1
+        lines = sorted(self.index.since(partition, end)) if self.index else []
+        found = found.compress((found["payload"] != 0) | (found["vector"] == 0))
+        entries, payloads, done = self._entries(found, dict(reversed(lines))), found["payload"], 0
+        for at in np.flatnonzero(payloads == DAMAGED).tolist():
+            yield from entries[done:at]
+            yield from self._lost(entries[at], lines)
+            done = at + 1
+        yield from entries[done:]
         if self.index and end + -end % 4 >= self.size:
             fault = f"{storage.basename(self.path)} is cut short: it ends before this record"
             yield from (Entry(key, offset=offset, fault=fault) for offset, key in self.index.since(self.size))
+
+    def _entries(self, found: np.ndarray, listed: dict[int, str]) -> list[Entry]:
+        offsets, numbers, blank = found["offset"].tolist(), found["label"], repeat(None)
+        keys = list(map(listed.get, offsets))
+        if None in keys:
+            own = map(str, found["id"].tolist()) if self.has_ids else map("@{}".format, offsets)
+            keys = [its if key is None else key for key, its in zip(keys, own, strict=True)]
+        classes = (
+            {number: as_class(number) for number in np.unique(numbers).tolist()} if self.has_classes else {}
+        )
+        labels = list(map(classes.get, numbers.tolist()))
+        columns = keys, labels, blank, offsets, found["size"].tolist(), repeat(""), blank, blank, blank
+        entries = list(map(tuple.__new__, repeat(Entry), zip(*columns, strict=False)))  # As Entry._make.
+        for at in np.flatnonzero(found["payload"] == 0).tolist():
+            entries[at] = entries[at]._replace(size=0, fault="the record is empty")
+        for at in range(len(labels)) if self.has_classes and None in labels else ():
+            if labels[at] is None and entries[at].fault is None:
+                entries[at] = entries[at]._replace(size=0, fault=NOT_A_CLASS)
+        return entries
+
+    def _lost(self, stretch: Entry, lines: list[tuple[int, str]]) -> Iterator[Entry]:
+        """Those that the index lists in a damaged stretch, or else one for all of it."""
+        start, end = stretch.offset, stretch.offset + stretch.size
+        how = "is cut short or damaged" if end == self.size else "is damaged"
+        fault = f"{storage.basename(self.path)} {how}: no record in bytes {start} to {end}"
+        listed = lines[bisect.bisect(lines, (start,)) : bisect.bisect(lines, (end,))]
+        return (Entry(key, offset=offset, fault=fault) for offset, key in listed or [(start, f"@{start}")])
 
     def read(self, partition: int, entries: Sequence[Entry]) -> Iterator[Sample]:
         path, has_classes = self.path, self.has_classes
@@ -131,8 +146,8 @@ class RecordIOSource(Source):
                     sample.origin = tuple.__new__(Origin, (path, base + payload, data))  # As Origin._make.
                 yield sample
 
-    def _records(self, start: int, size: int) -> Iterator[Record]:
-        return framing.records(self.path, start, start + size, self.size)
+    def _records(self, start: int, size: int) -> list[Record]:
+        return framing.records(self.path, start, start + size, self.size).tolist()
 
     def _probe(self) -> list[Record]:
         """Some records from all over the file, in order."""
@@ -157,7 +172,7 @@ class RecordIOSource(Source):
     def _tail(self) -> list[Record]:
         """The last records, back to one with an image if that is near."""
         for size in (1 << 16, 1 << 20, 1 << 25):
-            tail = list(self._records(max(self.size - size, 0) & ~3, size + 4))
+            tail = self._records(max(self.size - size, 0) & ~3, size + 4)
             if any(payload > 0 for _, _, payload, *_ in tail):
                 break
         return tail
