@@ -95,6 +95,14 @@ class Job:
         """Whether nothing needs an image whole, so that a large TIFF can stay on disk."""
         return self.recipe.tile is not None and self.recipe.ops[0] is self.recipe.tile
 
+    @property
+    def reads_singly(self) -> bool:
+        """Whether each sample is converted before the next is read.
+
+        What has been fetched must not wait unsaved for a slow host, and a user's code may reuse its arrays.
+        """
+        return any(found.source.is_remote or found.from_python for found in self.inputs)
+
     @functools.cached_property
     def reads_by_position(self) -> bool:
         """Whether workers take samples in their final order, and not in that of their source.

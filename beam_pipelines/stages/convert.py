@@ -18,6 +18,7 @@ from beam_pipelines.stages.runs import RunWriter
 from beam_pipelines.stages.write import write_outcomes
 from beam_pipelines.work.crashes import crash_mark
 from transforms.keeping import keep_plain_jpegs
+from transforms.sample import Sample
 from transforms.steps import chained, image_steps
 
 
@@ -33,16 +34,19 @@ def convert_task(task: Task | Stretch, writer: RunWriter, job: Job) -> Iterator[
     )
     with crash_mark(job.work) as mark:
         for batch in batches_to_convert(task, job):
-            results = chained(steps, marked(batch, mark))
+            are_kept = [False] * len(batch)
             if not job.recipe.ops and views.views == 1:
                 are_kept = keep_plain_jpegs(batch, job.decoding, job.encoding, marked(batch, mark))
-                if all(are_kept):
-                    yield write_outcomes(batch, writer, job, mark)
-                    continue
-                rest = chained(steps, marked(list(compress(batch, map(not_, are_kept))), mark))
-                results = (
-                    sample if is_kept else next(rest) for sample, is_kept in zip(batch, are_kept, strict=True)
-                )
+            if all(are_kept):
+                yield write_outcomes(batch, writer, job, mark)
+                continue
+            results = chained(steps, marked(list(compress(batch, map(not_, are_kept))), mark))
+            if any(are_kept):
+                results = _in_order(batch, are_kept, results)
             # A later view's position would blame a crash on no sample, so views are written one by one.
             for encoded in batches(results, singly=views.views > 1):
                 yield write_outcomes(encoded, writer, job, mark if views.views == 1 else no_mark)
+
+
+def _in_order(batch: list[Sample], are_kept: list[bool], others: Iterator[Sample]) -> Iterator[Sample]:
+    return (sample if is_kept else next(others) for sample, is_kept in zip(batch, are_kept, strict=True))

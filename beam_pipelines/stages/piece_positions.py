@@ -8,7 +8,7 @@ import itertools
 import numpy as np
 
 from beam_pipelines import storage
-from beam_pipelines.errors import JobError
+from beam_pipelines.errors import JobError, UsageError
 from beam_pipelines.format.arrow import to_numpy
 from beam_pipelines.format.digests import hash_texts
 from beam_pipelines.job.corrections import read_drops
@@ -17,6 +17,7 @@ from beam_pipelines.sources.arrivals import same_key
 from beam_pipelines.stages.gather import locate
 from beam_pipelines.stages.outcomes import MISSING, Outcomes, require_all
 from beam_pipelines.stages.pieces import LISTED, is_shuffled, piece_ranks
+from beam_pipelines.stages.plan.classes import numbered_classes
 from beam_pipelines.stages.plan.corrections import of_strays
 from beam_pipelines.stages.plan.tasks import NOWHERE, final_keys
 from beam_pipelines.stages.planning import Plan, decisions_path
@@ -24,6 +25,7 @@ from beam_pipelines.stages.runs import (
     NO_DROP,
     PIECE,
     TABLE,
+    UNLABELLED,
     list_runs,
     read_table,
     read_tables,
@@ -47,6 +49,8 @@ def collect_pieces(job: Job, plan: Plan) -> tuple[Plan, Outcomes]:
     places, pieces, outcomes = _collect(job, plan, keys)
     rows, records = plan.rows[places], np.flatnonzero(outcomes.numbers == NO_DROP)
     _refuse_same_keys(job, plan, rows[records], pieces[records], outcomes.slots[records])
+    if not plan.num_classes:
+        plan = _with_own_classes(job, plan, pieces["label"][records])
     if LISTED in outcomes.drops:
         listed = list(read_drops(job.options))
         strays = itertools.compress(listed, ~np.isin(hash_texts(listed), np.append(keys, pieces["key"])))
@@ -81,6 +85,20 @@ def collect_pieces(job: Job, plan: Plan) -> tuple[Plan, Outcomes]:
     return plan, dataclasses.replace(
         outcomes, members=members, is_cut=is_cut, views=int(pieces["view"].max()) + 1
     ).take(order)
+
+
+def _with_own_classes(job: Job, plan: Plan, labels: np.ndarray) -> Plan:
+    """Where the input has no classes, the labels that steps gave the records are class ids."""
+    if labels.max(initial=-1) < 0:
+        return plan
+    if lacking := int(np.count_nonzero(labels == UNLABELLED)):
+        job.work.discard_results()  # Or the mended pipeline would resume them.
+        raise UsageError(
+            f"Your code leaves {lacking:,} of {len(labels):,} records without a label. One feature spec must "
+            "read them all, so give those the label -1, or filter them."
+        )
+    classes = numbered_classes(np.unique(labels).tolist(), [])
+    return dataclasses.replace(plan, num_classes=classes.count, classes=classes.names)
 
 
 def _collect(job: Job, plan: Plan, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, Outcomes]:

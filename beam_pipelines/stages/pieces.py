@@ -25,6 +25,7 @@ from beam_pipelines.stages.planning import decisions_path, load_plan
 from beam_pipelines.stages.runs import (
     PIECE,
     TABLE,
+    UNLABELLED,
     RunTable,
     RunWriter,
 )
@@ -32,7 +33,7 @@ from beam_pipelines.stages.write import write_outcomes
 from beam_pipelines.work.folder import load, save
 from transforms.sample import Drop, Sample
 
-_ROW = struct.Struct("<QQQiII")  # Of PIECE.
+_ROW = struct.Struct("<QQQqiII")  # Of PIECE.
 LISTED = Drop("--drop", rejected=False)
 _outlines: dict[str, _Outline] = {}
 
@@ -111,7 +112,8 @@ class PieceWriter(RunWriter):
         if number == 1:
             self._job.refuse_pieces()
         view = -1 if sample.view is None else sample.view
-        self._pieces += _ROW.pack(self._id, self._attempt, 0, view, number * self._in_order, 0)
+        label = UNLABELLED if sample.label is None or sample.drop else sample.label
+        self._pieces += _ROW.pack(self._id, self._attempt, 0, label, view, number * self._in_order, 0)
         self._notes.append([sample.key, *self._repairs.pop(position, ())])
         self._at[position] += 1
         self._outcomes += 1
@@ -146,10 +148,10 @@ def _outline(job: Job) -> _Outline:
 
 
 def _check_label(sample: Sample, num_classes: int) -> None:
-    """The classes are settled before any step runs, so a step can only choose. A negative label is none."""
+    """If the input has classes, a step can only choose among them. A negative label is none."""
     label = sample.label
     if isinstance(label, int | np.integer):
-        is_sound = not num_classes or label < num_classes
+        is_sound = UNLABELLED < label < (num_classes or 2**63 - 1)
     else:
         is_sound = label is None and not num_classes
     if not is_sound:

@@ -6,7 +6,7 @@ import heapq
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
-from operator import attrgetter, not_
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,8 @@ def read_batches(
         if len(readers) == 1:
             yield from readers[0]
         else:  # The inputs of a stretch take turns.
-            yield from batches(heapq.merge(*map(chain.from_iterable, readers), key=attrgetter("positions")))
+            samples = heapq.merge(*map(chain.from_iterable, readers), key=attrgetter("positions"))
+            yield from batches(samples, singly=job.reads_singly)
 
 
 def read_chosen(job: Job, tasks: Sequence[Task], rows: np.ndarray) -> Iterator[Sample]:
@@ -76,25 +77,14 @@ def remote_rows(job: Job, tasks: Sequence[Task], rows: np.ndarray) -> np.ndarray
 def _read_rows(
     task: Task, job: Job, rows: pa.Table, mark: Mark, unread: Any = None
 ) -> Iterator[list[Sample]]:
-    source, positions = job.inputs[task.input].source, to_numpy(rows["positions"])
-    entries, firsts = entries_of(rows), positions[:, 0].tolist()
+    entries, firsts, given = entries_of(rows), first_positions(rows).tolist(), _given(rows)
     skipped = [False] * len(rows) if unread is None else unread.tolist()
-    if job.fatal:
-        entries = [
-            e._replace(fault=FATAL) if at in job.fatal else e for e, at in zip(entries, firsts, strict=True)
-        ]
-    is_renamed = not rows["final_key"].equals(rows["key"])
-    keys = keys_of(rows["final_key"]) if is_renamed else list(map(attrgetter("key"), entries))
-    classes, given = to_numpy(rows["class"]), _given(rows)
-    labels = np.where(classes == NO_LABEL, None, classes).tolist()  # type: ignore[call-overload]
-    if positions.shape[1] == 1:
-        views: Iterable[tuple[int, ...]] = zip(firsts)
-    else:
-        views = (tuple(row if row[-1] != NOWHERE else row[:1]) for row in positions.tolist())
-    planned = zip(keys, labels, to_list(rows["training"]), views, strict=True)
+    for at in np.flatnonzero(np.isin(firsts, list(job.fatal))).tolist() if job.fatal else ():
+        entries[at] = entries[at]._replace(fault=FATAL)
+    planned = _planned(rows, entries)
     # Beside an input with views, every record has one, so that one feature spec reads them all.
     has_views = max(inherited_views(job.inputs)) > 1
-    has_strays = task.has_classes and bool((classes == NO_LABEL).any())
+    has_strays = task.has_classes and NO_LABEL in to_numpy(rows["class"])
     changes_all = given or has_views or has_strays or task.sides or job.reads_regions
     changes_all = changes_all or task.renumbering.attribute_ids is not None
 
@@ -105,38 +95,46 @@ def _read_rows(
         return sample.rejected(_STRAY) if has_strays and sample.label is None and not sample.drop else sample
 
     samples, stop = in_turn(firsts, _samples(task, job, entries, skipped), mark), 0
-    # What has been fetched must not wait unsaved for a slow host.
-    for batch in batches(samples, singly=source.is_remote):
+    for batch in batches(samples, singly=job.reads_singly):
         for sample, its in zip(batch, planned, strict=False):
             sample.key, sample.label, sample.training, sample.positions = its
-        at = slice(stop, stop := stop + len(batch))
+        own = slice(stop, stop := stop + len(batch))
         has_large = LargeTiff in map(type, map(attrgetter("data"), batch))
         if changes_all or has_large or any(map(attrgetter("columns"), batch)):
-            yield from batches(map(finished, marked(batch, mark), skipped[at], given[at] or repeat(None)))
+            yield from batches(map(finished, marked(batch, mark), skipped[own], given[own] or repeat(None)))
         else:
             yield batch
 
 
+def _planned(rows: pa.Table, entries: list[Entry]) -> Iterator[tuple[str, int | None, bool, tuple[int, ...]]]:
+    """The key, the label, whether it is for training, and the positions of each."""
+    is_renamed, positions = not rows["final_key"].equals(rows["key"]), to_numpy(rows["positions"])
+    keys = keys_of(rows["final_key"]) if is_renamed else map(attrgetter("key"), entries)
+    labels = [None if label == NO_LABEL else label for label in to_list(rows["class"])]
+    views: Iterable[tuple[int, ...]] = zip(positions[:, 0].tolist())
+    if positions.shape[1] > 1:
+        views = (tuple(row if row[-1] != NOWHERE else row[:1]) for row in positions.tolist())
+    return zip(keys, labels, to_list(rows["training"]), views, strict=True)
+
+
 def _samples(task: Task, job: Job, entries: list[Entry], skipped: list[bool]) -> Iterator[Sample]:
     """A new one for each entry, which can be finished in place."""
-    found, faults = job.inputs[task.input], list(map(attrgetter("fault"), entries))
-    is_whole = faults.count(None) == len(faults) and not any(skipped)
-    left_out = (
-        () if is_whole else [fault is not None or skip for fault, skip in zip(faults, skipped, strict=True)]
-    )
-    readable = entries if is_whole else list(itertools.compress(entries, map(not_, left_out)))
+    found = job.inputs[task.input]
+    are_read = [entry.fault is None and not skip for entry, skip in zip(entries, skipped, strict=True)]
+    readable = list(itertools.compress(entries, are_read))
     samples = watched(lambda: _fetch(found.source, task, readable) if readable else (), found, job)
     if found.from_python or task.has_faces:
         samples = map(Sample.replace, samples)
-
-    def unread(fault: str | None) -> Sample:
-        return Sample("") if fault is None else Sample("").rejected(fault, may_pass=fault == FATAL)
-
-    if is_whole:
+    if len(readable) == len(entries):
         return samples
     return (
-        unread(fault) if is_out else next(samples) for fault, is_out in zip(faults, left_out, strict=True)
+        next(samples) if is_read else _unread(entry) for entry, is_read in zip(entries, are_read, strict=True)
     )
+
+
+def _unread(entry: Entry) -> Sample:
+    sample = Sample(entry.key)
+    return sample if entry.fault is None else sample.rejected(entry.fault, may_pass=entry.fault == FATAL)
 
 
 def _finished(sample: Sample, task: Task, job: Job, given: dict[str, Any] | None, *, is_read: bool) -> Sample:

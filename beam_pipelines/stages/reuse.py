@@ -54,7 +54,7 @@ def batches_to_convert(task: Task | Stretch, job: Job) -> Iterator[list[Sample]]
     if isinstance(task, Stretch) or not (update := _open_update(job)):
         yield from map(Fingerprints(job).mark, read_batches(task, job))
     else:
-        yield from batches(_changed(task, update, job), singly=job.inputs[task.input].source.is_remote)
+        yield from batches(_changed(task, update, job), singly=job.reads_singly)
 
 
 def _changed(task: Task, update: _Update, job: Job) -> Iterator[Sample]:

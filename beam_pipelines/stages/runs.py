@@ -34,10 +34,12 @@ TABLE = np.dtype([("position", "<i8"), ("size", "<u4"), ("stored", "<u4"), ("dro
 """`size` is the payload's and `stored` the entry's. `drop` is NO_DROP, or a number in the list of drops."""
 PIECE = np.dtype(
     [(name, "<u8") for name in ("writer", "attempt", "key")]
-    + [("view", "<i4"), ("number", "<u4"), ("count", "<u4")]
+    + [("label", "<i8"), ("view", "<i4"), ("number", "<u4"), ("count", "<u4")]
 )
 """Where samples may multiply, the rest of a row. An `attempt` is all that one reading of a sample led to, and
 its last outcome has their `count`. `key` is a hash, and `number` counts the outcomes of a position."""
+UNLABELLED = -(2**63)
+"""The `label` of a piece that has none."""
 ENTRY_HEAD = struct.Struct("<IQH")
 """The CRC-32C, the pointer's offset, and the length of its path: 0 without a pointer."""
 ENTRY_HEADS = np.dtype([("crc", "<u4"), ("offset", "<u8"), ("path_size", "<u2")])
@@ -49,7 +51,7 @@ the sides of an embedding that is not flat."""
 
 _ROW = struct.Struct("<qIIiIIIII?")  # Of TABLE.
 _FOOTER = struct.Struct("<QQI8s")
-_MAGIC = b"bp-run-5"
+_MAGIC = b"bp-run-6"
 _MOST_BYTES = 64 << 20
 _OUTCOME_BYTES = 160  # What Python spends on holding one.
 _MOST_SECONDS = 60.0

@@ -30,7 +30,9 @@ class Index:
         lines = itertools.chain.from_iterable(
             self._lines(block, _BLOCK) for block in blocks[max(after - 1, 0) :]
         )
-        return itertools.takewhile((stop,).__gt__, filter((start,).__lt__, lines))
+        return itertools.takewhile(
+            lambda line: line[0] < stop, itertools.dropwhile(lambda line: line[0] < start, lines)
+        )
 
     def _first_offset(self, block: int) -> int:
         return next(self._lines(block, 256), (sys.maxsize,))[0]

@@ -56,11 +56,15 @@ def number_labels(samples: Samples, job: Job) -> Samples:
         ids, names = _rank(values) if are_signs or _any(values, str) else (_integers(values), [])
     else:
         codes, (ids, names) = samples["own_label"], _number_own_labels(samples, job)
-    count, named = max(len(names), max(ids) + 1, 0), bool(names)
-    if count <= max(len(names), 2 * len(ids) + _MOST_UNUSED_IDS):
-        names += map(str, range(len(names), count))
     samples = samples.with_columns({"class": np.array(ids, np.int64)[codes], "own_label": None, LABEL: None})
-    return replace(samples, classes=Classes(count, names, named))
+    return replace(samples, classes=numbered_classes(ids, names))
+
+
+def numbered_classes(ids: list[int], names: list[str]) -> Classes:
+    """Those that have no name are called by their ids, unless most ids are not used."""
+    count = max(len(names), max(ids) + 1, 0)
+    is_dense = count <= max(len(names), 2 * len(ids) + _MOST_UNUSED_IDS)
+    return Classes(count, [*names, *map(str, range(len(names), count) if is_dense else ())], bool(names))
 
 
 def _number_own_labels(samples: Samples, job: Job) -> tuple[list[int], list[str]]:

@@ -78,6 +78,26 @@ def test_a_label_that_is_no_class_stops_the_job(photos, tmp_path, label):
         convert(photos, tmp_path / "out", steps=[lambda sample: sample.replace(label=label)])
 
 
+def test_the_labels_that_a_step_gives_an_input_without_classes_are_counted(photos, tmp_path):
+    def label(sample):
+        return sample.replace(label=2 * sample.key.startswith("dog"))
+
+    for flags in ({}, {"update": True}):
+        manifest = convert(photos, tmp_path / "out", steps=[label], no_labels=True, **flags)
+        assert (manifest.num_classes, manifest.classes) == (3, ["0", "1", "2"])
+        labels = {(record.key[:3], record.label) for record in open_dataset(tmp_path / "out")}
+        assert labels == {("cat", 0), ("dog", 2)}
+        write_files(photos, {"dog/new.jpg": image_bytes(99)})
+
+
+def test_a_step_that_labels_only_some_samples_stops_the_job(photos, tmp_path):
+    def label(sample):
+        return sample.replace(label=1) if sample.key.startswith("dog") else sample
+
+    with pytest.raises(UsageError, match="leaves 5 of 10 records without a label"):
+        convert(photos, tmp_path / "out", steps=[label], no_labels=True)
+
+
 def test_a_step_passes_on_the_negative_labels_of_its_input(tmp_path):
     images = from_arrays(np.arange(2 * 64, dtype=np.uint8).reshape(2, 8, 8), [-5, 1])
     convert(images, tmp_path / "out", steps=[lambda sample: sample])
