@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any
 
 from transforms.annotations import MASK, OBJECT_MASKS
@@ -34,12 +34,12 @@ def kept(data: bytes, header: Header, encoding: Encoding) -> bytes:
 
 
 def keep_plain_jpegs(
-    samples: list[Sample], decoding: Decoding, encoding: Encoding, in_turn: Iterable[Sample] | None = None
+    samples: list[Sample], decoding: Decoding, encoding: Encoding, announce: Callable[[Sample], object]
 ) -> list[bool]:
     """Finishes in place those that are sound JPEGs to be stored as they are, and gives a mask of them.
 
-    EncodeStep would give the same, but takes several times as long over a small file. Decoding takes the
-    samples from `in_turn`, so that a caller can tell which one is in hand.
+    EncodeStep would give the same, but takes several times as long over a small file. `announce` is told
+    of each sample before it is decoded.
     """
     if encoding.format != "auto" or encoding.copies_records or decoding.bands or decoding.dtype:
         return [False] * len(samples)
@@ -51,12 +51,24 @@ def keep_plain_jpegs(
         else b""
         for each in samples
     ]
-    shapes = jpeg.plain_shapes(files)
-    fit = {s for s in set(shapes) if s and 0 < s[0] * s[1] <= decoding.max_pixels and decoding.can_keep(s[2])}
-    are_plain = list(map(fit.__contains__, shapes))
-    if encoding.check == "decode":
-        turns = zip(in_turn or samples, files, are_plain, strict=True)
-        are_plain = [is_plain and jpeg.decodes_quietly(file) for _, file, is_plain in turns]
+
+    def decodes(sample: Sample, file: bytes) -> bool:
+        announce(sample)
+        return jpeg.decodes_quietly(file)
+
+    try:
+        shapes = jpeg.plain_shapes(files)
+        fit = {
+            s for s in set(shapes) if s and 0 < s[0] * s[1] <= decoding.max_pixels and decoding.can_keep(s[2])
+        }
+        are_plain = list(map(fit.__contains__, shapes))
+        if encoding.check == "decode":
+            are_plain = [
+                is_plain and decodes(sample, file)
+                for sample, file, is_plain in zip(samples, files, are_plain, strict=True)
+            ]
+    except MemoryError:  # EncodeStep finds which one is to blame.
+        return [False] * len(samples)
     for sample, shape in itertools.compress(zip(samples, shapes, strict=True), are_plain):
         sample.format, sample.picture = "jpeg", None
         sample.height, sample.width, sample.channels = shape  # type: ignore[misc]

@@ -87,8 +87,7 @@ def example_before(features: Sequence[bytes], name: str, image: bytes) -> bytes:
 
     The caller joins the two, so that the image is copied only once.
     """
-    head = b"".join((*features, _feature_head(name, _BYTES_LIST, len(image))))
-    return b"\x0a" + _varint(len(head) + len(image)) + head
+    return examples_before([[b"".join(features)]], name, [image])[0]
 
 
 def examples_before(features: Iterable[Iterable[bytes]], name: str, images: Sequence[bytes]) -> list[bytes]:

@@ -66,17 +66,14 @@ def default_examples(samples: Sequence[Sample]) -> Payloads:
         bytes_features("key", list(map(utf8, keys))),
         map(_shape_features, formats, heights, widths, channels),
         map(_numbers, labels, views),
-        [
-            b""
-            if each.text is each.attributes is each.embedding is None and not each.columns
-            else _rest(each)
-            for each in samples
-        ],
+        map(_rest, samples),
     )
     return Payloads(examples_before(features, "image", images), list(images))
 
 
 def _rest(sample: Sample) -> bytes:
+    if sample.text is None and sample.attributes is None and sample.embedding is None and not sample.columns:
+        return b""
     embedding = b"" if sample.embedding is None else bytes_feature("embedding", sample.embedding.tobytes())
     return further_features(sample) + embedding
 

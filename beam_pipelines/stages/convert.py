@@ -36,7 +36,9 @@ def convert_task(task: Task | Stretch, writer: RunWriter, job: Job) -> Iterator[
         for batch in batches_to_convert(task, job):
             are_kept = [False] * len(batch)
             if not job.recipe.ops and views.views == 1:
-                are_kept = keep_plain_jpegs(batch, job.decoding, job.encoding, marked(batch, mark))
+                are_kept = keep_plain_jpegs(
+                    batch, job.decoding, job.encoding, lambda each: mark(each.positions[0])
+                )
             if all(are_kept):
                 yield write_outcomes(batch, writer, job, mark)
                 continue

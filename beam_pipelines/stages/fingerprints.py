@@ -31,7 +31,7 @@ class Fingerprints:
         self.changes_pixels = not all(op.only_filters for op in ops)
         self._augments = self.is_opaque or job.options.views.views > 1 or any(op.is_random for op in ops)
 
-    def mark(self, samples: list[Sample], images: Sequence[int] | None = None) -> list[Sample]:
+    def take(self, samples: list[Sample], images: Sequence[int] | None = None) -> list[Sample]:
         """Sets them in place. `images` has the first of each, for samples that were not read."""
         for sample, image in zip(samples, images or contents_of_samples(samples), strict=True):
             sample.source_key = sample.key

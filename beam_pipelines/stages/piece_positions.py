@@ -49,7 +49,7 @@ def collect_pieces(job: Job, plan: Plan) -> tuple[Plan, Outcomes]:
     places, pieces, outcomes = _collect(job, plan, keys)
     rows, records = plan.rows[places], np.flatnonzero(outcomes.numbers == NO_DROP)
     _refuse_same_keys(job, plan, rows[records], pieces[records], outcomes.slots[records])
-    if not plan.num_classes:
+    if not (plan.num_classes or job.only_flags):
         plan = _with_own_classes(job, plan, pieces["label"][records])
     if LISTED in outcomes.drops:
         listed = list(read_drops(job.options))
@@ -89,9 +89,9 @@ def collect_pieces(job: Job, plan: Plan) -> tuple[Plan, Outcomes]:
 
 def _with_own_classes(job: Job, plan: Plan, labels: np.ndarray) -> Plan:
     """Where the input has no classes, the labels that steps gave the records are class ids."""
-    if labels.max(initial=-1) < 0:
+    if (lacking := int(np.count_nonzero(labels == UNLABELLED))) == len(labels):
         return plan
-    if lacking := int(np.count_nonzero(labels == UNLABELLED)):
+    if lacking:
         job.work.discard_results()  # Or the mended pipeline would resume them.
         raise UsageError(
             f"Your code leaves {lacking:,} of {len(labels):,} records without a label. One feature spec must "

@@ -85,8 +85,7 @@ def _read_rows(
     # Beside an input with views, every record has one, so that one feature spec reads them all.
     has_views = max(inherited_views(job.inputs)) > 1
     has_strays = task.has_classes and NO_LABEL in to_numpy(rows["class"])
-    changes_all = given or has_views or has_strays or task.sides or job.reads_regions
-    changes_all = changes_all or task.renumbering.attribute_ids is not None
+    changes_all = given or has_views or has_strays or _finishes_all(task, job)
 
     def finished(sample: Sample, skip: bool, values: dict[str, Any] | None) -> Sample:
         sample = _finished(sample, task, job, values, is_read=not skip)
@@ -94,11 +93,11 @@ def _read_rows(
             sample.view = 0
         return sample.rejected(_STRAY) if has_strays and sample.label is None and not sample.drop else sample
 
-    samples, stop = in_turn(firsts, _samples(task, job, entries, skipped), mark), 0
+    samples, start = in_turn(firsts, _samples(task, job, entries, skipped), mark), 0
     for batch in batches(samples, singly=job.reads_singly):
         for sample, its in zip(batch, planned, strict=False):
             sample.key, sample.label, sample.training, sample.positions = its
-        own = slice(stop, stop := stop + len(batch))
+        own, start = slice(start, start + len(batch)), start + len(batch)
         has_large = LargeTiff in map(type, map(attrgetter("data"), batch))
         if changes_all or has_large or any(map(attrgetter("columns"), batch)):
             yield from batches(map(finished, marked(batch, mark), skipped[own], given[own] or repeat(None)))
@@ -135,6 +134,11 @@ def _samples(task: Task, job: Job, entries: list[Entry], skipped: list[bool]) ->
 def _unread(entry: Entry) -> Sample:
     sample = Sample(entry.key)
     return sample if entry.fault is None else sample.rejected(entry.fault, may_pass=entry.fault == FATAL)
+
+
+def _finishes_all(task: Task, job: Job) -> bool:
+    """If not, `_finished` is only for samples with columns, given values or a large TIFF."""
+    return bool(task.sides) or job.reads_regions or task.renumbering.attribute_ids is not None
 
 
 def _finished(sample: Sample, task: Task, job: Job, given: dict[str, Any] | None, *, is_read: bool) -> Sample:

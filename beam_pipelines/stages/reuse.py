@@ -20,7 +20,7 @@ from beam_pipelines.format.column import IMAGE
 from beam_pipelines.format.record import Record
 from beam_pipelines.job.job import Job
 from beam_pipelines.reading.records import Records
-from beam_pipelines.stages.batches import batches, marked
+from beam_pipelines.stages.batches import batches, one_by_one
 from beam_pipelines.stages.fingerprints import Fingerprints
 from beam_pipelines.stages.pieces import PieceWriter
 from beam_pipelines.stages.plan.reusable import NO_RECORD, Reusable, reusable_path
@@ -29,7 +29,6 @@ from beam_pipelines.stages.plan.tasks import Task
 from beam_pipelines.stages.read import pending_rows, read_batches
 from beam_pipelines.stages.runs import RunWriter
 from beam_pipelines.stages.write import write_outcomes
-from beam_pipelines.work.crashes import crash_mark
 from beam_pipelines.work.folder import load
 from beam_pipelines.work.progress import count_progress
 from transforms.annotations import is_annotation
@@ -43,16 +42,14 @@ Fetch = Callable[[Any], list[Record | None]]
 
 
 def samples_to_convert(task: Task | Stretch, job: Job) -> Iterator[Sample]:
-    with crash_mark(job.work) as mark:
-        for batch in batches_to_convert(task, job):
-            yield from marked(batch, mark)
+    return one_by_one(batches_to_convert(task, job), job.work)
 
 
 def batches_to_convert(task: Task | Stretch, job: Job) -> Iterator[list[Sample]]:
     if not job.work.is_open():
         return
     if isinstance(task, Stretch) or not (update := _open_update(job)):
-        yield from map(Fingerprints(job).mark, read_batches(task, job))
+        yield from map(Fingerprints(job).take, read_batches(task, job))
     else:
         yield from batches(_changed(task, update, job), singly=job.reads_singly)
 
@@ -108,12 +105,12 @@ class _Update:
                     sample = sample.with_columns(**{side: stored[side] for side in task.sides})
                 elif not only_looks:
                     [sample], unread[at] = self._read(task, pending[at : at + 1]), False
-            self._prints.mark([sample], [int(line["fingerprints"][0, 0])] if line["untouched"] else None)
+            self._prints.take([sample], [int(line["fingerprints"][0, 0])] if line["untouched"] else None)
             kept = (
                 self._pieces(sample, line, fetch) if line["pieces"][1] else self._kept(sample, line, records)
             )
             if kept is None and unread[at] and not only_looks:
-                [sample] = self._prints.mark(list(self._read(task, pending[at : at + 1])))
+                [sample] = self._prints.take(list(self._read(task, pending[at : at + 1])))
             yield sample, kept
 
     def restored(self, sample: Sample, record: Record, position: int) -> Sample:
@@ -142,9 +139,7 @@ class _Update:
         )
 
     def _read(self, task: Task, places: np.ndarray, unread: Any = None) -> Iterator[Sample]:
-        with crash_mark(self._job.work) as mark:
-            for batch in read_batches(task, self._job, places, unread):
-                yield from marked(batch, mark)
+        return one_by_one(read_batches(task, self._job, places, unread), self._job.work)
 
     def _paired_images(self, record: Record) -> dict[str, Any]:
         names = [column.name for column in self.reusable.manifest.schema if column.kind == IMAGE]

@@ -42,8 +42,9 @@ def write_outcomes(
     try:
         payloads = job.layout.pack_all(marked(records, mark))
     except UnfitImage as error:
-        singly = samples if len(samples) > 1 else [samples[0].rejected(str(error))]
-        counts = [write_outcomes([sample], writer, job, mark) for sample in singly]
+        if len(samples) == 1:
+            return write_outcomes([samples[0].rejected(str(error))], writer, job)
+        counts = [write_outcomes([sample], writer, job, mark) for sample in samples]
         return {kind: sum(each[kind] for each in counts) for kind in KINDS}
     written = {"records": len(records), "rejected": 0, "filtered": 0}
     for sample in fitted if len(records) < len(fitted) else ():

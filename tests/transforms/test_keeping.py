@@ -111,7 +111,7 @@ def test_the_short_cut_for_plain_jpegs_agrees_with_the_general_way_whichever_byt
     ]
     files = [data, *(data[:at] + wrong + data[at + 1 :] for at, wrong in wrongs)]
     samples = [Sample("key", file) for file in files]
-    are_kept = keep_plain_jpegs(samples, decoding, encoding)
+    are_kept = keep_plain_jpegs(samples, decoding, encoding, lambda _: None)
     assert are_kept[0]
     for file, sample, is_kept in zip(files, samples, are_kept, strict=True):
         given = Sample("key", file)

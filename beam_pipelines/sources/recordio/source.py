@@ -8,6 +8,7 @@ import os
 import struct
 from collections.abc import Iterator, Sequence
 from itertools import repeat
+from operator import attrgetter, itemgetter
 
 import numpy as np
 
@@ -85,7 +86,7 @@ class RecordIOSource(Source):
     def scan(self, partition: int) -> Iterator[Entry]:
         found = framing.records(self.path, partition, partition + PARTITION_BYTES, self.size)
         end = int(found["offset"][-1] + found["size"][-1]) if len(found) else -1
-        lines = sorted(self.index.since(partition, end)) if self.index else []
+        lines = sorted(self.index.since(partition, end), key=itemgetter(0)) if self.index else []
         found = found.compress((found["payload"] != 0) | (found["vector"] == 0))
         entries, payloads, done = self._entries(found, dict(reversed(lines))), found["payload"], 0
         for at in np.flatnonzero(payloads == DAMAGED).tolist():
@@ -108,7 +109,7 @@ class RecordIOSource(Source):
         )
         labels = list(map(classes.get, numbers.tolist()))
         columns = keys, labels, blank, offsets, found["size"].tolist(), repeat(""), blank, blank, blank
-        entries = list(map(tuple.__new__, repeat(Entry), zip(*columns, strict=False)))  # As Entry._make.
+        entries = list(map(Entry._make, zip(*columns, strict=False)))
         for at in np.flatnonzero(found["payload"] == 0).tolist():
             entries[at] = entries[at]._replace(size=0, fault="the record is empty")
         for at in range(len(labels)) if self.has_classes and None in labels else ():
@@ -127,7 +128,7 @@ class RecordIOSource(Source):
     def read(self, partition: int, entries: Sequence[Entry]) -> Iterator[Sample]:
         path, has_classes = self.path, self.has_classes
         for some, block, base in read_blocks(path, entries):
-            for key, _, _, offset, size, _, _, _, _ in some:
+            for key, offset, size in map(attrgetter("key", "offset", "size"), some):
                 record, start, stop = block, offset - base + FRAME.size, offset - base + size
                 whole = start + HEADER.size <= stop <= len(block)
                 if whole:
@@ -143,7 +144,7 @@ class RecordIOSource(Source):
                     labels = record[payload - 4 * vector : payload] or record[start + 4 : start + 8]
                     sample.attributes = np.frombuffer(labels, "<f4")
                 if whole:
-                    sample.origin = tuple.__new__(Origin, (path, base + payload, data))  # As Origin._make.
+                    sample.origin = Origin._make((path, base + payload, data))
                 yield sample
 
     def _records(self, start: int, size: int) -> list[Record]:

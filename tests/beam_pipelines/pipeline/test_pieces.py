@@ -90,9 +90,10 @@ def test_the_labels_that_a_step_gives_an_input_without_classes_are_counted(photo
         write_files(photos, {"dog/new.jpg": image_bytes(99)})
 
 
-def test_a_step_that_labels_only_some_samples_stops_the_job(photos, tmp_path):
+@pytest.mark.parametrize("given", [1, -1])
+def test_a_step_that_labels_only_some_samples_stops_the_job(photos, tmp_path, given):
     def label(sample):
-        return sample.replace(label=1) if sample.key.startswith("dog") else sample
+        return sample.replace(label=given) if sample.key.startswith("dog") else sample
 
     with pytest.raises(UsageError, match="leaves 5 of 10 records without a label"):
         convert(photos, tmp_path / "out", steps=[label], no_labels=True)

@@ -181,3 +181,13 @@ def test_records_that_are_not_images_are_refused(tmp_path):
     write_recordio(tmp_path / "a.rec", [(0, 0, b"some text")])
     with pytest.raises(UsageError, match=r"a\.rec is RecordIO, but its records are not encoded images"):
         source_at(tmp_path / "a.rec")
+
+
+def test_a_later_line_of_the_index_with_a_wrong_offset_renames_no_other_record(tmp_path):
+    write_recordio(tmp_path / "a.rec", [(key, 0, image(key)) for key in range(95, 195)])
+    lines = (tmp_path / "a.idx").read_text().splitlines()
+    lines[5] = "100\t0"
+    (tmp_path / "a.idx").write_text("\n".join(lines))
+    assert [entry.key for entry in entries_of(source_at(tmp_path / "a.rec"))] == list(
+        map(str, range(95, 195))
+    )

@@ -3,13 +3,15 @@
 import io
 import os
 import tracemalloc
-from collections import defaultdict
+from collections import Counter, defaultdict
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from beam_pipelines.sources.trees import folder
 from beam_pipelines.stages import runs
+from beam_pipelines.stages.batches import batches
 from beam_pipelines.stages.convert import convert_task
 from beam_pipelines.stages.planning import plan_tasks
 from beam_pipelines.stages.scan import list_parts, scan_part
@@ -17,9 +19,11 @@ from beam_pipelines.stages.write import writer_for
 from beam_pipelines.work.crashes import _last_mark
 from tests.beam_pipelines.stages.by_hand import job_for
 from tests.inputs import class_folders, write_files
+from transforms.formats import jpeg
+from transforms.sample import Sample
 from transforms.steps import EncodeStep
 
-SIDE, COUNT = 512, 40
+SIDE, COUNT = 1024, 40
 
 
 def flat_png(side, shade):
@@ -67,3 +71,31 @@ def test_a_crash_in_a_batch_is_blamed_on_the_sample_in_hand(tmp_path, monkeypatc
     for task in tasks:
         list(convert_task(task, writer_for(job), job))
     assert list(blamed.values()) == [list(range(COUNT))] * 3
+
+
+@pytest.mark.parametrize(
+    "value",
+    [bytes(1 << 20), [bytes(1 << 19)] * 2, np.zeros(1 << 20, np.uint8)],
+    ids=["bytes", "list", "array"],
+)
+def test_what_a_source_keeps_in_columns_counts_towards_a_batch(value):
+    samples = [Sample(str(number), b"small", columns={"target": value}) for number in range(10)]
+    assert list(map(len, batches(samples))) == [4, 4, 2]
+
+
+def test_a_kept_jpeg_that_exhausts_the_memory_is_the_only_reject(tmp_path, monkeypatch):
+    class_folders(tmp_path / "in", {"a": COUNT})
+    (job := job_for(tmp_path / "in", tmp_path / "out", steps=())).work.claim()
+    heavy, decodes = (tmp_path / "in/a/003.jpg").read_bytes(), jpeg.decodes_quietly
+
+    def short_of_memory(data):
+        if data == heavy:
+            raise MemoryError
+        return decodes(data)
+
+    monkeypatch.setattr(jpeg, "decodes_quietly", short_of_memory)
+    tasks, counts = list(plan_tasks([scan_part(part, job) for part in list_parts(job)], job)), Counter()
+    for task in tasks:
+        for some in convert_task(task, writer_for(job), job):
+            counts.update(some)
+    assert +counts == {"records": COUNT - 1, "rejected": 1}
