@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from google_crc32c import extend as crc32c
 
-from beam_pipelines.stages.reuse import _checksum
+from beam_pipelines.stages.fingerprints import _checksum
 
 
 @pytest.mark.parametrize(
@@ -19,4 +19,4 @@ from beam_pipelines.stages.reuse import _checksum
     ],
 )
 def test_a_checksum_is_that_of_the_value_spelled_out(value, spelled):
-    assert _checksum(9, value) == crc32c(9, spelled)
+    assert _checksum(9, "name", value) == crc32c(9, b"2'name'" + spelled)
