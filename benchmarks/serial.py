@@ -11,6 +11,7 @@ from typing import Any
 
 from beam_pipelines.job.job import make_job
 from beam_pipelines.options import Options
+from beam_pipelines.runners.worker import keep_freed_memory
 from beam_pipelines.stages.assemble import assemble
 from beam_pipelines.stages.commit import commit
 from beam_pipelines.stages.convert import convert_task
@@ -33,7 +34,8 @@ def serial_seconds(rec: Path, output: Path) -> dict[str, float]:
         seconds[name] = time.process_time() - start
         return results
 
-    gc.set_threshold(50_000)  # As the command does.
+    gc.set_threshold(50_000)  # As the command does,
+    keep_freed_memory()  # and its workers.
     job = make_job(Options.from_flags(input=rec, output=output), steps=())
     job.work.claim()
     scans, writer = [scan_part(part, job) for part in list_parts(job)], writer_for(job)

@@ -101,7 +101,8 @@ def to_numpy(column: Any) -> np.ndarray:
 
 
 def lengths_of(column: Any) -> np.ndarray:
-    return to_numpy(whole(column).value_lengths().fill_null(0))
+    lengths = whole(column).value_lengths()
+    return to_numpy(lengths.fill_null(0) if lengths.null_count else lengths)
 
 
 def to_list(column: Any) -> list[Any]:
@@ -113,7 +114,7 @@ def to_list(column: Any) -> list[Any]:
         inner = array.flatten()
         items = to_numpy(inner).copy() if _kind(inner.type) in ("int64", "float") else to_list(inner)
         ends = itertools.pairwise([0, *np.cumsum(lengths_of(array)).tolist()])
-        present = to_numpy(array.is_valid()).tolist()
+        present = to_numpy(array.is_valid()).tolist() if array.null_count else [True] * len(array)
         return [items[start:stop] if has else None for (start, stop), has in zip(ends, present, strict=True)]
     if pa.types.is_fixed_size_list(array.type):
         return array.to_pylist()

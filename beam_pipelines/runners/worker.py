@@ -63,7 +63,7 @@ def serve(pipe: Connection, flush_output: Callable[[], None]) -> NoReturn:
         logger.propagate = True
     logging.getLogger().addHandler(_LogForwarder(driver))
     pipe.recv().apply()
-    _keep_freed_memory()
+    keep_freed_memory()
     while True:
         bundle = pipe.recv()
         try:
@@ -74,7 +74,7 @@ def serve(pipe: Connection, flush_output: Callable[[], None]) -> NoReturn:
         driver.tell(*outcome)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """By default glibc hands large blocks back at once, and the next image faults each page in again."""
     with contextlib.suppress(OSError, AttributeError):
         mallopt = ctypes.CDLL(None).mallopt

@@ -28,6 +28,7 @@ from beam_pipelines.stages.plan.stretches import Stretch
 from beam_pipelines.stages.plan.tasks import NOWHERE, VALUE, Task, first_positions, tasks_with
 from beam_pipelines.stages.source_sizes import with_sides
 from beam_pipelines.tables.annotations.check import checked
+from beam_pipelines.tables.sheet import column
 from beam_pipelines.tables.table import LANDMARKS, TEXT
 from beam_pipelines.work.crashes import FATAL, crash_mark
 from transforms.annotations import has_annotations
@@ -96,7 +97,8 @@ def _read_rows(
     samples, start = in_turn(firsts, _samples(task, job, entries, skipped), mark), 0
     for batch in batches(samples, singly=job.reads_singly):
         for sample, its in zip(batch, planned, strict=False):
-            sample.key, sample.label, sample.training, sample.positions = its
+            sample.key, sample.label, sample.training, sample.positions, text = its
+            sample.text = text or sample.text
         own, start = slice(start, start + len(batch)), start + len(batch)
         has_large = LargeTiff in map(type, map(attrgetter("data"), batch))
         if changes_all or has_large or any(map(attrgetter("columns"), batch)):
@@ -105,15 +107,17 @@ def _read_rows(
             yield batch
 
 
-def _planned(rows: pa.Table, entries: list[Entry]) -> Iterator[tuple[str, int | None, bool, tuple[int, ...]]]:
-    """The key, the label, whether it is for training, and the positions of each."""
+def _planned(rows: pa.Table, entries: list[Entry]) -> Iterator[tuple[Any, ...]]:
+    """The key, the label, whether it is for training, the positions, and any caption of each."""
     is_renamed, positions = not rows["final_key"].equals(rows["key"]), to_numpy(rows["positions"])
     keys = keys_of(rows["final_key"]) if is_renamed else map(attrgetter("key"), entries)
     labels = [None if label == NO_LABEL else label for label in to_list(rows["class"])]
     views: Iterable[tuple[int, ...]] = zip(positions[:, 0].tolist())
     if positions.shape[1] > 1:
         views = (tuple(row if row[-1] != NOWHERE else row[:1]) for row in positions.tolist())
-    return zip(keys, labels, to_list(rows["training"]), views, strict=True)
+    return zip(
+        keys, labels, to_list(rows["training"]), views, to_list(column(rows, VALUE + TEXT)), strict=True
+    )
 
 
 def _samples(task: Task, job: Job, entries: list[Entry], skipped: list[bool]) -> Iterator[Sample]:
@@ -151,7 +155,7 @@ def _finished(sample: Sample, task: Task, job: Job, given: dict[str, Any] | None
     if given:
         _fill(sample, given)
     if sample.columns:
-        own = [column.name for column in job.inputs[task.input].source.schema if column.kind == IMAGE]
+        own = [each.name for each in job.inputs[task.input].source.schema if each.kind == IMAGE]
         sample = with_paired_images(sample, own, job)
     if sample.columns and (has_annotations(sample.columns) or any(name[0] == "_" for name in sample.columns)):
         sample.keypoint_flips, sample.mask_fill = task.keypoint_flips, task.mask_fill
@@ -169,17 +173,15 @@ def _fetch(source: Source, task: Task, entries: list[Entry]) -> Iterator[Sample]
 
 
 def _given(rows: pa.Table) -> list[dict[str, Any]]:
-    """For each row, what tables give its sample. Empty if they give nothing."""
-    values = {name[len(VALUE) :]: to_list(rows[name]) for name in rows.column_names if name.startswith(VALUE)}
+    """For each row, what else tables give its sample. Empty if they give nothing."""
+    names = (name for name in rows.column_names if name.startswith(VALUE) and name != VALUE + TEXT)
+    values = {name[len(VALUE) :]: to_list(rows[name]) for name in names}
     if "attributes" in rows.column_names:
         values["_attributes"] = list(to_numpy(rows["attributes"]).copy())
     return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
 
 
 def _fill(sample: Sample, given: dict[str, Any]) -> None:
-    sample.text = given.pop(TEXT, None) or sample.text
-    if not given:
-        return
     sample.attributes = given.pop("_attributes", sample.attributes)
     if LANDMARKS in given:
         points = given.pop(LANDMARKS)

@@ -27,7 +27,7 @@ def text_blocks(path: str, reading: Reading) -> Iterator[str]:
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     with open_unpacked(path) as stream, refusing_damage(path, "text"):
         for text in decoded(iter(functools.partial(stream.read, _BLOCK), b""), path, reading.encoding):
-            if text.count("\0") * 8 > len(text):
+            if "\0" in text and text.count("\0") * 8 > len(text):
                 raise UsageError(f"{path} is not text. Save the table as CSV, JSON, Parquet or .xlsx.")
             yield newlines.decode(text.replace("\0", ""))
 
