@@ -18,7 +18,7 @@ from clusters.fetch import FLINK_VERSION, find_tool, flink_libraries, job_server
 from clusters.servers import LOOPBACK, Servers, free_port, is_listening
 
 TASK_MANAGERS = 2
-CONVERTING = "Write runs"
+CONVERTING = "{Read, Write}"
 """Part of the name that Flink gives to the step that converts whole tasks."""
 
 # Small and short-lived, so start-up time counts for more than peak speed.
