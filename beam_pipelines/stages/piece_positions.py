@@ -23,9 +23,9 @@ from beam_pipelines.stages.plan.tasks import NOWHERE, final_keys
 from beam_pipelines.stages.planning import Plan, decisions_path
 from beam_pipelines.stages.runs import (
     NO_DROP,
+    NO_PIECE_LABEL,
     PIECE,
     TABLE,
-    UNLABELLED,
     list_runs,
     read_table,
     read_tables,
@@ -89,7 +89,7 @@ def collect_pieces(job: Job, plan: Plan) -> tuple[Plan, Outcomes]:
 
 def _with_own_classes(job: Job, plan: Plan, labels: np.ndarray) -> Plan:
     """Where the input has no classes, the labels that steps gave the records are class ids."""
-    if (lacking := int(np.count_nonzero(labels == UNLABELLED))) == len(labels):
+    if (lacking := int(np.count_nonzero(labels == NO_PIECE_LABEL))) == len(labels):
         return plan
     if lacking:
         job.work.discard_results()  # Or the mended pipeline would resume them.

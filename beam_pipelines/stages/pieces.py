@@ -23,9 +23,9 @@ from beam_pipelines.sources.arrivals import same_key
 from beam_pipelines.stages.plan.samples import draw
 from beam_pipelines.stages.planning import decisions_path, load_plan
 from beam_pipelines.stages.runs import (
+    NO_PIECE_LABEL,
     PIECE,
     TABLE,
-    UNLABELLED,
     RunTable,
     RunWriter,
 )
@@ -112,7 +112,7 @@ class PieceWriter(RunWriter):
         if number == 1:
             self._job.refuse_pieces()
         view = -1 if sample.view is None else sample.view
-        label = UNLABELLED if sample.label is None or sample.drop else sample.label
+        label = NO_PIECE_LABEL if sample.label is None or sample.drop else sample.label
         self._pieces += _ROW.pack(self._id, self._attempt, 0, label, view, number * self._in_order, 0)
         self._notes.append([sample.key, *self._repairs.pop(position, ())])
         self._at[position] += 1
@@ -151,7 +151,7 @@ def _check_label(sample: Sample, num_classes: int) -> None:
     """If the input has classes, a step can only choose among them. A negative label is none."""
     label = sample.label
     if isinstance(label, int | np.integer):
-        is_sound = UNLABELLED < label < (num_classes or 2**63 - 1)
+        is_sound = NO_PIECE_LABEL < label < (num_classes or 2**63 - 1)
     else:
         is_sound = label is None and not num_classes
     if not is_sound:

@@ -80,16 +80,17 @@ def _read_rows(
 ) -> Iterator[list[Sample]]:
     entries, firsts, given = entries_of(rows), first_positions(rows).tolist(), _given(rows)
     skipped = [False] * len(rows) if unread is None else unread.tolist()
-    for at in np.flatnonzero(np.isin(firsts, list(job.fatal))).tolist() if job.fatal else ():
+    for at in [at for at, position in enumerate(firsts) if position in job.fatal]:
         entries[at] = entries[at]._replace(fault=FATAL)
     planned = _planned(rows, entries)
     # Beside an input with views, every record has one, so that one feature spec reads them all.
     has_views = max(inherited_views(job.inputs)) > 1
     has_strays = task.has_classes and NO_LABEL in to_numpy(rows["class"])
+    own_images = [each.name for each in job.inputs[task.input].source.schema if each.kind == IMAGE]
     changes_all = given or has_views or has_strays or _finishes_all(task, job)
 
     def finished(sample: Sample, skip: bool, values: dict[str, Any] | None) -> Sample:
-        sample = _finished(sample, task, job, values, is_read=not skip)
+        sample = _finished(sample, task, job, values, own_images, is_read=not skip)
         if sample.view is None and has_views:
             sample.view = 0
         return sample.rejected(_STRAY) if has_strays and sample.label is None and not sample.drop else sample
@@ -145,7 +146,15 @@ def _finishes_all(task: Task, job: Job) -> bool:
     return bool(task.sides) or job.reads_regions or task.renumbering.attribute_ids is not None
 
 
-def _finished(sample: Sample, task: Task, job: Job, given: dict[str, Any] | None, *, is_read: bool) -> Sample:
+def _finished(
+    sample: Sample,
+    task: Task,
+    job: Job,
+    given: dict[str, Any] | None,
+    own_images: list[str],
+    *,
+    is_read: bool,
+) -> Sample:
     """With what tables give it, its paired images, and its annotations checked."""
     if job.reads_regions or type(sample.data) is LargeTiff:
         sample = with_file_as_needed(sample, by_region=job.reads_regions)
@@ -155,8 +164,7 @@ def _finished(sample: Sample, task: Task, job: Job, given: dict[str, Any] | None
     if given:
         _fill(sample, given)
     if sample.columns:
-        own = [each.name for each in job.inputs[task.input].source.schema if each.kind == IMAGE]
-        sample = with_paired_images(sample, own, job)
+        sample = with_paired_images(sample, own_images, job)
     if sample.columns and (has_annotations(sample.columns) or any(name[0] == "_" for name in sample.columns)):
         sample.keypoint_flips, sample.mask_fill = task.keypoint_flips, task.mask_fill
         sample = task.renumbering.finished(checked(sample, task.legends.get(task.input)))

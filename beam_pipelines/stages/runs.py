@@ -38,7 +38,7 @@ PIECE = np.dtype(
 )
 """Where samples may multiply, the rest of a row. An `attempt` is all that one reading of a sample led to, and
 its last outcome has their `count`. `key` is a hash, and `number` counts the outcomes of a position."""
-UNLABELLED = -(2**63)
+NO_PIECE_LABEL = -(2**63)
 """The `label` of a piece that has none."""
 ENTRY_HEAD = struct.Struct("<IQH")
 """The CRC-32C, the pointer's offset, and the length of its path: 0 without a pointer."""
